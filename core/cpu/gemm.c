@@ -1,5 +1,6 @@
-/* Plans and runs c [m, n] = a [m, k] * b [k, n]. Each thread owns a box of the work, and goes through it a panel of b
- * at a time. oneDNN is fastest on dense matrices of one type, so any other tile passes through the thread's scratch. */
+/* Plans and runs c [m, n] = a [m, k] * b [k, n]. Each thread owns a box of the work. It hands that whole to our own
+ * multiplier, where the kernels have one, and otherwise to oneDNN, a panel of b at a time. oneDNN is fastest on dense
+ * matrices of one type, so any other tile passes through the thread's scratch. */
 #include "core/cpu/gemm.h"
 
 #include "core/base/integer.h"
@@ -22,7 +23,7 @@ typedef struct {
 } Box;
 
 /* The regions of a part's scratch. */
-enum { STAGED_A, STAGED_B, PACKED_B, RESULT_TILE, PARTIAL_RESULT, REGION_COUNT };
+enum { STAGED_A, STAGED_B, PACKED_B, RESULT_TILE, OWN_SCRATCH, PARTIAL_RESULT, REGION_COUNT };
 
 /* All that follows from the shapes. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     int row_parts, column_parts, depth_parts;    /* with depth_parts > 1, each part has a whole c of its own */
     int64_t tile_rows, tile_columns, tile_depth; /* at most */
     bool packs;
+    const Multiplier *own;            /* NULL if oneDNN multiplies */
     int64_t offset[REGION_COUNT + 1]; /* in floats */
 } Tiling;
 
@@ -54,17 +56,6 @@ struct Gemm {
 
 /* ---- Planning ---- */
 
-static int64_t length(Range range)
-{
-    return range.end - range.begin;
-}
-
-/* The size of equal pieces of at most `limit`, which is a multiple of `grain`. */
-static int64_t even_piece(int64_t total, int64_t limit, int64_t grain)
-{
-    return int_min(total, round_up(divide_up(total, divide_up(total, limit)), grain));
-}
-
 static Tiling problem_of(const GemmMachine *machine, const KernelSpec *spec)
 {
     Tiling t = {.a = spec->in[0], .b = spec->in[1], .c = spec->out[0], .accumulate = spec->accumulate & 1};
@@ -75,6 +66,7 @@ static Tiling problem_of(const GemmMachine *machine, const KernelSpec *spec)
     t.n = shape_width(t.c.shape);
     t.k = t.a_transposed ? shape_rows(t.a.shape) : shape_width(t.a.shape);
     t.compute = t.a.dtype == DTYPE_BF16 && machine->native_bf16 ? DTYPE_BF16 : DTYPE_F32;
+    t.own = machine->kernels->multiplier;
     return t;
 }
 
@@ -127,7 +119,7 @@ static bool writable(const Tiling *t, int64_t columns)
            (t->c.dtype == DTYPE_F32 || t->c.dtype == t->compute);
 }
 
-static void choose_tiles(Tiling *t)
+static void choose_tiles(Tiling *t, int64_t bytes_of[REGION_COUNT])
 {
     const int64_t bytes = dtype_bytes(t->compute), rows = divide_up(t->m, t->row_parts);
     const int64_t columns = int_min(t->n, divide_up(divide_up(t->n, GRAIN), t->column_parts) * GRAIN);
@@ -148,22 +140,25 @@ static void choose_tiles(Tiling *t)
 
     const int64_t panel = round_up(t->tile_depth, GRAIN) * round_up(t->tile_columns, GRAIN) * bytes;
     const bool b_usable = usable(t, &t->b, t->b_transposed ? t->k : t->tile_columns);
-    const int64_t sizes[REGION_COUNT] = {
-        [STAGED_A] = a_usable && (!t->a_transposed || t->tile_rows == t->m) ? 0 : t->tile_rows * t->tile_depth * bytes,
-        [STAGED_B] = b_usable ? 0 : panel,
-        [PACKED_B] = t->packs ? panel : 0,
-        [RESULT_TILE] = direct ? 0 : t->tile_rows * t->tile_columns * 4,
-        [PARTIAL_RESULT] = t->depth_parts > 1 ? t->m * t->n * 4 : 0,
-    };
-    for (int region = 0; region < REGION_COUNT; region++)
-        t->offset[region + 1] = t->offset[region] + round_up(sizes[region], BUFFER_ALIGNMENT) / 4;
+    bytes_of[STAGED_A] =
+        a_usable && (!t->a_transposed || t->tile_rows == t->m) ? 0 : t->tile_rows * t->tile_depth * bytes;
+    bytes_of[STAGED_B] = b_usable ? 0 : panel;
+    bytes_of[PACKED_B] = t->packs ? panel : 0;
+    bytes_of[RESULT_TILE] = direct ? 0 : t->tile_rows * t->tile_columns * 4;
 }
 
 static Tiling tiling_of(const GemmMachine *machine, const KernelSpec *spec)
 {
     Tiling t = problem_of(machine, spec);
     choose_parts(&t, machine->threads);
-    choose_tiles(&t);
+    int64_t bytes_of[REGION_COUNT] = {[PARTIAL_RESULT] = t.depth_parts > 1 ? t.m * t.n * 4 : 0};
+    if (t.own)
+        bytes_of[OWN_SCRATCH] = 4 * t.own->scratch(&(Multiplication){
+                                        .c.dtype = t.c.dtype, .m = divide_up(t.m, t.row_parts), .n = t.n, .k = t.k});
+    else
+        choose_tiles(&t, bytes_of);
+    for (int region = 0; region < REGION_COUNT; region++)
+        t.offset[region + 1] = t.offset[region] + round_up(bytes_of[region], BUFFER_ALIGNMENT) / 4;
     return t;
 }
 
@@ -178,20 +173,15 @@ int64_t gemm_scratch(const GemmMachine *machine, const KernelSpec *spec)
     return tiling_of(machine, spec).offset[REGION_COUNT];
 }
 
-static Range piece_at(Range whole, int64_t begin, int64_t size)
-{
-    return (Range){begin, int_min(whole.end, begin + size)};
-}
-
 static bool add_panel(TileList *tiles, Arena *arena, const Tiling *t, Worker *worker, Box panel, bool adds,
                       Error *error)
 {
     for (int64_t row = panel.rows.begin; row < panel.rows.end; row += t->tile_rows) {
-        Tile tile = {.box = {piece_at(panel.rows, row, t->tile_rows), panel.columns, panel.depth}, .adds = adds};
-        tile.direct = !adds && writable(t, length(panel.columns));
-        const MatmulShape shape = {.m = length(tile.box.rows),
-                                   .n = length(panel.columns),
-                                   .k = length(panel.depth),
+        Tile tile = {.box = {range_piece(row, t->tile_rows, panel.rows.end), panel.columns, panel.depth}, .adds = adds};
+        tile.direct = !adds && writable(t, range_length(panel.columns));
+        const MatmulShape shape = {.m = range_length(tile.box.rows),
+                                   .n = range_length(panel.columns),
+                                   .k = range_length(panel.depth),
                                    .operands = t->compute,
                                    .result = tile.direct ? t->c.dtype : DTYPE_F32,
                                    .a_transposed = t->a_transposed,
@@ -213,12 +203,12 @@ bool gemm_prepare(Gemm **out, Arena *arena, const GemmMachine *machine, const Ke
     gemm->kernels = machine->kernels;
     const Tiling *t = &gemm->tiling;
     gemm->tiles = ARENA_NEW(arena, TileList, part_count(t));
-    for (int part = 0; part < part_count(t); part++) {
+    for (int part = 0; !t->own && part < part_count(t); part++) {
         const Box box = box_of(t, part);
         for (int64_t column = box.columns.begin; column < box.columns.end; column += t->tile_columns) {
             for (int64_t depth = box.depth.begin; depth < box.depth.end; depth += t->tile_depth) {
-                const Box panel = {box.rows, piece_at(box.columns, column, t->tile_columns),
-                                   piece_at(box.depth, depth, t->tile_depth)};
+                const Box panel = {box.rows, range_piece(column, t->tile_columns, box.columns.end),
+                                   range_piece(depth, t->tile_depth, box.depth.end)};
                 const bool adds = depth > box.depth.begin || (t->accumulate && t->depth_parts == 1);
                 if (!add_panel(&gemm->tiles[part], arena, t, machine->workers[part], panel, adds, error))
                     return false;
@@ -230,22 +220,16 @@ bool gemm_prepare(Gemm **out, Arena *arena, const GemmMachine *machine, const Ke
 
 /* ---- Running ---- */
 
-static Block block_at(Block matrix, int64_t row, int64_t column)
-{
-    matrix.data = (char *)matrix.data + (row * matrix.stride + column) * dtype_bytes(matrix.dtype);
-    return matrix;
-}
-
 /* Returns the tile as a dense matrix of the type that oneDNN is given. `rows` and `columns` are as it is stored. */
 static const void *stage(const Gemm *gemm, const Layout *layout, void *data, Range rows, Range columns, float *scratch)
 {
     const Block from = block_at((Block){data, layout->dtype, layout->stride}, rows.begin, columns.begin);
-    if (usable(&gemm->tiling, layout, length(columns)))
+    if (usable(&gemm->tiling, layout, range_length(columns)))
         return from.data;
-    gemm->kernels->move(&(Move){.to = {scratch, gemm->tiling.compute, length(columns)},
+    gemm->kernels->move(&(Move){.to = {scratch, gemm->tiling.compute, range_length(columns)},
                                 .from = from,
-                                .rows = length(rows),
-                                .width = length(columns)});
+                                .rows = range_length(rows),
+                                .width = range_length(columns)});
     return scratch;
 }
 
@@ -259,11 +243,24 @@ static Block partial_of(const Tiling *t, float *scratch)
     return (Block){scratch + t->offset[PARTIAL_RESULT], DTYPE_F32, t->n};
 }
 
-void gemm_run(const Gemm *gemm, const Task *task)
+static void run_own(const Tiling *t, const Task *task, Block c)
+{
+    const Multiplication whole = {.a = {task->operands->in[0], t->a.dtype, t->a.stride},
+                                  .b = {task->operands->in[1], t->b.dtype, t->b.stride},
+                                  .c = c,
+                                  .a_transposed = t->a_transposed,
+                                  .b_transposed = t->b_transposed,
+                                  .accumulate = t->accumulate && t->depth_parts == 1,
+                                  .bias = task->operands->in[2]};
+    const Box box = box_of(t, task->part);
+    const Multiplication part = multiplication_part(&whole, box.rows, box.columns, box.depth);
+    t->own->run(&part, task->scratch + t->offset[OWN_SCRATCH]);
+}
+
+static void run_tiles(const Gemm *gemm, const Task *task, Block c)
 {
     const Tiling *t = &gemm->tiling;
     const TileList *tiles = &gemm->tiles[task->part];
-    const Block c = t->depth_parts > 1 ? partial_of(t, task->scratch) : result_of(t, task);
     const float *bias = task->operands->in[2];
     float *result = task->scratch + t->offset[RESULT_TILE];
     const void *b = NULL;
@@ -280,12 +277,22 @@ void gemm_run(const Gemm *gemm, const Task *task)
         matmul_run(tile->matmul, tile->direct ? target.data : result, a, b);
         if (!tile->direct)
             gemm->kernels->move(&(Move){.to = target,
-                                        .from = {result, DTYPE_F32, length(box.columns)},
-                                        .rows = length(box.rows),
-                                        .width = length(box.columns),
+                                        .from = {result, DTYPE_F32, range_length(box.columns)},
+                                        .rows = range_length(box.rows),
+                                        .width = range_length(box.columns),
                                         .bias = bias ? bias + box.columns.begin : NULL,
                                         .accumulate = tile->adds});
     }
+}
+
+void gemm_run(const Gemm *gemm, const Task *task)
+{
+    const Tiling *t = &gemm->tiling;
+    const Block c = t->depth_parts > 1 ? partial_of(t, task->scratch) : result_of(t, task);
+    if (t->own)
+        run_own(t, task, c);
+    else
+        run_tiles(gemm, task, c);
 }
 
 void gemm_finish(const Gemm *gemm, const Task *task)

@@ -1,4 +1,4 @@
-/* The three products of a linear layer, cut into tiles that each thread hands to oneDNN on its own.
+/* The three products of a linear layer, cut into parts that each thread multiplies on its own.
  * Cutting them here, rather than leaving it to oneDNN, lets a thread widen bf16, gather strided rows, add the bias and
  * round the result while the tile is in its cache, and makes a launch one parallel region. */
 #pragma once

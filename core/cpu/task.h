@@ -2,6 +2,7 @@
  * A kernel does one part, and is compiled once for each instruction set. */
 #pragma once
 
+#include "core/base/integer.h"
 #include "core/graph/backend.h"
 
 typedef struct {
@@ -35,9 +36,44 @@ typedef struct {
     bool accumulate;
 } Move;
 
+static inline Block block_at(Block matrix, int64_t row, int64_t column)
+{
+    matrix.data = (char *)matrix.data + (row * matrix.stride + column) * dtype_bytes(matrix.dtype);
+    return matrix;
+}
+
+/* c [m, n] = a [m, k] * b [k, n] + bias, or c += that. A transposed matrix is stored the other way round. */
 typedef struct {
-    const CpuOp *ops[OP_COUNT]; /* NULL for the matrix products, which gemm.c does with the help of `move` */
+    Block a, b, c;
+    int64_t m, n, k;
+    bool a_transposed, b_transposed, accumulate;
+    const float *bias;
+} Multiplication;
+
+static inline Multiplication multiplication_part(const Multiplication *whole, Range rows, Range columns, Range depth)
+{
+    Multiplication part = *whole;
+    part.m = rows.end - rows.begin;
+    part.n = columns.end - columns.begin;
+    part.k = depth.end - depth.begin;
+    part.a = part.a_transposed ? block_at(part.a, depth.begin, rows.begin) : block_at(part.a, rows.begin, depth.begin);
+    part.b =
+        part.b_transposed ? block_at(part.b, columns.begin, depth.begin) : block_at(part.b, depth.begin, columns.begin);
+    part.c = block_at(part.c, rows.begin, columns.begin);
+    part.bias = part.bias ? part.bias + columns.begin : NULL;
+    return part;
+}
+
+typedef struct {
+    void (*run)(const Multiplication *product, float *scratch);
+    /* In floats. It looks at no data, and grows with the sizes. */
+    int64_t (*scratch)(const Multiplication *product);
+} Multiplier;
+
+typedef struct {
+    const CpuOp *ops[OP_COUNT]; /* NULL for the matrix products, which are gemm.c's */
     void (*move)(const Move *move);
+    const Multiplier *multiplier; /* NULL where oneDNN is used in its place */
 } KernelSet;
 
 extern const KernelSet kernels_portable, kernels_avx2, kernels_avx512;

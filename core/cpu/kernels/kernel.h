@@ -36,6 +36,12 @@ ALWAYS_INLINE Row row_of(Matrix matrix, int64_t row)
     return row_from(matrix.first, row * matrix.stride);
 }
 
+/* For a matrix that is known to be fp32, so that the compiler knows too. */
+ALWAYS_INLINE Matrix as_floats(Matrix matrix)
+{
+    return (Matrix){floats((float *)matrix.first.data), matrix.stride};
+}
+
 ALWAYS_INLINE Range share_of(const Task *task, int64_t count)
 {
     return range_part(count, 1, task->part, task->parts);

@@ -20,6 +20,15 @@ enum { LANES = 4 };
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+enum { CACHE_LINE = 64 };
+
+/* Stops the compiler from loading a vector again for each instruction that uses it. */
+#ifdef __x86_64__
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
+
 typedef float Real __attribute__((vector_size(4 * LANES)));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* a comparison's result: all ones where it holds */
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
@@ -81,7 +90,10 @@ ALWAYS_INLINE void write_bytes(void *to, Words words, int64_t bytes)
 #define real_min _mm256_min_ps
 #define real_sqrt _mm256_sqrt_ps
 #define widen_halves(halves) ((Words)_mm256_cvtepu16_epi32((__m128i)(halves)))
+#define narrow_words(words)                                                                                            \
+    ((Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)(words)), _mm256_extracti128_si256((__m256i)(words), 1)))
 #else
+#define narrow_words(words) __builtin_convertvector(words, Halves)
 #define widen_halves(halves) __builtin_convertvector(halves, Words)
 
 ALWAYS_INLINE Real real_max(Real a, Real b)
@@ -99,7 +111,6 @@ ALWAYS_INLINE Real real_sqrt(Real x)
     return (Real){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 }
 #endif
-#define narrow_words(words) __builtin_convertvector(words, Halves)
 
 ALWAYS_INLINE float lane_sum(Real x)
 {
@@ -126,6 +137,17 @@ ALWAYS_INLINE void write_bytes(void *to, Words words, int64_t bytes)
     memcpy(to, &words, (size_t)bytes);
 }
 #endif
+
+/* The lane_sum of each, in the first four lanes. */
+ALWAYS_INLINE Real lane_sums(Real a, Real b, Real c, Real d)
+{
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    const Real halves = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    return halves + _mm256_permute2f128_ps(halves, halves, 1);
+#else
+    return (Real){lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)};
+#endif
+}
 
 ALWAYS_INLINE float lane_max(Real x)
 {
@@ -195,7 +217,8 @@ ALWAYS_INLINE Halves round_to_halves(Real x)
 {
     const Words bits = (Words)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     const Mask is_nan = ((Mask)bits & 0x7fffffff) > 0x7f800000;
-    return narrow_words((rounded | (Words)is_nan) >> 16);
+    const Words high = (rounded | (Words)is_nan) >> 16;
+    return narrow_words(high);
 }
 
 ALWAYS_INLINE void store(Row row, Span span, Real x)
