@@ -17,7 +17,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 import yaml
@@ -25,6 +24,7 @@ from torch import Tensor
 
 import twin
 from twin.model import Tensors
+from twin.rival import draw_batch
 
 WARM_UP, ROUNDS = 2, 3
 PLAIN_RUN = [
@@ -49,15 +49,6 @@ def time_ftrain(command: list[str], run: Path, steps: int) -> float:
     records = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     times: list[float] = [record["step_ms"] for record in records if "step_ms" in record][WARM_UP:]
     return min(sum(times[i * steps : (i + 1) * steps]) for i in range(ROUNDS)) / steps
-
-
-def draw_batch(config: dict[str, Any]) -> Tensors:
-    """The columns of every model; each takes those that it knows."""
-    count, model = config["train"]["batch"], config["model"]
-    shape = (count, *config["data"]["shape"])
-    batch = {name: torch.randn(shape) for name in ("images", "noise", "inputs", "targets")}
-    labels = torch.zeros(count, dtype=torch.long)
-    return batch | {"indices": torch.randint(model.get("vocab", 1), shape), "labels": labels, "t": torch.rand(count)}
 
 
 def time_twin(loss_of: Callable[[], Tensor], weights: Tensors, bf16: bool, steps: int) -> float:
@@ -85,7 +76,8 @@ def compare(checkpoint: Path, ours: float, modes: list[str], steps: int, device:
     torch.set_num_threads(choices["threads"])
     torch.set_default_device(device or choices["device"])
     weights = {name: weight.to(torch.get_default_device()).requires_grad_() for name, weight in stored.items()}
-    batch = draw_batch(yaml.safe_load((checkpoint / "config.yaml").read_text()))
+    config = yaml.safe_load((checkpoint / "config.yaml").read_text())
+    batch = draw_batch(config, config["train"]["batch"])
 
     def loss_of() -> Tensor:
         return model.loss(weights, batch)

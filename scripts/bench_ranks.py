@@ -30,15 +30,19 @@ SAMPLES_PER_RANK = 8
 ROUNDS = 5
 
 
-def train(ftrain: str, ranks: int, config: object, folder: Path, *arguments: str) -> float:
-    """Trains in folder/run. Returns the highest peak of any rank's resident memory, in MiB."""
-    (folder / "config.yaml").write_text(json.dumps(config))
-    rank = [sys.executable, __file__, "rank", ftrain, "train", str(folder / "config.yaml"), f"run.dir={folder}/run"]
-    launch = ["mpirun", "-n", str(ranks), "--oversubscribe", "--bind-to", "none", *rank, *arguments]
-    job = subprocess.run(launch, capture_output=True, text=True, check=False)
+def launch(command: list[str], ranks: int) -> float:
+    """Returns the highest peak of any rank's resident memory, in MiB."""
+    launcher = ["mpirun", "-n", str(ranks), "--oversubscribe", "--bind-to", "none"] if ranks > 1 else []
+    job = subprocess.run([*launcher, sys.executable, __file__, "rank", *command], capture_output=True, text=True)
     if job.returncode != 0:
         sys.exit(job.stderr)
     return max(int(line) for line in job.stdout.split()) / 1024
+
+
+def train(ftrain: str, ranks: int, config: object, folder: Path, *arguments: str) -> float:
+    """Trains in folder/run, and returns as `launch` does."""
+    (folder / "config.yaml").write_text(json.dumps(config))
+    return launch([ftrain, "train", str(folder / "config.yaml"), f"run.dir={folder}/run", *arguments], ranks)
 
 
 def run_rank(command: list[str]) -> None:

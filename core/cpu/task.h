@@ -42,7 +42,8 @@ static inline Block block_at(Block matrix, int64_t row, int64_t column)
     return matrix;
 }
 
-/* c [m, n] = a [m, k] * b [k, n] + bias, or c += that. A transposed matrix is stored the other way round. */
+/* c [m, n] = a [m, k] * b [k, n] + bias, or c += that if c is F32. a and b have one type. A transposed matrix is stored
+ * the other way round. */
 typedef struct {
     Block a, b, c;
     int64_t m, n, k;

@@ -148,13 +148,19 @@ SHARED_INLINE uint32_t float_order(float x)
 /* Above -log(-log(u)) for the highest u that philox_uniform gives. */
 #define MOST_GUMBEL 17.0F
 
+/* The draws for `token` and the others of its quad. */
+SHARED_INLINE Philox pick_draws(const Pick *how, int64_t place, int64_t position, int64_t vocab, int64_t token)
+{
+    const uint64_t quad = (uint64_t)(position * ((vocab + 3) / 4) + token / 4);
+    return philox_draw(how->seed, PURPOSE_SAMPLE_TOKEN, (uint64_t)place, quad);
+}
+
 /* With Gumbel noise added, each token has the highest score exactly as often as the softmax says. Unlike a running sum
  * of probabilities, that needs no order among the tokens. */
 SHARED_INLINE float pick_score(const Pick *how, int64_t place, int64_t position, int64_t vocab, int64_t token,
                                float logit)
 {
-    const uint64_t quad = (uint64_t)(position * ((vocab + 3) / 4) + token / 4);
-    const Philox bits = philox_draw(how->seed, PURPOSE_SAMPLE_TOKEN, (uint64_t)place, quad);
+    const Philox bits = pick_draws(how, place, position, vocab, token);
     return logit - (float)how->temperature * logf(-logf(philox_uniform(bits.word[token % 4])));
 }
 

@@ -109,7 +109,7 @@ static double cached(Element element)
 
 #define MATRICES                                                                                                       \
     AT("B2 T9 K7 N24"), AT("B1 T1 K1 N1"), AT("B3 T1 K1 N72"), AT("B1 T17 K130 N1"), AT("B1 T1 K72 N130"),             \
-    AT("B1 T258 K24 N7"), AT("B1 T70 K72 N130"), LARGE("B9 T258 K72 N130"), LARGE("B2 T150 K530 N610")
+    AT("B1 T258 K24 N7"), AT("B1 T70 K72 N130"), LARGE("B9 T258 K72 N130"), LARGE("B2 T150 K530 N610"), LARGE("B1 T2400 K20 N260"), LARGE("B1 T31 K300 N200")
 
 #define TABLES {                                                                                                       \
     AT("B2 T17 N5 D23"), AT("B1 T1 N1 D1"), AT("B1 T70 N130 D72"), AT("B3 T258 N1 D7"), LARGE("B9 T258 N70 D130"),     \

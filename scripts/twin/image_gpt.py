@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from twin.layers import linear
 from twin.model import Sampling, Shapes, Tensors
-from twin.transformer import Transformer
+from twin.transformer import Cache, Transformer
 
 TABLE = "transformer.wte.weight"
 
@@ -18,8 +18,9 @@ def pick(logits: Tensor, how: Sampling) -> Tensor:
     """The draws are PyTorch's, so only a greedy choice can equal ftrain's."""
     if how.temperature == 0:
         return logits.argmax(-1, keepdim=True)
-    least = logits.sort(descending=True).values[:, : how.top_k or None][:, -1:]
-    return (logits.where(logits >= least, -math.inf) / how.temperature).softmax(-1).multinomial(1)
+    if 0 < how.top_k < logits.shape[-1]:
+        logits = logits.where(logits >= logits.topk(how.top_k).values[:, -1:], -math.inf)
+    return (logits / how.temperature).softmax(-1).multinomial(1)
 
 
 class ImageGpt:
@@ -53,11 +54,19 @@ class ImageGpt:
         return functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
 
     def sample(self, weights: Tensors, batch: Tensors, how: Sampling) -> Tensor:
-        """Keeps no cache: each token comes from a pass over all before it."""
-        labels = batch["labels"]
-        null = torch.full_like(labels, len(weights[TABLE]) - self.vocab - 1)
-        tokens = torch.zeros((len(labels), 0), dtype=torch.long)
-        for _ in range(math.prod(how.shape)):
-            free, guided = (self.logits(weights, given, tokens, how.shape)[:, -1] for given in (null, labels))
-            tokens = torch.cat([tokens, pick(torch.lerp(free, guided, how.cfg), how)], dim=1)
-        return tokens.unflatten(1, how.shape).int()
+        """With guidance, the second half of every pass has the null class."""
+        labels, angles = batch["labels"].long(), self.transformer.grid_angles(*how.shape)
+        if how.cfg != 1:
+            labels = torch.cat([labels, torch.full_like(labels, len(weights[TABLE]) - self.vocab - 1)])
+        embedded = of_class = weights[TABLE][self.class_offset + labels[:, None]]
+        cache, tokens = Cache(len(angles)), []
+        for position in range(len(angles)):
+            cache.position = position
+            last = self.transformer(weights, embedded + of_class, angles[position : position + 1], cache)
+            logits = linear(weights, "lm_head", last[:, 0]).float()
+            if how.cfg != 1:
+                guided, free = logits.chunk(2)
+                logits = torch.lerp(free, guided, how.cfg)
+            tokens.append(pick(logits, how))
+            embedded = weights[TABLE][tokens[-1].repeat(1 if how.cfg == 1 else 2, 1)]
+        return torch.cat(tokens, dim=1).unflatten(1, how.shape).int()

@@ -16,6 +16,20 @@ def rms_norm(x: Tensor) -> Tensor:
     return functional.rms_norm(x, x.shape[-1:])
 
 
+class Cache:
+    """The keys and values of every layer so far, for passes of one token at a time."""
+
+    def __init__(self, length: int) -> None:
+        self.length, self.position = length, 0
+        self.kept: Tensors = {}
+
+    def extend(self, name: str, new: Tensor) -> Tensor:
+        if name not in self.kept:
+            self.kept[name] = new.new_empty((*new.shape[:2], self.length, new.shape[3]))
+        self.kept[name][:, :, self.position] = new[:, :, 0]
+        return self.kept[name][:, :, : self.position + 1]
+
+
 class Transformer:
     def __init__(self, settings: dict[str, Any], *, causal: bool) -> None:
         self.dim: int = settings["dim"]
@@ -44,15 +58,18 @@ class Transformer:
     def heads_of(self, weights: Tensors, name: str, x: Tensor) -> Tensor:
         return linear(weights, name, x).unflatten(-1, (self.heads, -1)).movedim(2, 1)
 
-    def __call__(self, weights: Tensors, embedded: Tensor, angles: Tensor) -> Tensor:
+    def __call__(self, weights: Tensors, embedded: Tensor, angles: Tensor, cache: Cache | None = None) -> Tensor:
         x, first_values = rms_norm(embedded), None
         for block in self.blocks:
-            q, k, v = (self.heads_of(weights, f"{block}.attn.c_{part}", rms_norm(x)) for part in "qkv")
+            normed = rms_norm(x)
+            q, k, v = (self.heads_of(weights, f"{block}.attn.c_{part}", normed) for part in "qkv")
             first_values = v if first_values is None else first_values
             if self.value_residual:
                 v = weights[f"{block}.attn.lamb1"] * v + weights[f"{block}.attn.lamb2"] * first_values
             q, k = rms_norm(turn(q, angles)), rms_norm(turn(k, angles))
-            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+            if cache:
+                k, v = cache.extend(f"{block}.keys", k), cache.extend(f"{block}.values", v)
+            mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal and not cache)
             x = x + linear(weights, f"{block}.attn.c_proj", mixed.movedim(1, 2).flatten(2))
             hidden = linear(weights, f"{block}.mlp.c_fc", rms_norm(x)).relu() ** 2
             x = x + linear(weights, f"{block}.mlp.c_proj", hidden)

@@ -5,18 +5,39 @@ enum { Q, K, V, POSITION, KEYS, VALUES };
 
 static int64_t cached_attention_scratch(const KernelSpec *spec)
 {
-    return spec->in[KEYS].shape.dim[2] + spec->attributes.attention.head_width;
+    return spec->in[KEYS].shape.dim[2] + 3 + spec->attributes.attention.head_width;
 }
 
+/* Four keys at a time, which share the loads of q and the sums across lanes. `scores` has room for three too many. */
 static void score_keys(float *scores, Row q, Row keys, int64_t count, int64_t width)
 {
     const float scale = 1 / sqrtf((float)width);
-    for (int64_t t = 0; t < count; t++) {
-        const Row key = row_from(keys, t * width);
-        Real dot = splat(0);
-        EACH_VECTOR (span, width)
-            dot += load(q, span) * load(key, span);
-        scores[t] = lane_sum(dot) * scale;
+    for (int64_t t = 0; t < count; t += 4) {
+        Real dots[4] = {0};
+        EACH_VECTOR (span, width) {
+            const Real query = load(q, span);
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++)
+                dots[i] += query * load(row_from(keys, int_min(t + i, count - 1) * width), span);
+        }
+        const Real four = lane_sums(dots[0], dots[1], dots[2], dots[3]) * scale;
+        memcpy(scores + t, &four, 4 * sizeof *scores);
+    }
+}
+
+/* The values by their weights, four at a time, since each addition to the sum must wait for the last. */
+static void sum_values(Row sum, Row values, float *weights, int64_t count, int64_t width)
+{
+    memset(sum.data, 0, (size_t)width * sizeof(float));
+    memset(weights + count, 0, 3 * sizeof *weights);
+    for (int64_t t = 0; t < count; t += 4) {
+        EACH_VECTOR (span, width) {
+            Real four = splat(0);
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++)
+                four += weights[t + i] * load(row_from(values, int_min(t + i, count - 1) * width), span);
+            add_to(sum, span, four);
+        }
     }
 }
 
@@ -49,12 +70,7 @@ static void run_cached_attention(const Task *task)
 
         score_keys(scores, row_from(row_of(input(task, Q), b), column), keys, position + 1, width);
         const float total = weigh(floats(scores), position + 1);
-        memset(sum.data, 0, (size_t)width * sizeof(float));
-        for (int64_t t = 0; t <= position; t++) {
-            const Row value = row_from(values, t * width);
-            EACH_VECTOR (span, width)
-                add_to(sum, span, load(value, span) * scores[t]);
-        }
+        sum_values(sum, values, scores, position + 1, width);
         const Row y = row_from(row_of(output(task, 0), b), column);
         EACH_VECTOR (span, width)
             store(y, span, load(sum, span) / total);

@@ -29,6 +29,7 @@ ALWAYS_INLINE void product_tile(const Product *p, int64_t row, int64_t column, i
         for (int v = 0; v < vectors; v++)
             sums[r][v] = p->accumulate ? c[r * c_stride + v] : splat(0);
     const float *a = p->a + row * a_stride, *b = p->b + column;
+#pragma GCC unroll 2
     for (int64_t k = 0; k < p->depth; k++, a += p->a_depth_stride, b += p->b_stride) {
 #pragma GCC unroll 6
         for (int r = 0; r < rows; r++)
@@ -48,8 +49,11 @@ ALWAYS_INLINE void product_columns(const Product *p, int64_t column, int vectors
     int64_t row = 0;
     for (; row + TILE_ROWS <= p->rows; row += TILE_ROWS)
         product_tile(p, row, column, TILE_ROWS, vectors);
-    for (; row + 2 <= p->rows; row += 2)
+    if (p->rows - row >= 4)
+        product_tile(p, row, column, 4, vectors);
+    else if (p->rows - row >= 2)
         product_tile(p, row, column, 2, vectors);
+    row = p->rows & ~1;
     if (row < p->rows)
         product_tile(p, row, column, 1, vectors);
 }

@@ -54,6 +54,38 @@ static uint32_t kth_largest(const uint32_t *orders, int64_t count, int64_t k)
     return found;
 }
 
+/* Above the Gumbel noise that a draw gives, and far cheaper: -log(-log(u)) < -log(1 - u), and each one with which the
+ * draw begins at most halves 1 - u. */
+static float gumbel_bound(uint32_t draw)
+{
+    return 0.7F * (float)(__builtin_clz(~draw | 1) + 2);
+}
+
+/* Most tokens are too far behind for any draw to save them, or else for the draw that they get. */
+static int32_t best_token(const Pick *how, int64_t place, int32_t position, const float *logits, int64_t vocab,
+                          uint32_t least)
+{
+    const float temperature = (float)how->temperature;
+    float best = -INFINITY;
+    int32_t token = 0, drawn = -1;
+    Philox draws = {0};
+    for (int32_t v = 0; v < vocab; v++) {
+        if ((least && float_order(logits[v]) < least) || !(logits[v] + temperature * MOST_GUMBEL > best))
+            continue;
+        if (drawn != v / 4)
+            draws = pick_draws(how, place, position, vocab, v);
+        drawn = v / 4;
+        if (logits[v] + temperature * gumbel_bound(draws.word[v % 4]) < best)
+            continue;
+        const float score = pick_score(how, place, position, vocab, v, logits[v]);
+        if (score > best) {
+            best = score;
+            token = v;
+        }
+    }
+    return token;
+}
+
 static void run_pick(const Task *task)
 {
     const Pick *how = &task->spec->attributes.pick;
@@ -61,26 +93,15 @@ static void run_pick(const Task *task)
     const int64_t *places = task->operands->in[1];
     const int32_t position = *(const int32_t *)task->operands->in[2];
     int32_t *tokens = task->operands->in[3], *token = task->operands->out[0];
+    const bool limited = how->top_k > 0 && how->top_k < vocab;
     uint32_t *orders = memset(task->scratch, 0, (size_t)pick_scratch(task->spec) * sizeof *orders);
     const Range samples = share_of(task, task->spec->in[0].shape.dim[0]);
     for (int64_t b = samples.begin; b < samples.end; b++) {
         const float *logits = (const float *)task->operands->in[0] + b * vocab;
-        for (int64_t v = 0; v < vocab; v++)
+        for (int64_t v = 0; limited && v < vocab; v++)
             orders[v] = float_order(logits[v]);
-        const uint32_t least = how->top_k > 0 && how->top_k < vocab ? kth_largest(orders, vocab, how->top_k) : 0;
-        float best = -INFINITY;
-        token[b] = 0;
-        for (int32_t v = 0; v < vocab; v++) {
-            /* Most tokens are too far behind for any draw to save them. */
-            if (orders[v] < least || !(logits[v] + (float)how->temperature * MOST_GUMBEL > best))
-                continue;
-            const float score = pick_score(how, places[b], position, vocab, v, logits[v]);
-            if (score > best) {
-                best = score;
-                token[b] = v;
-            }
-        }
-        tokens[b * length + position] = token[b];
+        const uint32_t least = limited ? kth_largest(orders, vocab, how->top_k) : 0;
+        tokens[b * length + position] = token[b] = best_token(how, places[b], position, logits, vocab, least);
     }
 }
 

@@ -165,8 +165,10 @@ ALWAYS_INLINE Real real_exp(Real x)
     x = real_min(splat(87.0F), real_max(splat(-88.0F), x));
     const Real shifted = x * 1.44269504F + (rounder + 127), n = shifted - (rounder + 127);
     const Real r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
-    const Real tail = 1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720)));
-    return (1.0F + r * (1.0F + r * (0.5F + r * tail))) * (Real)((Words)shifted << 23);
+    /* The terms go in pairs, since a processor has room to overlap only a few long chains. */
+    const Real square = r * r, tail = (1.0F / 24 + r * (1.0F / 120)) + square * (1.0F / 720);
+    const Real series = (1.0F + r) + square * ((0.5F + r * (1.0F / 6)) + square * tail);
+    return series * (Real)((Words)shifted << 23);
 }
 
 /* ---- Rows in memory, of either real type ---- */
