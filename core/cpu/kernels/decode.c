@@ -8,8 +8,9 @@ static int64_t cached_attention_scratch(const KernelSpec *spec)
     return spec->in[KEYS].shape.dim[2] + 3 + spec->attributes.attention.head_width;
 }
 
-/* Four keys at a time, which share the loads of q and the sums across lanes. `scores` has room for three too many. */
-static void score_keys(float *scores, Row q, Row keys, int64_t count, int64_t width)
+/* Four keys at a time, which share the loads of q and the sums across lanes. `scores` has room for three too many.
+ * Their values are asked for meanwhile, since memory serves two streams faster than one. */
+static void score_keys(float *scores, Row q, Row keys, Row values, int64_t count, int64_t width)
 {
     const float scale = 1 / sqrtf((float)width);
     for (int64_t t = 0; t < count; t += 4) {
@@ -17,8 +18,11 @@ static void score_keys(float *scores, Row q, Row keys, int64_t count, int64_t wi
         EACH_VECTOR (span, width) {
             const Real query = load(q, span);
 #pragma GCC unroll 4
-            for (int i = 0; i < 4; i++)
-                dots[i] += query * load(row_from(keys, int_min(t + i, count - 1) * width), span);
+            for (int i = 0; i < 4; i++) {
+                const int64_t first = int_min(t + i, count - 1) * width;
+                dots[i] += query * load(row_from(keys, first), span);
+                __builtin_prefetch(row_from(values, first + span.at).data, 0, 2);
+            }
         }
         const Real four = lane_sums(dots[0], dots[1], dots[2], dots[3]) * scale;
         memcpy(scores + t, &four, 4 * sizeof *scores);
@@ -68,7 +72,7 @@ static void run_cached_attention(const Task *task)
         copy_row(row_from(keys, position * width), row_from(row_of(input(task, K), b), column), width);
         copy_row(row_from(values, position * width), row_from(row_of(input(task, V), b), column), width);
 
-        score_keys(scores, row_from(row_of(input(task, Q), b), column), keys, position + 1, width);
+        score_keys(scores, row_from(row_of(input(task, Q), b), column), keys, values, position + 1, width);
         const float total = weigh(floats(scores), position + 1);
         sum_values(sum, values, scores, position + 1, width);
         const Row y = row_from(row_of(output(task, 0), b), column);

@@ -7,7 +7,7 @@
  *
  * Both operands are copied into the order in which the tile reads them. That copy also widens bf16, gathers strided
  * rows and transposes, so none of those costs a pass of its own. */
-#include "core/cpu/kernels/kernel.h"
+#include "core/cpu/kernels/dots.h"
 #include "core/cpu/kernels/product.h"
 
 enum {
@@ -203,66 +203,6 @@ static __attribute__((noinline)) void multiply_turned_strip(Pass *pass)
     multiply_strip(pass, true);
 }
 
-/* ---- A few rows times a transposed b, as in decoding. Each number of b is used so seldom that it is read where it
- * lies, for dot products along the rows of both. ---- */
-
-enum { DOT_ROWS = 4, DOT_COLUMNS = 3 };
-
-ALWAYS_INLINE void add_products(Real sums[DOT_ROWS][DOT_COLUMNS], const Row *a, const Row *b, int rows, Span span)
-{
-    const Real of_b[DOT_COLUMNS] = {load(b[0], span), load(b[1], span), load(b[2], span)};
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++) {
-        Real of_a = load(a[r], span);
-        KEEP_IN_REGISTER(of_a);
-#pragma GCC unroll 3
-        for (int c = 0; c < DOT_COLUMNS; c++)
-            sums[r][c] += of_a * of_b[c];
-    }
-}
-
-/* `rows` and `bf16` are constants wherever this is inlined. Past an edge, the last row or column is done again. */
-ALWAYS_INLINE void dot_tile(const Multiplication *p, int64_t row, int64_t column, int rows, bool bf16)
-{
-    Row a[DOT_ROWS], b[DOT_COLUMNS];
-    Real sums[DOT_ROWS][DOT_COLUMNS] = {0};
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++)
-        a[r] = (Row){block_at(p->a, int_min(row + r, p->m - 1), 0).data, bf16};
-#pragma GCC unroll 3
-    for (int c = 0; c < DOT_COLUMNS; c++)
-        b[c] = (Row){block_at(p->b, int_min(column + c, p->n - 1), 0).data, bf16};
-    /* The tiles of one column take turns to ask for a row of b that is soon needed. */
-    const char *soon =
-        block_at(p->b, int_min(column + 2 * DOT_COLUMNS + row / DOT_ROWS % DOT_COLUMNS, p->n - 1), 0).data;
-    int64_t at = 0;
-    for (const int64_t last = p->k - LANES; at <= last; at += LANES) {
-        __builtin_prefetch(soon + at * (bf16 ? 2 : 4));
-        add_products(sums, a, b, rows, (Span){at, LANES});
-    }
-    if (at < p->k)
-        add_products(sums, a, b, rows, (Span){at, p->k - at});
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++) {
-        const Real dots = lane_sums(sums[r][0], sums[r][1], sums[r][2], splat(0));
-        const Row to = matrix_at(p->c, int_min(row + r, p->m - 1), column).first;
-        for (int64_t c = 0; row + r < p->m && c < int_min(DOT_COLUMNS, p->n - column); c++)
-            set_element(to, c, dots[c] + (p->bias ? p->bias[column + c] : 0));
-    }
-}
-
-ALWAYS_INLINE void dot_all(const Multiplication *p, bool bf16)
-{
-    for (int64_t column = 0; column < p->n; column += DOT_COLUMNS) {
-        for (int64_t row = 0; row < p->m; row += DOT_ROWS) {
-            if (p->m - row > 2)
-                dot_tile(p, row, column, DOT_ROWS, bf16);
-            else
-                dot_tile(p, row, column, 2, bf16);
-        }
-    }
-}
-
 /* ---- The outer loops ---- */
 
 /* A bf16 result is rounded once, so its sums wait in scratch from one stretch of depth to the next. */
@@ -335,10 +275,7 @@ static void multiply_stretch(const Multiplication *p, Range depth, float *scratc
 static void run_multiplier(const Multiplication *whole, float *scratch)
 {
     if (whole->m <= FEW_ROWS && whole->b_transposed && !whole->a_transposed && !whole->accumulate) {
-        if (whole->a.dtype == DTYPE_BF16)
-            dot_all(whole, true);
-        else
-            dot_all(whole, false);
+        FOR_ISA(multiply_by_dots)(whole);
         return;
     }
     const int64_t rows = even_piece(whole->m, MOST_ROWS, TILE_HEIGHT), depth = even_piece(whole->k, DEPTH, 16);

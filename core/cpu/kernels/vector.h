@@ -30,6 +30,7 @@ enum { CACHE_LINE = 64 };
 #endif
 
 typedef float Real __attribute__((vector_size(4 * LANES)));
+typedef float UnalignedReal __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* a comparison's result: all ones where it holds */
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
@@ -125,6 +126,24 @@ ALWAYS_INLINE Real real_reciprocal(Real x)
     return 1.0F / x;
 }
 
+#if defined(__AVX2__)
+/* Masks cover whole lanes, so an odd half of one goes alone. A call to memcpy here would have every vector in the
+ * caller's loop saved to the stack, tail or no tail. */
+ALWAYS_INLINE Words read_bytes(const void *from, int64_t bytes)
+{
+    const Mask lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    const int32_t whole = (int32_t)(bytes / 4);
+    const Words words = (Words)_mm256_maskload_epi32(from, (__m256i)(lanes < whole));
+    return bytes % 4 ? words | ((Words)(lanes == whole) & ((const uint16_t *)from)[bytes / 2 - 1]) : words;
+}
+
+ALWAYS_INLINE void write_bytes(void *to, Words words, int64_t bytes)
+{
+    _mm256_maskstore_epi32(to, (__m256i)((Mask){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(bytes / 4)), (__m256i)words);
+    if (bytes % 4)
+        ((uint16_t *)to)[bytes / 2 - 1] = (uint16_t)words[bytes / 4];
+}
+#else
 ALWAYS_INLINE Words read_bytes(const void *from, int64_t bytes)
 {
     Words words = {0};
@@ -136,6 +155,7 @@ ALWAYS_INLINE void write_bytes(void *to, Words words, int64_t bytes)
 {
     memcpy(to, &words, (size_t)bytes);
 }
+#endif
 #endif
 
 /* The lane_sum of each, in the first four lanes. */
@@ -202,7 +222,9 @@ ALWAYS_INLINE Real load(Row row, Span span)
     const bool whole = __builtin_expect(span.left >= LANES, 1);
     if (!row.bf16) {
         const char *from = row.data + 4 * span.at;
-        return (Real)(whole ? *(Words *)memcpy(&(Words){0}, from, sizeof(Words)) : read_bytes(from, 4 * span.left));
+        if (whole)
+            return *(const UnalignedReal *)from;
+        return (Real)read_bytes(from, 4 * span.left);
     }
     Halves halves;
     if (whole) {
@@ -228,7 +250,7 @@ ALWAYS_INLINE void store(Row row, Span span, Real x)
     const bool whole = __builtin_expect(span.left >= LANES, 1);
     if (!row.bf16) {
         if (whole)
-            memcpy(row.data + 4 * span.at, &x, sizeof x);
+            *(UnalignedReal *)(row.data + 4 * span.at) = x;
         else
             write_bytes(row.data + 4 * span.at, (Words)x, 4 * span.left);
         return;
