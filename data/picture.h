@@ -26,6 +26,8 @@ bool picture_can_write(const char *path);
 bool picture_write(Picture picture, const char *path, Error *error);
 /* `captions` is a key, its UTF-8 text, the next key and so on, then NULL. A PNG records them. */
 bool picture_write_captioned(Picture picture, const char *const *captions, const char *path, Error *error);
+/* [channels, height, width] of a PNG file that was written here, from its header alone. */
+Shape picture_png_shape(Mapping png);
 
 /* Scales a picture, keeping its proportions, until it just covers `height` by `width`, and cuts that from the centre.
  * For a square these are the very bytes of torchvision's Resize and CenterCrop. */

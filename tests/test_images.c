@@ -5,9 +5,9 @@
 #include "tests/support/mpirun.h"
 
 #include <fcntl.h>
-#include <stb/stb_image_write.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <turbojpeg.h>
 #include <unistd.h>
 #include <webp/encode.h>
 #include <zlib.h>
@@ -104,12 +104,62 @@ static void the_eight_orientations_come_out_upright(void **state)
     }
 }
 
-static void put_written(void *file, void *bytes, int size)
+static void put_jpeg(Bytes *file, const uint8_t *grey, int width, int height)
 {
-    put(file, bytes, (size_t)size);
+    tjhandle encoder = tjInitCompress();
+    uint8_t *bytes = NULL;
+    unsigned long size = 0;
+    assert_int_equal(tjCompress2(encoder, grey, width, 0, height, TJPF_GRAY, &bytes, &size, TJSAMP_GRAY, 100, 0), 0);
+    put(file, bytes, size);
+    tjFree(bytes);
+    tjDestroy(encoder);
 }
 
-static void a_jpeg_is_turned_and_a_bmp_must_be_whole(void **state)
+typedef struct {
+    int32_t height; /* of a picture that is two pixels wide */
+    uint16_t bits;
+    uint32_t compression, table[3]; /* a palette or masks */
+    uint8_t rows[2][8];
+} Bmp;
+
+static Mapping make_bmp(Arena *arena, Bmp bmp)
+{
+    Bytes file = {arena, {0}};
+    const uint32_t header[13] = {0, 0, 54 + sizeof bmp.table, 40, 2, bmp.height, 1 | bmp.bits << 16, bmp.compression};
+    put(&file, "BM", 2);
+    put(&file, header, sizeof header);
+    put(&file, bmp.table, sizeof bmp.table);
+    for (int row = 0; row < 2; row++)
+        put(&file, bmp.rows[row], bmp.bits > 16 ? 8 : 4);
+    return contents_of(file);
+}
+
+static void every_form_of_bmp_gives_the_same_pixels_and_must_be_whole(void **state)
+{
+    /* Red and white, above blue and red. */
+    static const uint8_t planes[] = {255, 255, 0, 255, 0, 255, 0, 0, 0, 255, 255, 0};
+    static const Bmp forms[] = {
+        {2, 24, 0, {0}, {{255, 0, 0, 0, 0, 255}, {0, 0, 255, 255, 255, 255}}},
+        {-2, 32, 0, {0}, {{0, 0, 255, 0, 255, 255, 255, 0}, {255, 0, 0, 0, 0, 0, 255, 0}}},
+        {-2, 32, 0, {0}, {{0, 0, 255, 255, 9, 9, 9, 0}, {255, 0, 0, 255, 0, 0, 255, 255}}},
+        {2, 16, 0, {0}, {{0x1F, 0, 0, 0x7C}, {0, 0x7C, 0xFF, 0x7F}}},
+        {2, 16, 3, {0xF800, 0x7E0, 0x1F}, {{0x1F, 0, 0, 0xF8}, {0, 0xF8, 0xFF, 0xFF}}},
+        {2, 8, 0, {0xFF0000, 0xFFFFFF, 0xFF}, {{2, 0}, {0, 1}}},
+        {2, 4, 0, {0xFF0000, 0xFFFFFF, 0xFF}, {{0x20}, {0x01}}},
+    };
+    Arena *arena = &((Scratch *)*state)->arena;
+    Error error;
+    for (int i = 0; i < COUNT_OF(forms); i++) {
+        Mapping file = make_bmp(arena, forms[i]);
+        assert_memory_equal(decoded(arena, file).pixels, planes, sizeof planes);
+        file.size--;
+        assert_refused(picture_decode(&(Picture){0}, arena, file, &error), error, "truncated");
+    }
+    const Mapping beyond_palette = make_bmp(arena, (Bmp){2, 8, 0, {0}, {{3, 0}}});
+    assert_refused(picture_decode(&(Picture){0}, arena, beyond_palette, &error), error, "damaged");
+}
+
+static void a_jpeg_is_turned(void **state)
 {
     static const uint8_t start[] = {0xFF, 0xD8, 0xFF, 0xE1, 0, 30, 'E',  'x', 'i', 'f', 0, 0, 'M', 'M', 0, 42, 0,
                                     0,    0,    8,    0,    1, 1,  0x12, 0,   3,   0,   0, 0, 1,   0,   6, 0,  0};
@@ -117,18 +167,12 @@ static void a_jpeg_is_turned_and_a_bmp_must_be_whole(void **state)
     uint8_t left_white[8][16] = {0};
     for (int y = 0; y < 8; y++)
         memset(left_white[y], 255, 8);
-    Bytes plain = {arena, {0}}, turned = {arena, {0}}, bmp = {arena, {0}};
-    assert_true(stbi_write_jpg_to_func(put_written, &plain, 16, 8, 1, left_white, 100));
+    Bytes plain = {arena, {0}}, turned = {arena, {0}};
+    put_jpeg(&plain, left_white[0], 16, 8);
     put(&turned, start, sizeof start);
     put(&turned, plain.bytes.items + 2, (size_t)plain.bytes.count - 2);
     const Picture picture = decoded(arena, contents_of(turned));
     assert_true(picture.width == 8 && picture.height == 16 && picture.pixels[7] > 250 && picture.pixels[120] < 5);
-
-    assert_true(stbi_write_bmp_to_func(put_written, &bmp, 16, 8, 1, left_white));
-    assert_memory_equal(decoded(arena, contents_of(bmp)).pixels, left_white, sizeof left_white);
-    bmp.bytes.count--;
-    Error error;
-    assert_refused(picture_decode(&(Picture){0}, arena, contents_of(bmp), &error), error, "truncated");
 }
 
 static void a_jpeg_may_have_stray_bytes_but_not_lack_any(void **state)
@@ -139,7 +183,7 @@ static void a_jpeg_may_have_stray_bytes_but_not_lack_any(void **state)
     for (int i = 0; i < SIDE * SIDE; i++)
         grey[i] = (uint8_t)(i * i % 251);
     Bytes whole = {arena, {0}}, padded = {arena, {0}}, holed = {arena, {0}};
-    assert_true(stbi_write_jpg_to_func(put_written, &whole, SIDE, SIDE, 1, grey, 100));
+    put_jpeg(&whole, grey, SIDE, SIDE);
     const size_t scan_end = (size_t)whole.bytes.count - 2;
     put(&padded, whole.bytes.items, scan_end);
     put(&padded, "sixteen bytes...\xFF\xD9", 18);
@@ -386,7 +430,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_eight_orientations_come_out_upright),
-        SCRATCH_TEST(a_jpeg_is_turned_and_a_bmp_must_be_whole),
+        SCRATCH_TEST(every_form_of_bmp_gives_the_same_pixels_and_must_be_whole),
+        SCRATCH_TEST(a_jpeg_is_turned),
         SCRATCH_TEST(a_jpeg_may_have_stray_bytes_but_not_lack_any),
         SCRATCH_TEST(what_is_transparent_becomes_white),
         SCRATCH_TEST(unusable_files_are_named_for_what_they_are),

@@ -2,9 +2,10 @@
  * Every launch starts a file, and cuts the older ones back to the step that it carries on from. */
 #include "cmd/train/log/output.h"
 
+#include "data/picture.h"
+
 #include <errno.h>
 #include <inttypes.h>
-#include <stb/stb_image.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -207,12 +208,11 @@ static bool board_line(void *output, const MetricsLine *line, Error *error)
 static Message picture_summary(Arena *arena, Mapping png)
 {
     static const char tag[] = "preview";
-    int width = 0, height = 0, channels = 0;
-    stbi_info_from_memory(png.bytes, (int)png.size, &width, &height, &channels);
+    const Shape shape = picture_png_shape(png);
     Message image = {0}, value = {0}, summary = {0};
-    put_integer(arena, &image, IMAGE_HEIGHT, height);
-    put_integer(arena, &image, IMAGE_WIDTH, width);
-    put_integer(arena, &image, IMAGE_CHANNELS, channels);
+    put_integer(arena, &image, IMAGE_HEIGHT, shape.dim[1]);
+    put_integer(arena, &image, IMAGE_WIDTH, shape.dim[2]);
+    put_integer(arena, &image, IMAGE_CHANNELS, shape.dim[0]);
     put_bytes(arena, &image, IMAGE_PNG, png.bytes, png.size);
     put_bytes(arena, &value, VALUE_TAG, tag, sizeof tag - 1);
     put_bytes(arena, &value, VALUE_IMAGE, image.items, image.count);

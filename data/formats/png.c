@@ -1,0 +1,164 @@
+/* PNG files, through libpng, which reports a failure by a longjmp. */
+#include "data/formats/format.h"
+
+#include "data/picture.h"
+
+#include <png.h>
+#include <zlib.h>
+
+enum { PNG_FIRST_CHUNK = 8, PNG_CHUNK_FRAME = 12 };
+
+/* A stream that unpacks to far more than its picture needs was not written by an honest encoder. */
+static bool png_unpacks_beyond(Mapping file, int64_t most)
+{
+    uint8_t discarded[1 << 16];
+    z_stream stream = {0};
+    int status = inflateInit(&stream);
+    for (int64_t at = PNG_FIRST_CHUNK; status == Z_OK && !holds(file, at + 4, "IEND");) {
+        const int64_t length = big_endian(file.bytes + at, 4);
+        stream.next_in = (uint8_t *)file.bytes + at + 8;
+        stream.avail_in = holds(file, at + 4, "IDAT") ? (uInt)length : 0;
+        while (status == Z_OK && stream.avail_in && (int64_t)stream.total_out <= most) {
+            stream.next_out = discarded;
+            stream.avail_out = sizeof discarded;
+            status = inflate(&stream, Z_NO_FLUSH);
+        }
+        at += PNG_CHUNK_FRAME + length;
+    }
+    const bool beyond = (int64_t)stream.total_out > most || status < 0;
+    inflateEnd(&stream);
+    return beyond;
+}
+
+static bool check_png(Extent *out, Mapping file, Error *error)
+{
+    enum { HEADER_BYTES = 13, WIDEST_PIXEL = 8, BEST_RATIO = 1032, HARMLESS_BYTES = 32 << 20 };
+    for (int64_t at = PNG_FIRST_CHUNK; !holds(file, at + 4, "IEND");) {
+        const int64_t length = at + PNG_CHUNK_FRAME <= file.size ? big_endian(file.bytes + at, 4) : 0;
+        if (at + PNG_CHUNK_FRAME + length > file.size)
+            return refuse_truncated(error);
+        const uint8_t *type = file.bytes + at + 4;
+        const bool critical = *type < 'a';
+        if (critical && (int64_t)crc32(0, type, (uInt)length + 4) != big_endian(type + 4 + length, 4))
+            return refuse_damaged(error);
+        if (holds(file, at + 4, "IHDR") && length == HEADER_BYTES && !out->width)
+            *out = (Extent){big_endian(type + 4, 4), big_endian(type + 8, 4)};
+        at += PNG_CHUNK_FRAME + length;
+    }
+    if (!check_extent(*out, error))
+        return false;
+    const int64_t most = (out->width + 1) * out->height * WIDEST_PIXEL + HARMLESS_BYTES;
+    return file.size * BEST_RATIO <= most || !png_unpacks_beyond(file, most) || refuse_damaged(error);
+}
+
+/* The message is dropped: libpng's name its own internals. */
+static void jump_back(png_structp png, png_const_charp message)
+{
+    (void)message;
+    png_longjmp(png, 1);
+}
+
+static void stay_quiet(png_structp png, png_const_charp message)
+{
+    (void)png, (void)message;
+}
+
+static void take_bytes(png_structp png, png_bytep to, size_t count)
+{
+    Mapping *rest = png_get_io_ptr(png);
+    if ((int64_t)count > rest->size)
+        png_error(png, "truncated");
+    memcpy(to, rest->bytes, count);
+    rest->bytes += count;
+    rest->size -= (int64_t)count;
+}
+
+/* As in Pillow, gamma and colour profiles are not applied, and 16 bits keep their upper half. */
+static bool read_pixels(png_structp png, png_infop info, uint8_t *pixels, Extent extent)
+{
+    if (setjmp(png_jmpbuf(png)))
+        return false;
+    /* Only what makes the pixels is read, so that no other chunk is unpacked. */
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_read_info(png, info);
+    if (png_get_image_width(png, info) != extent.width || png_get_image_height(png, info) != extent.height)
+        return false;
+    png_set_expand(png);
+    png_set_strip_16(png);
+    png_set_gray_to_rgb(png);
+    png_set_add_alpha(png, UINT8_MAX, PNG_FILLER_AFTER);
+    const int passes = png_set_interlace_handling(png);
+    png_read_update_info(png, info);
+    for (int64_t row = 0; row < passes * extent.height; row++)
+        png_read_row(png, pixels + row % extent.height * extent.width * RGBA, NULL);
+    return true;
+}
+
+static bool decode_png(uint8_t *pixels, Mapping file, Extent extent)
+{
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, jump_back, stay_quiet);
+    png_infop info = png_create_info_struct(png);
+    png_set_read_fn(png, &file, take_bytes);
+    const bool good = info && read_pixels(png, info, pixels, extent);
+    png_destroy_read_struct(&png, &info, NULL);
+    return good;
+}
+
+typedef struct {
+    Arena *arena;
+    LIST(uint8_t) bytes;
+} Encoded;
+
+static void give_bytes(png_structp png, png_bytep from, size_t count)
+{
+    Encoded *encoded = png_get_io_ptr(png);
+    for (size_t i = 0; i < count; i++)
+        LIST_PUSH(encoded->arena, encoded->bytes, from[i]);
+}
+
+static void flush_nothing(png_structp png)
+{
+    (void)png;
+}
+
+static bool write_pixels(png_structp png, png_infop info, const Raster *raster)
+{
+    if (setjmp(png_jmpbuf(png)))
+        return false;
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
+    png_set_IHDR(png, info, (png_uint_32)raster->extent.width, (png_uint_32)raster->extent.height, 8,
+                 raster->channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    for (const char *const *caption = raster->captions; caption && *caption; caption += 2) {
+        const png_text text = {.compression = PNG_ITXT_COMPRESSION_NONE, .key = (char *)caption[0], .text = (char *)caption[1]};
+        png_set_text(png, info, &text, 1);
+    }
+    png_write_info(png, info);
+    for (int64_t row = 0; row < raster->extent.height; row++)
+        png_write_row(png, raster->pixels + row * raster->extent.width * raster->channels);
+    png_write_end(png, NULL);
+    return true;
+}
+
+static bool encode_png(Mapping *out, Arena *arena, Raster raster)
+{
+    Encoded encoded = {.arena = arena};
+    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, NULL, jump_back, stay_quiet);
+    png_infop info = png_create_info_struct(png);
+    png_set_write_fn(png, &encoded, give_bytes, flush_nothing);
+    const bool made = info && write_pixels(png, info, &raster);
+    png_destroy_write_struct(&png, &info);
+    *out = (Mapping){.bytes = encoded.bytes.items, .size = encoded.bytes.count};
+    return made;
+}
+
+const Codec png_codec = {check_png, decode_png, encode_png};
+
+Shape picture_png_shape(Mapping png)
+{
+    enum { WIDTH_AT = 16, HEIGHT_AT = 20, COLOURS_AT = 25 };
+    if (png.size <= COLOURS_AT)
+        return SHAPE(0, 0, 0);
+    return SHAPE(png.bytes[COLOURS_AT] == PNG_COLOR_TYPE_GRAY ? 1 : RGB, big_endian(png.bytes + HEIGHT_AT, 4),
+                 big_endian(png.bytes + WIDTH_AT, 4));
+}
