@@ -8,6 +8,7 @@ enum {
         16, /* sampling gains little from more, and a fixed limit keeps its memory apart from the count */
     MICRO_BATCHES_PER_STAGE = 4, /* with so many, a pipeline's bubble is under a fifth of the step */
     MOST_PASSES = 1 << 15,       /* of a micro-batch through a block, on a rank. So many take gigabytes to plan. */
+    CHEAP_TO_PLAN = 32, /* times fewer passes than that */
 };
 
 typedef struct {
@@ -66,11 +67,29 @@ static void settle(Search *search, int64_t *field, int64_t best, int64_t leanest
     *field = fits;
 }
 
-int64_t plan_largest_micro_batch(const PlanRequest *request)
+static int64_t most_micro_batches(const PlanRequest *request)
+{
+    return MOST_PASSES * request_parallel(request).pp / request->model->blocks;
+}
+
+/* Into how many micro-batches a rank's samples can be cut at no cost in speed. Each one goes through all the weights,
+ * which takes twice the rows to pay for in bf16, and more than any rows do if it must also fetch or reduce them. */
+static int64_t free_micro_batches(const Backend *backend, const PlanRequest *request, int64_t samples)
+{
+    const Parallel parallel = request_parallel(request);
+    if (!backend->ample_rows || parallel.data >= SHARD_GRADIENTS || parallel.offload)
+        return 1;
+    const int64_t rows = backend->ample_rows * (request->precision == DTYPE_BF16 ? 2 : 1);
+    const int64_t count = samples / divide_up(rows, request->model->rows);
+    return int_max(1, int_min(count, most_micro_batches(request) / CHEAP_TO_PLAN));
+}
+
+int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *request)
 {
     const Mesh mesh = request_mesh(request, 0);
-    const int64_t rows = request->training->batch / mesh_group(&mesh, AXIS_DATA).size, pp = mesh.size[AXIS_PIPELINE];
-    return pp == 1 ? rows : divide_up(rows, MICRO_BATCHES_PER_STAGE * pp);
+    const int64_t samples = request->training->batch / mesh_group(&mesh, AXIS_DATA).size, pp = mesh.size[AXIS_PIPELINE];
+    const int64_t needed = pp == 1 ? 1 : MICRO_BATCHES_PER_STAGE * pp;
+    return divide_up(samples, int_max(needed, free_micro_batches(backend, request, samples)));
 }
 
 /* Accumulating over smaller micro-batches costs almost nothing, and recomputing a third more work. So blocks are
@@ -94,7 +113,7 @@ static void choose(Search *search)
     const int64_t least = need_of(search).device;
     const int64_t limit = least <= backend->ample_bytes ? backend->ample_bytes : (least + backend->memory_bytes) / 2;
     if (training && training->micro_batch == OPTION_AUTO)
-        settle(search, &choice->micro_batch, plan_largest_micro_batch(request), 1, limit);
+        settle(search, &choice->micro_batch, plan_largest_micro_batch(backend, request), 1, limit);
     if (request->sampling_count > 0 || request->evaluation)
         settle(search, &choice->sample_batch, AUTO_SAMPLE_BATCH, 1, limit);
 }
@@ -105,11 +124,6 @@ static int64_t micro_batch_count(const PlanRequest *request, PlanChoice choice)
     return request->training
                ? divide_up(request->training->batch / mesh_group(&mesh, AXIS_DATA).size, choice.micro_batch)
                : 1;
-}
-
-static int64_t most_micro_batches(const PlanRequest *request)
-{
-    return MOST_PASSES * request_parallel(request).pp / request->model->blocks;
 }
 
 bool plan_is_too_long(const PlanRequest *request, PlanChoice choice)

@@ -86,7 +86,7 @@ bool plan_fit(PlanChoice *out, const Backend *backend, const PlanRequest *reques
 /* A program is unrolled over its micro-batches, which limits how many there may be. Such a choice does not fit. */
 bool plan_is_too_long(const PlanRequest *request, PlanChoice choice);
 /* What `auto` takes where memory is no limit. */
-int64_t plan_largest_micro_batch(const PlanRequest *request);
+int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *request);
 /* Refuses a request whose layout cannot work, or that cannot fit the backend's memory on every rank, and names settings
  * that would. */
 bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error);

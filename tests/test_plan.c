@@ -130,6 +130,22 @@ static void ample_memory_shrinks_the_micro_batch_but_never_forces_recompute(void
     plan_free(plan);
 }
 
+static void auto_takes_no_more_rows_than_are_ample_unless_each_micro_batch_costs_traffic(void **state)
+{
+    Rig *rig = *state;
+    const Model *model = rig_flow(rig, "{dim: 8, layers: 1, heads: 2, patch: 1}", SHAPE(1, 2, 4));
+    assert_int_equal(model->rows, 10);
+    const Backend backend = {.ample_rows = 35};
+    Parallel parallel = NOT_PARALLEL;
+    PlanRequest request = {.model = model, .precision = DTYPE_F32, .training = &(Training){.batch = 18}, .parallel = &parallel};
+    assert_int_equal(plan_largest_micro_batch(&backend, &request), 5);
+    assert_int_equal(plan_largest_micro_batch(&(Backend){0}, &request), 18);
+    request.precision = DTYPE_BF16;
+    assert_int_equal(plan_largest_micro_batch(&backend, &request), 9);
+    parallel.data = SHARD_GRADIENTS;
+    assert_int_equal(plan_largest_micro_batch(&backend, &request), 18);
+}
+
 static void auto_recomputes_no_more_than_it_must(void **state)
 {
     Rig *rig = *state;
@@ -275,6 +291,7 @@ int main(void)
         RIG_TEST(micro_batches_change_only_the_order_of_sums),
         RIG_TEST(auto_fits_any_memory_that_some_setting_fits),
         RIG_TEST(ample_memory_shrinks_the_micro_batch_but_never_forces_recompute),
+        RIG_TEST(auto_takes_no_more_rows_than_are_ample_unless_each_micro_batch_costs_traffic),
         RIG_TEST(auto_recomputes_no_more_than_it_must),
         RIG_TEST(what_cannot_fit_is_refused),
         RIG_TEST(a_large_vocabulary_never_has_all_its_logits),

@@ -41,6 +41,7 @@ struct Backend {
     int64_t total_bytes;  /* of the device; for a CPU, of the machine */
     int64_t memory_bytes; /* the most that a plan may take */
     int64_t ample_bytes;  /* the most that it should take, when less would do nearly as well */
+    int64_t ample_rows;   /* in an fp32 matrix product, beyond which more are no faster; 0 if more always are */
 
     Backend *host;         /* runs the kernels whose operands are in host memory; itself, if that is all its memory */
     int64_t bytes_sent;    /* by its collectives so far */

@@ -1,6 +1,7 @@
 /* Opens a model against its data, and asks it for its graphs. */
 #include "core/graph/model.h"
 
+#include "core/base/integer.h"
 #include <assert.h>
 #include <inttypes.h>
 
@@ -61,6 +62,10 @@ bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spe
     /* Writing one graph declares every parameter. Later ones only find them. */
     const Graph *graph = probe(out, arena, &out->parameters);
     out->blocks = graph->block + 1;
+    out->rows = 1;
+    for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++)
+        if (node->op == OP_LINEAR)
+            out->rows = int_max(out->rows, shape_rows(value_shape(node->in[0])));
     out->inputs = columns_read(graph, &out->data);
     return true;
 }

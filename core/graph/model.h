@@ -101,6 +101,7 @@ struct Model {
     ModelTraits traits;
     Parameters parameters;
     int blocks;    /* the first embeds the input, the last holds the loss, and those between are the layers */
+    int64_t rows;  /* that one sample gives its tallest matrix product: its tokens */
     Schema inputs; /* the columns that the objective reads */
 };
 
