@@ -1,13 +1,18 @@
 # make             builds build/ftrain. It installs nothing, and names any package that is missing.
 # make demo        installs what it needs, trains on Fashion-MNIST and draws samples
 # make test        installs what it needs, builds the tests and runs them
+# make install     puts ftrain under PREFIX, /usr/local by default; `make uninstall` takes it away
+# make deb, dist   packs it for Debian or Ubuntu, or packs its source
+# make bench       installs PyTorch under build/, and compares speed and memory with it
 # make gpu-bundle  packs ftrain and its checks, for a GPU machine with nothing installed
 # make fuzz        builds a libFuzzer program for each parser, with clang
 # make lint        installs the linters and runs them
 # make format      lays out the C and Python sources
+# make docs        writes docs/keys.md from the option tables
 #
 # V=1 shows whole commands. BUILD, CC, CFLAGS, CPPFLAGS and LDFLAGS may be set; core/cuda/build.mk has more.
 
+VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 export CC CPPFLAGS LDFLAGS
@@ -17,10 +22,11 @@ MPICC ?= mpicc
 MPI_FLAGS := $(shell $(MPICC) -show 2>/dev/null)
 export MPICC
 
-ALL_CPPFLAGS := -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) $(CPPFLAGS)
+# Assertions stay, although conda and some distributions define NDEBUG for everything.
+ALL_CPPFLAGS := -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) $(CPPFLAGS) -UNDEBUG
 LANGUAGE_FLAGS := -std=c11 -Wall -Wextra -Wshadow -fopenmp -pthread
 ALL_CFLAGS := $(LANGUAGE_FLAGS) $(CFLAGS)
-LDLIBS += -ldnnl -lyaml -ljansson -lstb -lturbojpeg -lwebp -lz -lzip -lxxhash -lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ \
+LDLIBS += -ldnnl -lyaml -ljansson -lpng -lturbojpeg -lwebp -lz -lzip -lxxhash -lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ \
 	$(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 
 # The CPU kernels are compiled once for each instruction set, and one set is chosen at run time.
@@ -34,20 +40,22 @@ KERNEL_SOURCES := $(wildcard core/cpu/kernels/*.c)
 include core/cuda/build.mk
 
 SOURCES := $(filter-out cmd/main.c core/cuda/%,$(wildcard cmd/*.c cmd/*/*.c cmd/*/*/*.c models/*.c models/*/*.c parallel/*.c data/*.c core/*/*.c)) \
-	$(wildcard data/tokenizer/*.c) $(CUDA_LOADER_SOURCES) core/cuda/workspace.c
+	$(wildcard data/*/*.c) $(CUDA_LOADER_SOURCES) core/cuda/workspace.c
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
 OBJECTS += $(BUILD)/obj/data/tokenizer/t5.o
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
 TEST_SUPPORT := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out tests/sim/%,$(wildcard tests/*/*.c)))
 include tests/sim/build.mk
-COMMIT := $(if $(wildcard .git),$(shell git rev-parse --short HEAD 2>/dev/null))
+# In an archive of the source, git has written the commit into packaging/commit.
+COMMIT := $(or $(shell { test -e .git && git rev-parse --short HEAD || grep -x '[0-9a-f]*' packaging/commit; } 2>/dev/null),unknown)
+BUILD_FACTS := -DBUILD_VERSION='"$(VERSION)"' -DBUILD_COMMIT='"$(COMMIT)"' -DBUILD_CUDA='"$(CUDA_SUMMARY)"'
 
 # Goes before a command: $(call show,verb) prints the verb and the target in its place.
 show = $(if $(filter 1,$(V)),,@printf '%-8s%s\n' $(1) $(@:$(BUILD)/obj/%=%) && )
 # Goals that set the machine up go on in a second make, which sees the new compiler and uses every core.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: all demo test test-programs lint tidy format clean FORCE
+.PHONY: all demo test test-programs bench docs clean FORCE
 .SECONDARY: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/test_*.c))
 .DELETE_ON_ERROR:
 
@@ -70,6 +78,22 @@ test:
 test-programs: $(BUILD)/ftrain $(TESTS)
 	@:
 
+# BENCH_PYTHON names a Python that has PyTorch already. BENCH holds arguments, as in BENCH='step --threads 1'.
+BENCH_PYTHON ?= $(BUILD)/bench/bin/python
+bench: $(filter $(BUILD)/bench/%,$(BENCH_PYTHON))
+	@scripts/packages.sh install build bench
+	@$(MAKE) $(PARALLEL) all
+	$(BENCH_PYTHON) scripts/bench_suite.py --ftrain $(BUILD)/ftrain $(BENCH)
+
+$(BUILD)/bench/bin/python: scripts/requirements-bench.txt
+	@scripts/packages.sh install bench
+	python3 -m venv --clear --copies $(BUILD)/bench
+	$(BUILD)/bench/bin/pip install --disable-pip-version-check -r $<
+
+docs: $(BUILD)/ftrain
+	scripts/keys_page.sh $< >$(BUILD)/keys.md
+	mv $(BUILD)/keys.md docs/keys.md
+
 clean:
 	rm -rf $(BUILD)
 
@@ -80,8 +104,8 @@ write_stamp = @mkdir -p $(@D) && [ -f $@ ] && [ "$$(cat $@)" = "$$TEXT" ] || pri
 $(BUILD)/stamps/flags: export TEXT = $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(KERNEL_FLAGS) \
 	$(foreach isa,$(ISAS),$(ISA_FLAGS_$(isa))) $(LDFLAGS) $(LDLIBS)
 $(BUILD)/stamps/members: export TEXT = $(OBJECTS) $(TEST_SUPPORT)
-$(BUILD)/stamps/commit: export TEXT = $(COMMIT)
-$(addprefix $(BUILD)/stamps/,flags members commit): FORCE
+$(BUILD)/stamps/facts: export TEXT = $(BUILD_FACTS)
+$(addprefix $(BUILD)/stamps/,flags members facts): FORCE
 	$(write_stamp)
 
 $(BUILD)/stamps/packages: $(BUILD)/stamps/flags
@@ -105,8 +129,8 @@ $(BUILD)/%.a: $(BUILD)/stamps/members
 	@rm -f $@
 	$(call show,archive)$(AR) qcs $@ $(filter %.o,$^)
 
-$(BUILD)/obj/cmd/main.o: private ALL_CPPFLAGS += $(if $(COMMIT),-DFTRAIN_COMMIT='"$(COMMIT)"')
-$(BUILD)/obj/cmd/main.o: $(BUILD)/stamps/commit
+$(BUILD)/obj/cmd/build.o tidy/cmd/build.c: private ALL_CPPFLAGS += $(BUILD_FACTS)
+$(BUILD)/obj/cmd/build.o: $(BUILD)/stamps/facts
 $(BUILD)/obj/cmd/train/log/embedded.o: cmd/train/log/report.html scripts/send_to_wandb.py
 
 $(BUILD)/obj/%.o: %.c $(BUILD)/stamps/packages
@@ -131,46 +155,6 @@ include tests/cuda/build.mk
 include tests/fuzz/build.mk
 include tests/disk/build.mk
 include scripts/gpu_bundle/build.mk
+include scripts/lint.mk
+include packaging/build.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
-
-# Linting
-
-C_FILES := $(shell find $(wildcard cmd models parallel data core tests) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
-# Not the backend's .cpp file: clang-tidy takes minutes over cudnn-frontend's headers.
-TIDY_FILES := $(filter %.c %.cu data/%.cpp,$(C_FILES))
-TIDY_GOALS := $(addprefix tidy/,$(filter-out $(if $(CUDA_HEADERS),,core/cuda/% tests/sim/%) \
-	$(if $(NCCL_FOUND),,core/cuda/nccl/% tests/sim/nccl/%),$(TIDY_FILES)))
-VENV := $(BUILD)/venv
-
-$(VENV)/installed: scripts/requirements-lint.txt
-	@scripts/packages.sh install lint
-	python3 -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
-	@touch $@
-
-lint: $(VENV)/installed
-	@scripts/packages.sh install build test lint
-	scripts/check_includes.sh
-	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck .ci/run scripts/*.sbatch scripts/*.sh scripts/*/*.sh tests/sim/*/*.sh
-	$(VENV)/bin/ruff check scripts tests
-	$(VENV)/bin/ruff format --check scripts tests
-	$(VENV)/bin/mypy
-	$(if $(CUDA_HEADERS),,@echo "SKIPPED: clang-tidy on the CUDA backend, since the CUDA toolkit was not found")
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync tidy
-
-.PHONY: $(TIDY_GOALS)
-tidy: $(TIDY_GOALS)
-tidy/%.c: TIDY_FLAGS = $(CUDA_CPPFLAGS) $(ALL_CPPFLAGS) -DISA=portable $(LANGUAGE_FLAGS)
-tidy/%.cpp: TIDY_FLAGS = $(ALL_CPPFLAGS) $(CXX_LANGUAGE_FLAGS)
-tidy/%.cu: TIDY_FLAGS = $(SIM_TIDY_FLAGS)
-# The analyzer gives up on a function after this many states. Its default takes nine times as long on the large ones.
-TIDY_DEPTH := -Xclang -analyzer-config -Xclang max-nodes=25000
-# Without carets clang-tidy does not count aloud the warnings that it hides in system headers.
-$(TIDY_GOALS): tidy/%:
-	$(call show,check)clang-tidy --quiet $* -- $(TIDY_FLAGS) $(TIDY_DEPTH) -fno-caret-diagnostics
-
-format: $(VENV)/installed
-	@clang-format -i $(C_FILES)
-	@$(VENV)/bin/ruff check --quiet --select I --fix scripts
-	@$(VENV)/bin/ruff format --quiet scripts

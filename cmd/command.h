@@ -38,8 +38,6 @@ typedef struct {
     bool (*run)(Invocation *call, Error *error);
 } Command;
 
-/* With the commit. */
-extern const char ftrain_version[];
 extern const Command train_command, sample_command, eval_command, export_command, plan_command, data_command,
     doctor_command;
 

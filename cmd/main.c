@@ -1,36 +1,33 @@
 /* The program: picks a command, runs it, and turns the outcome into one message and an exit status. */
 #include "cmd/agreement.h"
+#include "cmd/build.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
 
 #include <errno.h>
 #include <string.h>
 
-#define FTRAIN_VERSION "0.1.0"
-#ifndef FTRAIN_COMMIT
-#define FTRAIN_COMMIT "unknown"
-#endif
-
 /* EX_TEMPFAIL: the same command, run again, carries on. */
 enum { STATUS_STOPPED_EARLY = 75 };
-
-const char ftrain_version[] = FTRAIN_VERSION " (commit " FTRAIN_COMMIT ")";
 
 static const Command *const commands[] = {&train_command, &sample_command, &eval_command,  &export_command,
                                           &plan_command,  &data_command,   &doctor_command};
 
-static void print_overview(FILE *out)
+static void print_overview(FILE *out, Arena *arena)
 {
     fprintf(out, "usage: ftrain COMMAND [arguments] [section.key=value ...]\n\n"
                  "Trains generative image models from a YAML config, and samples from them.\n\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %s %-*s %s\n", commands[i]->name, 15 - (int)strlen(commands[i]->name),
+        fprintf(out, "  %s %-*s %s\n", commands[i]->name, 17 - (int)strlen(commands[i]->name),
                 command_operands(commands[i]).text, commands[i]->summary);
-    fprintf(out, "  help COMMAND     Show a command's flags.\n"
-                 "  help config      List every key of a config.\n"
-                 "  --version        Show the version.\n\n"
+    fprintf(out, "  help COMMAND       Show a command's flags.\n"
+                 "  help config        List every key of a config.\n"
+                 "  --version          Show the version, the commit and the backends.\n\n"
                  "Exit status: 0 done; 2 bad arguments, config or input; 1 any other failure; 75 stopped early with a\n"
                  "checkpoint saved.\n");
+    const char *configs = build_configs(arena);
+    if (configs)
+        fprintf(out, "\nExample configs are in %s\n", configs);
 }
 
 /* NULL, with the error set, if there is none. `other` is one more word that would have been right. */
@@ -55,7 +52,7 @@ static bool is_help(const char *word)
 static bool print_help(Arena *arena, const char *topic, Error *error)
 {
     if (!topic || is_help(topic)) {
-        print_overview(stdout);
+        print_overview(stdout, arena);
     } else if (text_equal(topic, "config")) {
         printf(
             "Every key of a config, with its default. 'base: other.yaml' at the top of a file starts from that one.\n"
@@ -75,14 +72,14 @@ static bool dispatch(Invocation *call, Arena *arena, Team *team, char *const *ar
     const bool speaks = team_leads(team);
     if (!arguments[0]) {
         if (speaks)
-            print_overview(stderr);
+            print_overview(stderr, arena);
         return error_input(error, "no command was given");
     }
-    if (!agree_on_program(team, ftrain_version, arguments[0], error))
+    if (!agree_on_program(team, build_version, arguments[0], error))
         return false;
     if (text_equal(arguments[0], "--version")) {
         if (speaks)
-            printf("ftrain " FTRAIN_VERSION "\n");
+            build_print(stdout);
         return true;
     }
     if (is_help(arguments[0]))

@@ -1,11 +1,15 @@
 /* The option tables of the sections that belong to no model or reader. */
 #include "cmd/settings.h"
 
+#include "cmd/build.h"
+#include "core/base/integer.h"
 #include "core/config/print.h"
 #include "models/models.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Far above any real run, and low enough that their products fit in 64 bits. */
 #define MAX_STEPS 1e11
@@ -88,7 +92,7 @@ static const Option train_options[] = {
     {"epochs", OPTION_REAL(TrainSettings, epochs), .fallback = "null", .above_min = true, .max = 1e7, .rival = "steps",
      .help = "in place of steps: passes over the data, rounded up to whole steps"},
     {"init", OPTION_PATH(TrainSettings, init), .fallback = "null",
-     .help = "weights for step 0: a safetensors file, a run folder or a checkpoint folder"},
+     .help = "weights for step 0: a safetensors or torch.save file, a run folder or a checkpoint folder"},
     {"init_skip", OPTION_LIST(TrainSettings, init_skip, .type = TYPE_TEXT), .fallback = "[]",
      .help = "globs for parameters that start fresh in spite of init"},
     {"recompute", OPTION_CHOICE(TrainSettings, recompute, recompute_names), .fallback = "auto",
@@ -237,9 +241,33 @@ const Option *settings_option(const char *key)
     return option;
 }
 
+/* For a config that is not there: one of a like name, beside it or among the examples. */
+static const char *suggest_config(Arena *arena, const char *path)
+{
+    const char *folders[] = {path_parent(arena, path), build_configs(arena)}, *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    name = strchr(name, '.') ? name : text_format(arena, "%s.yaml", name);
+    for (int i = 0; i < COUNT_OF(folders); i++) {
+        NameList names = {0}, configs = {0};
+        Error unused;
+        if (!folders[i] || !folder_list(&names, arena, folders[i], &unused))
+            continue;
+        for (int64_t n = 0; n < names.count; n++)
+            if (text_ends_with(names.items[n], ".yaml") || text_ends_with(names.items[n], ".yml"))
+                LIST_PUSH(arena, configs, names.items[n]);
+        const char *nearest = text_nearest(name, configs.items, configs.count);
+        if (nearest)
+            return text_format(arena, "; did you mean %s?",
+                               i == 0 && !slash ? nearest : path_join(arena, folders[i], nearest));
+    }
+    return "";
+}
+
 bool settings_open(Config *out, Arena *arena, const char *path, Error *error)
 {
     *out = (Config){.arena = arena, .sections = settings_sections};
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return error_input(error, "cannot read %s: %s%s", path, strerror(ENOENT), suggest_config(arena, path));
     return config_load(out, path, error);
 }
 

@@ -76,7 +76,8 @@ bool trained_open(Trained *out, const Invocation *call, Error *error)
     Arena *arena = call->arena;
     *out = (Trained){.run = call->operand};
     Edits edits = {0};
-    if ((path_is_file(call->operand) && !follow_config(out, &edits, call, error)) ||
+    const bool is_config = path_is_file(out->run) || (text_ends_with(out->run, ".yaml") && !path_is_folder(out->run));
+    if ((is_config && !follow_config(out, &edits, call, error)) ||
         !checkpoint_find(&out->folder, arena, out->run, error))
         return false;
     if (path_same(out->folder, out->run))

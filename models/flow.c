@@ -51,19 +51,24 @@ static Value draw_noise(Value at, const Model *model, uint64_t seed, Purpose pur
                 (Value){0});
 }
 
-Value flow_objective(Graph *graph, const Model *model, const Flow *flow, int64_t batch, uint64_t seed)
+static Value read_condition(Graph *graph, const Model *model, Flow flow, int64_t batch)
+{
+    return flow.condition ? flow.condition(graph, model, batch) : column(graph, model, model->traits.condition, batch);
+}
+
+Value flow_objective(Graph *graph, const Model *model, Flow flow, int64_t batch, uint64_t seed)
 {
     const Value at = places(graph, batch);
     const Value data = column(graph, model, model->traits.subject, batch);
     const Value noise = schema_find(&model->data, "noise") ? column(graph, model, "noise", batch)
                                                            : draw_noise(at, model, seed, PURPOSE_NOISE);
-    const Value t = schema_find(&model->data, "t") ? column(graph, model, "t", batch) : draw_times(at, flow->t, seed);
+    const Value t = schema_find(&model->data, "t") ? column(graph, model, "t", batch) : draw_times(at, flow.t, seed);
     const Value condition =
-        drop(flow->condition(graph, model, batch), at,
-             (Draw){.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow->null});
+        drop(read_condition(graph, model, flow, batch), at,
+             (Draw){.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow.dropout, .replacement = flow.null});
 
-    const Value x = flow->data_at_zero ? lerp(data, noise, t) : lerp(noise, data, t);
-    const Value velocity = flow->velocity(graph, model, x, t, condition);
+    const Value x = flow.data_at_zero ? lerp(data, noise, t) : lerp(noise, data, t);
+    const Value velocity = flow.velocity(graph, model, x, t, condition);
     return squared_error(velocity, weighted_sum(1, data, -1, noise));
 }
 
@@ -75,7 +80,7 @@ static Value moving_samples(Graph *graph, const Sampler *sampler, const Model *m
 }
 
 /* Returns the condition for both branches, as a variable. */
-static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *model, const Flow *flow)
+static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *model, Flow flow)
 {
     const SampleOptions *options = &sampler->options;
     const Value x = moving_samples(graph, sampler, model);
@@ -85,9 +90,9 @@ static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *m
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);
 
-    Value condition = flow->condition(graph, model, sampler->batch);
+    Value condition = read_condition(graph, model, flow, sampler->batch);
     if (options->cfg != 1)
-        condition = CONCAT(0, condition, fill(graph, value_dtype(condition), value_shape(condition), flow->null));
+        condition = CONCAT(0, condition, fill(graph, value_dtype(condition), value_shape(condition), flow.null));
     const Value kept = variable(graph, "condition", value_dtype(condition), value_shape(condition));
     assign(kept, condition);
     const Shape rows = SHAPE(value_extent(condition, 0));
@@ -95,15 +100,15 @@ static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *m
     return kept;
 }
 
-static Value step_times(Graph *graph, const Flow *flow, int64_t steps)
+static Value step_times(Graph *graph, Flow flow, int64_t steps)
 {
     float *times = ARENA_NEW(graph->arena, float, steps);
     for (int64_t i = 0; i < steps; i++)
-        times[i] = (float)((double)(flow->data_at_zero ? steps - i : i) / (double)steps);
+        times[i] = (float)((double)(flow.data_at_zero ? steps - i : i) / (double)steps);
     return constant(graph, DTYPE_F32, SHAPE(steps, 1), times);
 }
 
-static void euler_step(Graph *graph, const Sampler *sampler, const Model *model, const Flow *flow, ValueInfo kept)
+static void euler_step(Graph *graph, const Sampler *sampler, const Model *model, Flow flow, ValueInfo kept)
 {
     const SampleOptions *options = &sampler->options;
     const Value x = moving_samples(graph, sampler, model);
@@ -112,14 +117,14 @@ static void euler_step(Graph *graph, const Sampler *sampler, const Model *model,
     const Value t = reshape(embedding(step_times(graph, flow, options->steps), step), value_shape(step));
 
     const Value velocity =
-        guide(flow->velocity(graph, model, options->cfg == 1 ? x : CONCAT(0, x, x), t, condition), options->cfg);
+        guide(flow.velocity(graph, model, options->cfg == 1 ? x : CONCAT(0, x, x), t, condition), options->cfg);
     assign(x, weighted_sum(1, x, 1 / (double)options->steps, velocity));
     assign(step, convert(step, DTYPE_I32, 1, 1));
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);
 }
 
-void flow_sampler(Sampler *sampler, const Model *model, const Flow *flow)
+void flow_sampler(Sampler *sampler, const Model *model, Flow flow)
 {
     const Value condition = begin_sampling(sampler_add_phase(sampler, 1), sampler, model, flow);
     euler_step(sampler_add_phase(sampler, sampler->options.steps - sampler->options.skip_last), sampler, model, flow,

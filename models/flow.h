@@ -11,7 +11,7 @@ extern const char *const time_distribution_names[];
 typedef struct {
     /* F32, like x [B, C, H, W], at the times t [B]. */
     Value (*velocity)(Graph *graph, const Model *model, Value x, Value t, Value condition);
-    /* Reads the batch's condition, in the form that `velocity` takes. */
+    /* Reads the batch's condition, in the form that `velocity` takes. NULL gives its column as it is. */
     Value (*condition)(Graph *graph, const Model *model, int64_t batch);
     double null;        /* what every element of the null condition is */
     double dropout;     /* how often training uses it */
@@ -21,5 +21,5 @@ typedef struct {
 
 /* For `configure`. If the data supplies `noise` or `t`, checks that they fit the model's subject. */
 bool flow_check(const Model *model, Error *error);
-Value flow_objective(Graph *graph, const Model *model, const Flow *flow, int64_t batch, uint64_t seed);
-void flow_sampler(Sampler *sampler, const Model *model, const Flow *flow);
+Value flow_objective(Graph *graph, const Model *model, Flow flow, int64_t batch, uint64_t seed);
+void flow_sampler(Sampler *sampler, const Model *model, Flow flow);

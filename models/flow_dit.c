@@ -120,14 +120,12 @@ static Flow flow_of(const Model *model)
 
 static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
 {
-    const Flow flow = flow_of(model);
-    return flow_objective(graph, model, &flow, batch, seed);
+    return flow_objective(graph, model, flow_of(model), batch, seed);
 }
 
 static void sample(Sampler *sampler, const Model *model)
 {
-    const Flow flow = flow_of(model);
-    flow_sampler(sampler, model, &flow);
+    flow_sampler(sampler, model, flow_of(model));
 }
 
 static bool configure(Model *model, Error *error)

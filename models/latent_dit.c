@@ -59,16 +59,10 @@ static Value velocity(Graph *graph, const Model *model, Value latents, Value t, 
     return unpatchify(slice(x, 1, LEADING_TOKENS, height * width), spec->patch, image);
 }
 
-static Value read_labels(Graph *graph, const Model *model, int64_t batch)
-{
-    return column(graph, model, "labels", batch);
-}
-
 static Flow flow_of(const Model *model)
 {
     const LatentDit *spec = model->spec;
     return (Flow){.velocity = velocity,
-                  .condition = read_labels,
                   .null = (double)model->traits.classes,
                   .dropout = spec->body.cond_dropout,
                   .data_at_zero = true,
@@ -77,14 +71,12 @@ static Flow flow_of(const Model *model)
 
 static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
 {
-    const Flow flow = flow_of(model);
-    return flow_objective(graph, model, &flow, batch, seed);
+    return flow_objective(graph, model, flow_of(model), batch, seed);
 }
 
 static void sample(Sampler *sampler, const Model *model)
 {
-    const Flow flow = flow_of(model);
-    flow_sampler(sampler, model, &flow);
+    flow_sampler(sampler, model, flow_of(model));
 }
 
 static bool configure(Model *model, Error *error)

@@ -1,7 +1,11 @@
 /* The table of models. */
 #include "models/models.h"
 
-extern const ModelKind flow_dit_kind, image_gpt_kind, latent_dit_kind, logistic_kind, mlp_kind, flux_kind;
+/* A row NAME stands for the `NAME_kind` that its file defines. */
+#define EACH_MODEL(X) X(flow_dit) X(image_gpt) X(latent_dit) X(logistic) X(mlp) X(mini_dit) X(flux)
 
-const ModelKind *const model_kinds[] = {
-    &flow_dit_kind, &image_gpt_kind, &latent_dit_kind, &logistic_kind, &mlp_kind, &flux_kind, NULL};
+#define DECLARE(name) extern const ModelKind name##_kind;
+#define ENTRY(name) &name##_kind,
+
+EACH_MODEL(DECLARE)
+const ModelKind *const model_kinds[] = {EACH_MODEL(ENTRY) NULL};

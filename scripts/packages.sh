@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Finds which Debian or Ubuntu packages are missing, and names or installs them.
 #
-#     packages.sh check|install GROUP...        groups: build, test, demo, bundle, fuzz, lint
+#     packages.sh check|install GROUP...        groups: build, test, demo, bench, bundle, deb, fuzz, lint
 #
 # It tries each thing rather than ask dpkg, so that what came from conda or from source counts too.
 set -euo pipefail
@@ -44,7 +44,7 @@ group_build() {
     need libdnnl-dev links dnnl.h -ldnnl
     need libyaml-dev links yaml.h -lyaml
     need libjansson-dev links jansson.h -ljansson
-    need libstb-dev links stb/stb_image.h -lstb
+    need libpng-dev links png.h -lpng
     need libturbojpeg0-dev links turbojpeg.h -lturbojpeg
     need libwebp-dev links webp/decode.h -lwebp
     need libzip-dev links zip.h -lzip
@@ -67,6 +67,17 @@ group_test() {
 
 group_demo() {
     need dataset-fashion-mnist test -f /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz
+}
+
+# torch.compile builds C++ against Python's headers.
+group_bench() {
+    need python3-venv python3 -c 'import ensurepip, venv'
+    need python3-dev python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need mpi-default-bin command -v mpirun
+}
+
+group_deb() {
+    need dpkg-dev command -v dpkg-shlibdeps
 }
 
 group_bundle() {

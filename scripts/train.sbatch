@@ -3,14 +3,15 @@
 #
 #     sbatch --nodes=2 --ntasks-per-node=8 --gpus-per-node=8 --time=4:00:00 scripts/train.sbatch a.yaml [overrides]
 #
-# FTRAIN names the binary. A run that fails, or that is stopped in another way, such as a STOP file, is not requeued.
+# FTRAIN names the binary: by default build/ftrain, or else the installed one. A run that fails, or that is stopped in
+# another way, such as a STOP file, is not requeued.
 #SBATCH --job-name=ftrain
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -u
 
-srun --kill-on-bad-exit "${FTRAIN:-build/ftrain}" train "$@" &
+srun --kill-on-bad-exit "${FTRAIN:-$(command -v build/ftrain || echo ftrain)}" train "$@" &
 tasks=$!
 out_of_time=false
 trap 'out_of_time=true; interrupted=true; kill -USR1 "$tasks"' USR1

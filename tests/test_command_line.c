@@ -8,10 +8,20 @@
 static void help_and_version_go_to_stdout(void **state)
 {
     assert_true(text_starts_with(FTRAIN_OK(*state, "--version").out, "ftrain 0."));
+    assert_contains(FTRAIN_OK(*state, "--version").out, "\ncommit  ");
+    assert_contains(FTRAIN_OK(*state, "--version").out, "portable kernels, oneDNN ");
     assert_contains(FTRAIN_OK(*state, "--help").out, "sample SOURCE");
     assert_contains(FTRAIN_OK(*state, "train", "none.yaml", "--help").out, "--from CHECKPOINT");
     assert_string_equal(FTRAIN_OK(*state, "help", "sample").out, FTRAIN_OK(*state, "sample", "-h").out);
     assert_failed(command_wait(*state, command_start(*state, (const char *[]){NULL})), 2, "usage: ftrain COMMAND");
+}
+
+static void a_missing_config_is_answered_with_one_of_a_like_name(void **state)
+{
+    tiny_setup(*state, NULL);
+    assert_failed(FTRAIN(*state, "train", "tniy.yaml"), 2, "tniy.yaml", "did you mean tiny.yaml?");
+    assert_failed(FTRAIN(*state, "train", "tiny"), 2, "did you mean tiny.yaml?");
+    assert_failed(FTRAIN(*state, "sample", "./tyny.yaml"), 2, "did you mean ./tiny.yaml?");
 }
 
 static void help_config_explains_every_key_that_a_run_records(void **state)
@@ -124,6 +134,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(help_and_version_go_to_stdout),
+        SCRATCH_TEST(a_missing_config_is_answered_with_one_of_a_like_name),
         SCRATCH_TEST(help_config_explains_every_key_that_a_run_records),
         SCRATCH_TEST(mistakes_exit_2_with_one_message_and_leave_nothing),
         SCRATCH_TEST(a_path_with_an_equals_sign_is_no_override),

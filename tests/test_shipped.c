@@ -1,8 +1,13 @@
-/* The shipped ImageNet and offload configs and the two small examples, on synthetic data. */
+/* The configs that are shipped: each runs at a reduced size, and some are looked at more closely. */
 #include "cmd/settings.h"
+#include "core/base/integer.h"
+#include "tests/support/celeba.h"
+#include "tests/support/flux.h"
 #include "tests/support/mpirun.h"
+#include "tests/support/tiny.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { DIM = 8 };
 
@@ -93,9 +98,71 @@ static void the_offload_config_is_the_celeba_one_offloaded(void **state)
         "\n    run.dir: runs/celeba_flow -> runs/celeba_flow_offload\n    parallel.offload: false -> true");
 }
 
+#define NARROW "model.dim=16|model.heads=2|model.layers=2|train.batch=4|preview.count=2|"
+#define MADE_UP "data.kind=synthetic|data.val_path=null|data.shape="
+
+/* What stands in for each config's data, and shrinks its model. */
+static const struct {
+    const char *name;
+    int ranks;
+    const char *overrides;
+} reduced[] = {
+    {"celeba_flow.yaml", 1, NARROW "data.size=8"},
+    {"celeba_flow_offload.yaml", 2, NARROW "data.size=8"},
+    {"fashion_flow.yaml", 1, NARROW MADE_UP "[1,8,8]"},
+    {"fashion_gpt.yaml", 1, NARROW MADE_UP "[3,3]"},
+    {"fashion_latent_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
+    {"fashion_logistic.yaml", 1, MADE_UP "[1,8,8]"},
+    {"fashion_mini_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
+    {"flux_dev_tp4.yaml", 4, "parallel.tp=2|--model=flux|--size=32|--steps=2|--out=flux.png"},
+    {"imagenet_gpt.yaml", 1, NARROW MADE_UP "[2,2]|data.val_fraction=0.001|data.count=2000"},
+    {"imagenet_latent_dit.yaml", 1, NARROW MADE_UP "[16,4,4]|data.val_fraction=0.001|data.count=2000"},
+    {"logistic_fsdp.yaml", 2, "train.batch=4"},
+    {"mlp_tp2_pp4.yaml", 8, "train.batch=4"},
+    {"photos_flow.yaml", 1, NARROW "data.size=8|data.path=celeba|data.val_fraction=0.3"},
+};
+
+static void run_reduced(Scratch *scratch, const char *name, int ranks, const char *overrides)
+{
+    Arena *arena = &scratch->arena;
+    const bool trains = !text_starts_with(name, "flux");
+    char *line = text_format(arena, "%s|run.threads=1|%s%s", trains ? "train" : "sample", overrides,
+                             trains ? text_format(arena, "|train.steps=3|run.dir=%s", name) : "");
+    NameList words = {0};
+    while (line)
+        LIST_PUSH(arena, words, strsep(&line, "|"));
+    LIST_PUSH(arena, words, repository_path(scratch, path_join(arena, "configs", name)));
+    LIST_PUSH(arena, words, NULL);
+    const pid_t process = ranks > 1 ? mpirun_start(scratch, ranks, words.items) : command_start(scratch, words.items);
+    check_outcome(command_wait(scratch, process), 0, ARGUMENTS(""), name, 1);
+    if (!trains) {
+        assert_int_equal(picture_at(scratch, "flux.png").width, 32);
+        return;
+    }
+    const Series loss = read_metric(scratch, name, "loss");
+    assert_true(loss.count == 3 && loss.items[2] > 0 && isfinite(loss.items[2]));
+}
+
+static void every_config_runs_for_a_few_steps(void **state)
+{
+    Scratch *scratch = *state;
+    imitate_celeba(scratch, "celeba", 6);
+    copy_flux(scratch);
+    NameList names;
+    Error error;
+    assert_ok(folder_list(&names, &scratch->arena, "configs", &error), error);
+    for (int64_t i = 0; i < names.count; i++) {
+        if (i >= COUNT_OF(reduced) || !text_equal(names.items[i], reduced[i].name))
+            fail_msg("configs/%s needs a row in this test, in the order of the names", names.items[i]);
+        run_reduced(scratch, reduced[i].name, reduced[i].ranks, reduced[i].overrides);
+    }
+    assert_int_equal(names.count, COUNT_OF(reduced));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(every_config_runs_for_a_few_steps),
         SCRATCH_TEST(the_latent_config_scales_its_rates_with_width),
         SCRATCH_TEST(the_gpt_config_starts_uniform_and_scales_its_rates_with_width),
         SCRATCH_TEST(the_logistic_config_learns),

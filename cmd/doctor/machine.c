@@ -1,4 +1,5 @@
 /* Describes the machine: what a reader of a bug report would otherwise have to ask for. */
+#include "cmd/build.h"
 #include "cmd/command.h"
 #include "cmd/doctor/doctor.h"
 #include "core/base/host.h"
@@ -58,7 +59,7 @@ void report_system(const Doctor *doctor)
 {
     struct utsname system = {0};
     uname(&system);
-    report(doctor, "ftrain %s, built by compiler version %s\n\n", ftrain_version, __VERSION__);
+    report(doctor, "ftrain %s, built by compiler version %s\n\n", build_version, __VERSION__);
     report_field(doctor, "system", "/etc/os-release", "PRETTY_NAME");
     report(doctor, "kernel    %s %s on %s\n", system.sysname, system.release, system.machine);
     report_field(doctor, "cpu", "/proc/cpuinfo", "model name");

@@ -16,8 +16,10 @@
 #include <xmmintrin.h>
 #endif
 
-/* Elements that are worth waking a thread for. */
-enum { THREADED_ELEMENTS = 1 << 14 };
+enum {
+    THREADED_ELEMENTS = 1 << 14, /* that are worth waking a thread for */
+    AMPLE_ROWS_PER_THREAD = 512,
+};
 
 typedef struct {
     Backend table; /* first, so that a Backend is a Cpu */
@@ -235,6 +237,18 @@ static const KernelSet *choose_kernels(Isa widest, OneDnnFeatures features, cons
     return &kernels_portable;
 }
 
+Label cpu_build_text(void)
+{
+#ifdef __x86_64__
+    const char *sets = "AVX-512, AVX2 and portable";
+#else
+    const char *sets = "portable";
+#endif
+    Label label;
+    snprintf(label.text, sizeof label.text, "%s kernels, %.32s", sets, onednn_version().text);
+    return label;
+}
+
 bool cpu_open(Backend **out, CpuOptions options, Error *error)
 {
     const OneDnnFeatures features = onednn_features();
@@ -249,6 +263,7 @@ bool cpu_open(Backend **out, CpuOptions options, Error *error)
                            .total_bytes = memory,
                            .memory_bytes = memory / 10 * 9,
                            .ample_bytes = memory / 3,
+                           .ample_rows = AMPLE_ROWS_PER_THREAD * int_max(2, options.threads),
                            .host = &cpu->table,
                            .close = cpu_close,
                            .connect = cpu_connect,
@@ -270,10 +285,7 @@ bool cpu_open(Backend **out, CpuOptions options, Error *error)
                                  .native_bf16 = features.bf16 || (options.never_widen && features.avx512),
                                  .kernels = choose_kernels(options.widest, features, &isa),
                                  .workers = ARENA_NEW(&cpu->arena, Worker *, options.threads)};
-    int version[3];
-    onednn_version(version);
-    snprintf(cpu->table.description.text, sizeof cpu->table.description.text, "%s, oneDNN %d.%d.%d", isa, version[0],
-             version[1], version[2]);
+    snprintf(cpu->table.description.text, sizeof cpu->table.description.text, "%s, %.32s", isa, onednn_version().text);
     for (int i = 0; i < options.threads; i++) {
         if (!worker_open(&cpu->machine.workers[i], error)) {
             cpu_close(&cpu->table);

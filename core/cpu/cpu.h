@@ -19,3 +19,5 @@ typedef struct {
 } CpuOptions;
 
 bool cpu_open(Backend **out, CpuOptions options, Error *error);
+/* The kernel sets that were compiled, and oneDNN's version. */
+Label cpu_build_text(void);

@@ -7,6 +7,7 @@
 #include <dnnl.h>
 #include <dnnl_debug.h>
 #include <omp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #if DNNL_VERSION_MAJOR >= 3
@@ -101,11 +102,12 @@ OneDnnFeatures onednn_features(void)
                             has_features(dnnl_cpu_isa_avx512_core_bf16)};
 }
 
-void onednn_version(int version[3])
+Label onednn_version(void)
 {
-    version[0] = dnnl_version()->major;
-    version[1] = dnnl_version()->minor;
-    version[2] = dnnl_version()->patch;
+    const dnnl_version_t *version = dnnl_version();
+    Label label;
+    snprintf(label.text, sizeof label.text, "oneDNN %d.%d.%d", version->major, version->minor, version->patch);
+    return label;
 }
 
 bool worker_check(const Worker *worker, Error *error)

@@ -5,6 +5,7 @@
 
 #include "core/base/dtype.h"
 #include "core/base/error.h"
+#include "core/base/text.h"
 
 /* What the processor has and DNNL_MAX_CPU_ISA allows. */
 typedef struct {
@@ -12,8 +13,8 @@ typedef struct {
 } OneDnnFeatures;
 
 OneDnnFeatures onednn_features(void);
-/* "2.6.3", as three numbers. */
-void onednn_version(int version[3]);
+/* "oneDNN 2.6.3" */
+Label onednn_version(void);
 
 typedef struct Worker Worker;
 typedef struct Matmul Matmul;

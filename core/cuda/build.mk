@@ -44,6 +44,7 @@ CUDA_PREREQUISITES := $(BUILD)/stamps/cuda
 ifeq ($(CUDA_LEFT_OUT),)
 CUDA_ARCHS ?= $(filter $(patsubst sm_%,%,$(shell $(NVCC_PATH) --list-gpu-code)),80 90 100 120)
 CUDA_NEWS := with the CUDA backend, for $(addprefix sm_,$(CUDA_ARCHS)), $(NCCL_NEWS), $(CUDNN_NEWS)
+CUDA_SUMMARY := $(addprefix sm_,$(CUDA_ARCHS)), $(if $(NCCL_FOUND),with,without) NCCL, $(if $(CUDNN_LEFT_OUT),without,with) cuDNN
 CUDA_OBJECTS := $(patsubst %,$(BUILD)/obj/cuda/%.o,$(CUDA_C_SOURCES) $(CUDA_KERNEL_SOURCES) $(CUDA_WRAPPER_SOURCES))
 CUDA_HOST_FLAGS := -O2 -fPIC -Wall -Wextra $(filter -Werror,$(CFLAGS))
 # The kernels use nothing that the oldest architecture lacks. So one PTX serves for all of them, and is kept for newer.
@@ -78,6 +79,7 @@ $(BUILD)/obj/core/cuda/embedded.o: private export CCACHE_DISABLE = 1
 $(BUILD)/obj/core/cuda/embedded.o: private ALL_CPPFLAGS += -DCUDA_LIBRARY='"$(CUDA_LIBRARY)"'
 else
 CUDA_NEWS := without the CUDA backend: $(CUDA_LEFT_OUT)
+CUDA_SUMMARY := not built in
 endif
 
 $(BUILD)/stamps/cuda: export TEXT = $(CC) $(CXX) $(NVCC_PATH) $(CUDA_CPPFLAGS) $(NVCC_FLAGS)

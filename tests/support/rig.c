@@ -84,8 +84,13 @@ Model *rig_small_model(Rig *rig, const char *name)
     for (int i = 0; i < COUNT_OF(small); i++)
         if (text_equal(small[i].name, name))
             return rig_model(rig, name, small[i].keys, small[i].sample);
-    fail_msg("%s has no row in rig_small_model", name);
-    return NULL;
+    /* Any other is shrunk by those of the usual keys that it has. */
+    static const char *const usual[][2] = {{"dim", "8"}, {"layers", "2"}, {"heads", "2"}, {"patch", "2"}};
+    const char *keys = "";
+    for (int i = 0; i < COUNT_OF(usual); i++)
+        if (options_find(find_kind(name)->options, usual[i][0]))
+            keys = text_format(&rig->arena, "%s%s: %s, ", keys, usual[i][0], usual[i][1]);
+    return rig_model(rig, name, text_format(&rig->arena, "{%s}", keys), SHAPE(1, 2, 4));
 }
 
 UpdateRule *rig_rules(Rig *rig, const Parameters *parameters)
