@@ -13,7 +13,8 @@
 # V=1 shows whole commands. BUILD, CC, CFLAGS, CPPFLAGS and LDFLAGS may be set; core/cuda/build.mk has more.
 
 VERSION := 0.1.0
-BUILD ?= build
+# conda's compilers export a BUILD of their own, which names the machine.
+BUILD := $(or $(filter-out $(CONDA_TOOLCHAIN_BUILD),$(BUILD)),build)
 CFLAGS ?= -O2 -g
 export CC CPPFLAGS LDFLAGS
 

@@ -18,7 +18,7 @@ lint: $(VENV)/installed
 	@scripts/packages.sh install build test lint
 	scripts/check_includes.sh
 	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck .ci/run scripts/*.sbatch scripts/*.sh scripts/*/*.sh packaging/*.sh packaging/*.bash tests/sim/*/*.sh
+	shellcheck .ci/run scripts/*.sbatch scripts/*.sh scripts/*/*.sh packaging/*.sh packaging/*.bash tests/*.sh tests/sim/*/*.sh
 	$(VENV)/bin/ruff check scripts tests
 	$(VENV)/bin/ruff format --check scripts tests
 	$(VENV)/bin/mypy

@@ -49,7 +49,8 @@ static void it_learns(void **state)
         first += loss.items[i];
         last += loss.items[STEPS - 1 - i];
     }
-    assert_true(last < first / 2);
+    /* Answering 0 scores 4/3 on these evenly spread pixels, so anything below 1 has found noise in the input. */
+    assert_true(first / AVERAGED > 1 && last / AVERAGED < 1);
 }
 
 static void the_page_quotes_the_code_as_it_is(void **state)

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs ftrain from the checkout and unpacks it from its Debian package, trains and samples with each in another folder,
+# and uninstalls. It changes nothing outside the build folder. Arguments go to make.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit 1
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+make=(make --no-print-directory --silent "$@")
+prefix="$scratch/a prefix"
+
+# works PREFIX
+works() {
+    local ftrain=$1/bin/ftrain configs=$1/share/ftrain/configs
+    cd "$(mktemp -dp "$scratch")"
+    "$ftrain" help | grep -F "$configs"
+    "$ftrain" train "$configs/fashion_mini_dit.yaml" 'data={kind: synthetic, shape: [1, 8, 8]}' run.device=cpu train.steps=2
+    "$ftrain" sample runs/fashion_mini_dit --count 2 --out grid.png
+    test -s grid.png
+    test -s "$1/share/bash-completion/completions/ftrain"
+    zcat -f "$1"/share/man/man1/ftrain.1* | grep -F '.SS ftrain sample'
+}
+
+installed_it_trains_and_samples() {
+    "${make[@]}" install PREFIX="$prefix"
+    works "$prefix"
+}
+
+uninstalling_leaves_only_what_others_put_there() {
+    touch "$prefix/share/ftrain/configs/mine.yaml"
+    "${make[@]}" uninstall PREFIX="$prefix"
+    test "$(find "$prefix" -type f)" = "$prefix/share/ftrain/configs/mine.yaml"
+}
+
+from_the_package_it_trains_and_samples() {
+    local package
+    package=$("${make[@]}" deb | tail -n 1)
+    dpkg-deb --field "$package" Depends | grep libdnnl
+    dpkg-deb --extract "$package" "$scratch/package"
+    works "$scratch/package/usr"
+}
+
+the_source_archive_knows_its_commit() {
+    local archive
+    archive=$("${make[@]}" dist)
+    test "$(tar xOf "$archive" --wildcards '*/packaging/commit')" = "$(git rev-parse --short HEAD)"
+}
+
+passed=0
+failed=0
+for test in installed_it_trains_and_samples uninstalling_leaves_only_what_others_put_there \
+    from_the_package_it_trains_and_samples the_source_archive_knows_its_commit; do
+    # Within a condition, bash would ignore `set -e`.
+    (
+        set -e
+        "$test"
+    ) >"$scratch/log" 2>&1
+    status=$?
+    if ((status == 0)); then
+        echo "ok      $test"
+        passed=$((passed + 1))
+    else
+        printf 'FAILED  %s\n%s\n' "$test" "$(cat "$scratch/log")"
+        failed=$((failed + 1))
+    fi
+done
+echo "$passed passed, $failed failed"
+((failed == 0))
