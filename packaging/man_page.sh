@@ -36,7 +36,7 @@ EOF
 for command in $("$ftrain" help | awk '/^  [a-z]/ && $1 != "help" { print $1 }'); do
     "$ftrain" help "$command" | sed '$d' | escape | awk '
         sub(/^usage: /, "") { sub(/ \[flags.*/, ""); print ".SS " $0; next }
-        match($0, /^  [^ ]+( [A-Z][A-Za-z]*)? +/) { print ".TP\n.B " substr($0, 3, RLENGTH - 2) "\n" substr($0, RLENGTH + 1); next }
+        match($0, /^  [^ ]+( [A-Z][A-Za-z]*)? +/) { print ".TP\n.B " substr($0, 3, RLENGTH - 2) "\n\\&" substr($0, RLENGTH + 1); next }
         NF'
 done
 echo '.SH "CONFIG KEYS"'

@@ -4,14 +4,25 @@
 #include "core/cpu/kernels/kernel.h"
 #include "core/cpu/kernels/product.h"
 
-enum { BLOCK = 64, BLOCK_VECTORS = BLOCK / LANES };
+/* Rows in scratch lie an odd number of cache lines apart. At a power of two, a column would crowd into a few sets. */
+enum {
+    LINE_FLOATS = CACHE_LINE / 4,
+    BLOCK = 64,
+    BLOCK_STRIDE = BLOCK + LINE_FLOATS,
+    BLOCK_VECTORS = BLOCK_STRIDE / LANES
+};
+
+static int64_t head_stride(const KernelSpec *spec)
+{
+    return (divide_up(spec->attributes.attention.head_width, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
 
 /* The slots of both ops. */
 enum { Q, K, V, Y, LOG_SUMS, DY, BIAS = Y };
 
 typedef struct {
     const Task *task;
-    int64_t tokens, heads, width, stride; /* `stride` is the head's width, padded to whole vectors */
+    int64_t tokens, heads, width, stride; /* `stride` is the head's width, padded */
     float scale;
 
     int64_t first_row, column; /* of the head at hand, in the operands */
@@ -26,8 +37,8 @@ typedef struct {
 
 static int64_t attention_scratch(const KernelSpec *spec)
 {
-    const int64_t tokens = spec->in[Q].shape.dim[1], stride = round_up(spec->attributes.attention.head_width, LANES);
-    return (4 * tokens + 4 * (int64_t)BLOCK) * stride + 2 * tokens * BLOCK;
+    const int64_t tokens = spec->in[Q].shape.dim[1], stride = head_stride(spec);
+    return (4 * tokens + 3 * (int64_t)BLOCK + BLOCK_STRIDE) * stride + 2 * tokens * BLOCK_STRIDE;
 }
 
 static Head head_of(const Task *task)
@@ -35,16 +46,16 @@ static Head head_of(const Task *task)
     const Shape shape = task->spec->in[Q].shape;
     Head head = {.task = task, .tokens = shape.dim[1], .width = task->spec->attributes.attention.head_width};
     head.heads = shape.dim[2] / head.width;
-    head.stride = round_up(head.width, LANES);
+    head.stride = head_stride(task->spec);
     head.scale = 1 / sqrtf((float)head.width);
     head.k = task->scratch;
     head.v = head.k + head.tokens * head.stride;
     head.q = head.v + head.tokens * head.stride;
     head.result = head.q + BLOCK * head.stride;
     head.turned = head.result + BLOCK * head.stride;
-    head.scores = head.turned + BLOCK * head.stride;
-    head.dscores = head.scores + head.tokens * BLOCK;
-    head.dy = head.dscores + head.tokens * BLOCK;
+    head.scores = head.turned + BLOCK_STRIDE * head.stride;
+    head.dscores = head.scores + head.tokens * BLOCK_STRIDE;
+    head.dy = head.dscores + head.tokens * BLOCK_STRIDE;
     head.dk = head.dy + BLOCK * head.stride;
     head.dv = head.dk + head.tokens * head.stride;
     return head;
@@ -85,15 +96,15 @@ static void begin_head(Head *head, int64_t index, float *log_sums)
 /* to [keys, queries] = each of `of_keys` [keys, width] dotted with each of `of_queries` [queries, width] */
 static void dot_pairs(const Head *head, float *to, const float *of_keys, const float *of_queries)
 {
-    transpose(head->turned, BLOCK, of_queries, head->stride, head->queries, head->stride);
+    transpose(head->turned, BLOCK_STRIDE, of_queries, head->stride, head->queries, head->width);
     multiply((Product){.c = to,
                        .a = of_keys,
                        .b = head->turned,
                        .rows = head->keys,
                        .depth = head->width,
                        .width = head->queries,
-                       .c_stride = BLOCK,
-                       .b_stride = BLOCK,
+                       .c_stride = BLOCK_STRIDE,
+                       .b_stride = BLOCK_STRIDE,
                        .a_row_stride = head->stride,
                        .a_depth_stride = 1});
 }
@@ -110,7 +121,7 @@ static void sum_over_keys(const Head *head, const float *weights, const float *o
                        .c_stride = head->stride,
                        .b_stride = head->stride,
                        .a_row_stride = 1,
-                       .a_depth_stride = BLOCK});
+                       .a_depth_stride = BLOCK_STRIDE});
 }
 
 /* to [keys, width] += for each key, the sum of `of_queries` by its row of `weights` */
@@ -124,7 +135,7 @@ static void sum_over_queries(const Head *head, float *to, const float *weights, 
                        .width = head->width,
                        .c_stride = head->stride,
                        .b_stride = head->stride,
-                       .a_row_stride = BLOCK,
+                       .a_row_stride = BLOCK_STRIDE,
                        .a_depth_stride = 1,
                        .accumulate = true});
 }
@@ -133,7 +144,7 @@ static void sum_over_queries(const Head *head, float *to, const float *weights, 
 static void mask_diagonal(const Head *head)
 {
     for (int64_t i = 1; i < head->queries; i++) {
-        Real *scores = (Real *)(head->scores + (head->first_query + i) * BLOCK);
+        Real *scores = (Real *)(head->scores + (head->first_query + i) * BLOCK_STRIDE);
         EACH_VECTOR (span, i)
             scores[span.at / LANES] =
                 real_select(lane_numbers() < (float)span.left, splat(-INFINITY), scores[span.at / LANES]);
@@ -180,7 +191,8 @@ static void add_bias(const Head *head, const float *bias)
 {
     for (int64_t key = 0; key < head->keys; key++)
         for (int64_t i = 0; i < head->queries; i++)
-            head->scores[key * BLOCK + i] += bias[(key - head->first_query - i + head->tokens - 1) * head->heads];
+            head->scores[key * BLOCK_STRIDE + i] +=
+                bias[(key - head->first_query - i + head->tokens - 1) * head->heads];
 }
 
 static void run_attention(const Task *task)

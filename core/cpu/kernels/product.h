@@ -122,7 +122,7 @@ ALWAYS_INLINE void transpose_square(Real square[LANES])
 #endif
 }
 
-/* to [width, rows] = from [rows, width], with `rows` padded by zeros to whole vectors. `width` is whole vectors. */
+/* to [width, rows] = from [rows, width], with `rows` padded by zeros to whole vectors. So is `width`, by the caller. */
 static inline void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride, int64_t rows,
                              int64_t width)
 {
