@@ -130,8 +130,8 @@ $(BUILD)/%.a: $(BUILD)/stamps/members
 	@rm -f $@
 	$(call show,archive)$(AR) qcs $@ $(filter %.o,$^)
 
-$(BUILD)/obj/cmd/build.o tidy/cmd/build.c: private ALL_CPPFLAGS += $(BUILD_FACTS)
-$(BUILD)/obj/cmd/build.o: $(BUILD)/stamps/facts
+$(BUILD)/obj/cmd/common/build.o tidy/cmd/common/build.c: private ALL_CPPFLAGS += $(BUILD_FACTS)
+$(BUILD)/obj/cmd/common/build.o: $(BUILD)/stamps/facts
 $(BUILD)/obj/cmd/train/log/embedded.o: cmd/train/log/report.html scripts/send_to_wandb.py
 
 $(BUILD)/obj/%.o: %.c $(BUILD)/stamps/packages

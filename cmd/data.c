@@ -1,8 +1,8 @@
 /* ftrain data: says what a data set holds, and writes it out as a model would see it. */
-#include "cmd/prepare.h"
-#include "cmd/progress.h"
+#include "cmd/common/prepare.h"
+#include "cmd/common/progress.h"
+#include "cmd/common/settings.h"
 #include "cmd/sample/sink.h"
-#include "cmd/settings.h"
 #include "core/base/integer.h"
 
 #include <inttypes.h>

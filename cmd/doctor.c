@@ -1,7 +1,7 @@
 /* ftrain doctor: describes the machine, and tests and times every kernel and collective on it. */
 #include "cmd/doctor/doctor.h"
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
 #include "core/cuda/self_check.h"

@@ -1,8 +1,8 @@
 /* ftrain eval: scores a trained model on the whole validation set. */
-#include "cmd/agreement.h"
+#include "cmd/common/agreement.h"
+#include "cmd/common/trained.h"
+#include "cmd/common/validation.h"
 #include "cmd/train/metrics.h"
-#include "cmd/trained.h"
-#include "cmd/validation.h"
 
 #include <inttypes.h>
 

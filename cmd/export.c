@@ -1,5 +1,5 @@
 /* ftrain export: writes a checkpoint's weights alone, as the `state_dict` of the model's PyTorch class. */
-#include "cmd/trained.h"
+#include "cmd/common/trained.h"
 #include "core/base/integer.h"
 #include "core/io/manifest.h"
 #include "core/io/weight_files.h"

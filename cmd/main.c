@@ -1,6 +1,6 @@
 /* The program: picks a command, runs it, and turns the outcome into one message and an exit status. */
-#include "cmd/agreement.h"
-#include "cmd/build.h"
+#include "cmd/common/agreement.h"
+#include "cmd/common/build.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
 

@@ -1,7 +1,7 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
+#include "cmd/common/request.h"
 #include "cmd/flux/flux.h"
 #include "cmd/plan/report.h"
-#include "cmd/request.h"
 #include "cmd/train/start.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* ftrain sample: runs a trained model's sampler a batch at a time, from the conditions to the sink. */
-#include "cmd/agreement.h"
+#include "cmd/common/agreement.h"
+#include "cmd/common/progress.h"
 #include "cmd/flux/flux.h"
-#include "cmd/progress.h"
 #include "cmd/sample/conditions.h"
 #include "cmd/sample/options.h"
 #include "cmd/sample/sink.h"

@@ -1,7 +1,7 @@
 /* ftrain train: checks all that can be checked, only then touches the run folder, and runs the loop. */
-#include "cmd/agreement.h"
-#include "cmd/prepare.h"
-#include "cmd/request.h"
+#include "cmd/common/agreement.h"
+#include "cmd/common/prepare.h"
+#include "cmd/common/request.h"
 #include "cmd/train/rates.h"
 #include "cmd/train/save.h"
 #include "cmd/train/stop.h"

@@ -18,8 +18,6 @@ enum { PICTURE_MAX_SIDE = 65535, PICTURE_MAX_PIXELS = 1 << 28 };
 bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error);
 /* Whether it starts like a picture, even in a format that is not decoded. */
 bool picture_is_recognised(Mapping file);
-/* Maps and decodes. */
-bool picture_read(Picture *out, Arena *arena, const char *path, Error *error);
 /* Whether the name ends in .png, .jpg or .jpeg, in any case. */
 bool picture_can_write(const char *path);
 /* Writes a grey or RGB picture in the format that the name gives, whole or not at all. The folder must exist. */

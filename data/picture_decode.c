@@ -121,13 +121,3 @@ bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error)
     free(rgba);
     return decoded || refuse_damaged(error);
 }
-
-bool picture_read(Picture *out, Arena *arena, const char *path, Error *error)
-{
-    Mapping file;
-    if (!file_map(&file, path, error))
-        return false;
-    const bool decoded = picture_decode(out, arena, file, error);
-    file_unmap(&file);
-    return decoded || error_context(error, "cannot decode %s", path);
-}

@@ -254,7 +254,8 @@ static bool parse_line(Parser *parser, char *line, Error *error)
 
 /* ---- Rows ---- */
 
-int table_compare(const char *a, const char *b)
+/* Orders file names so that 2.jpg comes before 10.jpg. Their endings do not count: 2.png is the same picture. */
+static int table_compare(const char *a, const char *b)
 {
     const char *dot_a = strrchr(a, '.'), *dot_b = strrchr(b, '.');
     const size_t stem_a = dot_a ? (size_t)(dot_a - a) : strlen(a), stem_b = dot_b ? (size_t)(dot_b - b) : strlen(b);

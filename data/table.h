@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     const char *path;
     NameList names;      /* of the columns, where the file has them */
-    LIST(TableRow) rows; /* in the order of table_compare, by which their files are distinct */
+    LIST(TableRow) rows; /* by file, with 2.jpg before 10.jpg; no two differ only in their endings */
 } Table;
 
 typedef struct {
@@ -24,7 +24,5 @@ typedef struct {
 
 /* Takes any bytes. The table lives in the arena, and `path` is only for errors, which name it and the line. */
 bool table_parse(Table *out, Arena *arena, Mapping bytes, const char *path, TableFormat format, Error *error);
-/* Orders file names so that 2.jpg comes before 10.jpg. Their endings do not count: 2.png is the same picture. */
-int table_compare(const char *a, const char *b);
 /* NULL if there is no such row. */
 const TableRow *table_find(const Table *table, const char *file);

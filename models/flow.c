@@ -8,8 +8,14 @@ static Shape subject_shape(const Model *model)
     return schema_find(&model->data, model->traits.subject)->shape;
 }
 
-bool flow_check(const Model *model, Error *error)
+static const Flow *flow_of(const Model *model)
 {
+    return model->method;
+}
+
+bool flow_configure(Model *model, Flow flow, Error *error)
+{
+    model->method = arena_copy(model->arena, &flow, sizeof flow);
     const Column *noise = schema_find(&model->data, "noise"), *t = schema_find(&model->data, "t");
     if (noise && !shape_equal(noise->shape, subject_shape(model)))
         return error_input(error, "%s: a row of 'noise' has the shape %s, but one of '%s' has %s; they must be equal",
@@ -51,24 +57,27 @@ static Value draw_noise(Value at, const Model *model, uint64_t seed, Purpose pur
                 (Value){0});
 }
 
-static Value read_condition(Graph *graph, const Model *model, Flow flow, int64_t batch)
+static Value read_condition(Graph *graph, const Model *model, int64_t batch)
 {
-    return flow.condition ? flow.condition(graph, model, batch) : column(graph, model, model->traits.condition, batch);
+    const Flow *flow = flow_of(model);
+    return flow->condition ? flow->condition(graph, model, batch)
+                           : column(graph, model, model->traits.condition, batch);
 }
 
-Value flow_objective(Graph *graph, const Model *model, Flow flow, int64_t batch, uint64_t seed)
+Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
 {
+    const Flow *flow = flow_of(model);
     const Value at = places(graph, batch);
     const Value data = column(graph, model, model->traits.subject, batch);
     const Value noise = schema_find(&model->data, "noise") ? column(graph, model, "noise", batch)
                                                            : draw_noise(at, model, seed, PURPOSE_NOISE);
-    const Value t = schema_find(&model->data, "t") ? column(graph, model, "t", batch) : draw_times(at, flow.t, seed);
+    const Value t = schema_find(&model->data, "t") ? column(graph, model, "t", batch) : draw_times(at, flow->t, seed);
     const Value condition =
-        drop(read_condition(graph, model, flow, batch), at,
-             (Draw){.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow.dropout, .replacement = flow.null});
+        drop(read_condition(graph, model, batch), at,
+             (Draw){.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow->null});
 
-    const Value x = flow.data_at_zero ? lerp(data, noise, t) : lerp(noise, data, t);
-    const Value velocity = flow.velocity(graph, model, x, t, condition);
+    const Value x = flow->data_at_zero ? lerp(data, noise, t) : lerp(noise, data, t);
+    const Value velocity = flow->velocity(graph, model, x, t, condition);
     return squared_error(velocity, weighted_sum(1, data, -1, noise));
 }
 
@@ -80,8 +89,9 @@ static Value moving_samples(Graph *graph, const Sampler *sampler, const Model *m
 }
 
 /* Returns the condition for both branches, as a variable. */
-static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *model, Flow flow)
+static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *model)
 {
+    const Flow *flow = flow_of(model);
     const SampleOptions *options = &sampler->options;
     const Value x = moving_samples(graph, sampler, model);
     assign(x, options->given_noise
@@ -90,9 +100,9 @@ static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *m
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);
 
-    Value condition = read_condition(graph, model, flow, sampler->batch);
+    Value condition = read_condition(graph, model, sampler->batch);
     if (options->cfg != 1)
-        condition = CONCAT(0, condition, fill(graph, value_dtype(condition), value_shape(condition), flow.null));
+        condition = CONCAT(0, condition, fill(graph, value_dtype(condition), value_shape(condition), flow->null));
     const Value kept = variable(graph, "condition", value_dtype(condition), value_shape(condition));
     assign(kept, condition);
     const Shape rows = SHAPE(value_extent(condition, 0));
@@ -100,16 +110,17 @@ static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *m
     return kept;
 }
 
-static Value step_times(Graph *graph, Flow flow, int64_t steps)
+static Value step_times(Graph *graph, const Flow *flow, int64_t steps)
 {
     float *times = ARENA_NEW(graph->arena, float, steps);
     for (int64_t i = 0; i < steps; i++)
-        times[i] = (float)((double)(flow.data_at_zero ? steps - i : i) / (double)steps);
+        times[i] = (float)((double)(flow->data_at_zero ? steps - i : i) / (double)steps);
     return constant(graph, DTYPE_F32, SHAPE(steps, 1), times);
 }
 
-static void euler_step(Graph *graph, const Sampler *sampler, const Model *model, Flow flow, ValueInfo kept)
+static void euler_step(Graph *graph, const Sampler *sampler, const Model *model, ValueInfo kept)
 {
+    const Flow *flow = flow_of(model);
     const SampleOptions *options = &sampler->options;
     const Value x = moving_samples(graph, sampler, model);
     const Value condition = variable(graph, kept.name, kept.dtype, kept.shape);
@@ -117,17 +128,17 @@ static void euler_step(Graph *graph, const Sampler *sampler, const Model *model,
     const Value t = reshape(embedding(step_times(graph, flow, options->steps), step), value_shape(step));
 
     const Value velocity =
-        guide(flow.velocity(graph, model, options->cfg == 1 ? x : CONCAT(0, x, x), t, condition), options->cfg);
+        guide(flow->velocity(graph, model, options->cfg == 1 ? x : CONCAT(0, x, x), t, condition), options->cfg);
     assign(x, weighted_sum(1, x, 1 / (double)options->steps, velocity));
     assign(step, convert(step, DTYPE_I32, 1, 1));
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);
 }
 
-void flow_sampler(Sampler *sampler, const Model *model, Flow flow)
+void flow_sampler(Sampler *sampler, const Model *model)
 {
-    const Value condition = begin_sampling(sampler_add_phase(sampler, 1), sampler, model, flow);
-    euler_step(sampler_add_phase(sampler, sampler->options.steps - sampler->options.skip_last), sampler, model, flow,
+    const Value condition = begin_sampling(sampler_add_phase(sampler, 1), sampler, model);
+    euler_step(sampler_add_phase(sampler, sampler->options.steps - sampler->options.skip_last), sampler, model,
                *value_info(condition));
     Graph *end = sampler_add_phase(sampler, 1);
     graph_add_output(end, PORT_SAMPLES, moving_samples(end, sampler, model));

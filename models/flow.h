@@ -19,7 +19,8 @@ typedef struct {
     TimeDistribution t; /* of training's times */
 } Flow;
 
-/* For `configure`. If the data supplies `noise` or `t`, checks that they fit the model's subject. */
-bool flow_check(const Model *model, Error *error);
-Value flow_objective(Graph *graph, const Model *model, Flow flow, int64_t batch, uint64_t seed);
-void flow_sampler(Sampler *sampler, const Model *model, Flow flow);
+/* For `configure`, once the traits are set. If the data supplies `noise` or `t`, checks that they fit the subject. */
+bool flow_configure(Model *model, Flow flow, Error *error);
+/* A ModelKind's `objective` and `sampler`. */
+Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed);
+void flow_sampler(Sampler *sampler, const Model *model);

@@ -118,16 +118,6 @@ static Flow flow_of(const Model *model)
     return (Flow){.velocity = velocity, .condition = read_condition, .dropout = spec->cond_dropout, .t = spec->t_dist};
 }
 
-static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
-{
-    return flow_objective(graph, model, flow_of(model), batch, seed);
-}
-
-static void sample(Sampler *sampler, const Model *model)
-{
-    flow_sampler(sampler, model, flow_of(model));
-}
-
 static bool configure(Model *model, Error *error)
 {
     const FlowDit *spec = model->spec;
@@ -146,7 +136,7 @@ static bool configure(Model *model, Error *error)
         traits->classes = model->data.classes;
     }
     traits->has_null = traits->condition && spec->cond_dropout > 0;
-    return flow_check(model, error);
+    return flow_configure(model, flow_of(model), error);
 }
 
 const ModelKind flow_dit_kind = {
@@ -156,8 +146,8 @@ const ModelKind flow_dit_kind = {
     .spec_bytes = sizeof(FlowDit),
     .columns = {"images", "labels"},
     .configure = configure,
-    .objective = objective,
-    .sampler = sample,
+    .objective = flow_objective,
+    .sampler = flow_sampler,
     .sampler_reads = SAMPLER_STEPS,
     .sample_defaults = {.cfg = 1, .steps = 30},
 };

@@ -69,16 +69,6 @@ static Flow flow_of(const Model *model)
                   .t = spec->t_dist};
 }
 
-static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
-{
-    return flow_objective(graph, model, flow_of(model), batch, seed);
-}
-
-static void sample(Sampler *sampler, const Model *model)
-{
-    flow_sampler(sampler, model, flow_of(model));
-}
-
 static bool configure(Model *model, Error *error)
 {
     const LatentDit *spec = model->spec;
@@ -88,7 +78,7 @@ static bool configure(Model *model, Error *error)
         return false;
     model->traits.subject = subject->name;
     return check_patch(subject, spec->patch, error) && transformer_configure(model, &spec->body, error) &&
-           flow_check(model, error);
+           flow_configure(model, flow_of(model), error);
 }
 
 static void add_extras(Extras *extras, Arena *arena, const Model *model)
@@ -106,8 +96,8 @@ const ModelKind latent_dit_kind = {
     .unused = {"rotary.*"},
     .extras = add_extras,
     .configure = configure,
-    .objective = objective,
-    .sampler = sample,
+    .objective = flow_objective,
+    .sampler = flow_sampler,
     .sampler_reads = SAMPLER_STEPS,
     .sample_defaults = {.cfg = 1, .steps = 30},
 };

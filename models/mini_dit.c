@@ -87,17 +87,7 @@ static bool configure(Model *model, Error *error)
     const Column *images = NULL;
     return require_column(&images, model, (const char *[]){"images", NULL}, 3, "[channels, height, width]", error) &&
            require_labels(model, OPTION_UNSET, error) && check_patch(images, spec->patch, error) &&
-           check_heads(spec->dim, spec->heads, 2, error) && flow_check(model, error);
-}
-
-static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
-{
-    return flow_objective(graph, model, flow_of(model), batch, seed);
-}
-
-static void sample(Sampler *sampler, const Model *model)
-{
-    flow_sampler(sampler, model, flow_of(model));
+           check_heads(spec->dim, spec->heads, 2, error) && flow_configure(model, flow_of(model), error);
 }
 
 const ModelKind mini_dit_kind = {
@@ -107,8 +97,8 @@ const ModelKind mini_dit_kind = {
     .spec_bytes = sizeof(MiniDit),
     .columns = {"images", "labels"},
     .configure = configure,
-    .objective = objective,
-    .sampler = sample,
+    .objective = flow_objective,
+    .sampler = flow_sampler,
     .sampler_reads = SAMPLER_STEPS,
     .sample_defaults = {.cfg = 1, .steps = 30},
 };

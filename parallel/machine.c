@@ -7,7 +7,7 @@
 
 static const char *const kind_names[] = {"cpu", "cuda", NULL};
 
-const Option machine_options[] = {
+static const Option machine_options[] = {
     {"name", OPTION_TEXT(Machine, name), .help = "what reports call it"},
     {"device", OPTION_CHOICE(Machine, device, kind_names), .fallback = "cuda", .help = "cpu or cuda"},
     {"threads", OPTION_INT(Machine, threads), .fallback = "1", .min = 1, .max = 1024,

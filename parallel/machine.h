@@ -18,8 +18,6 @@ typedef struct {
     double launch_us, latency_us;
 } Machine;
 
-extern const Option machine_options[];
-
 /* `name` is that of a built-in description, or a file. */
 bool machine_load(Machine *out, Arena *arena, const char *name, Error *error);
 /* The built-in description that is likeliest to be a backend's. */

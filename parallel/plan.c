@@ -191,15 +191,6 @@ Plan *plan_build(const Backend *backend, const PlanRequest *request, PlanChoice 
     return plan;
 }
 
-bool plan_make(Plan **out, const Backend *backend, const PlanRequest *request, Error *error)
-{
-    PlanChoice choice;
-    if (!plan_choose(&choice, backend, request, error))
-        return false;
-    *out = plan_build(backend, request, choice, 0);
-    return true;
-}
-
 void plan_free(Plan *plan)
 {
     if (plan)

@@ -92,8 +92,6 @@ int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *requ
 bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error);
 /* One rank's programs. The model must outlast the plan. */
 Plan *plan_build(const Backend *backend, const PlanRequest *request, PlanChoice choice, int rank);
-/* Both of those, for the first rank. */
-bool plan_make(Plan **out, const Backend *backend, const PlanRequest *request, Error *error);
 void plan_free(Plan *plan);
 
 static inline Parallel request_parallel(const PlanRequest *request)

@@ -3,6 +3,7 @@
 #include "data/picture.h"
 #include "tests/support/data.h"
 #include "tests/support/mpirun.h"
+#include "tests/support/tiny.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -255,7 +256,7 @@ static DataOptions photos(Scratch *scratch)
 }
 
 /* Each row's shade, and its class if it has one: "10:cat 20:dog ". The set is closed. */
-static const char *listing(Scratch *scratch, Dataset *dataset)
+static const char *rows_listed(Scratch *scratch, Dataset *dataset)
 {
     const Schema *schema = dataset_schema(dataset);
     const Column *column = schema_find(schema, "images");
@@ -281,9 +282,9 @@ static void subfolders_are_classes_and_hidden_files_change_nothing(void **state)
     assert_int_equal(symlink("..", scratch_path(scratch, "photos/cat/loop")), 0);
     DataOptions options = photos(scratch);
     options.max_skipped = 0;
-    assert_string_equal(listing(scratch, open_data(options)), "1:cat 2:cat 3:cat-like ");
+    assert_string_equal(rows_listed(scratch, open_data(options)), "1:cat 2:cat 3:cat-like ");
     options.path = scratch_path(scratch, "photos/cat-like");
-    assert_string_equal(listing(scratch, open_data(options)), "3 ");
+    assert_string_equal(rows_listed(scratch, open_data(options)), "3 ");
 }
 
 static void an_unclear_folder_is_refused(void **state)
@@ -326,10 +327,10 @@ static void the_cache_is_kept_until_a_file_or_the_size_changes(void **state)
     Dataset *dataset = open_data(options);
     const char *cache = text_copy(&scratch->arena, dataset_cache(dataset));
     assert_true(text_starts_with(cache, scratch_path(scratch, ".cache/ftrain/")));
-    assert_string_equal(listing(scratch, dataset), "2:cat ");
-    assert_string_equal(listing(scratch, open_data(data_at("tensors", cache))), "2:cat ");
+    assert_string_equal(rows_listed(scratch, dataset), "2:cat ");
+    assert_string_equal(rows_listed(scratch, open_data(data_at("tensors", cache))), "2:cat ");
     assert_int_equal(truncate(cache, 100), 0);
-    assert_string_equal(listing(scratch, open_data(options)), "2:cat ");
+    assert_string_equal(rows_listed(scratch, open_data(options)), "2:cat ");
 }
 
 static void a_fraction_is_held_out_of_every_class(void **state)
@@ -342,7 +343,7 @@ static void a_fraction_is_held_out_of_every_class(void **state)
     Dataset *validation = NULL;
     Error error;
     assert_ok(dataset_open(&validation, &options, DATA_VALIDATION, &error), error);
-    const char *held = listing(scratch, validation), *rest = listing(scratch, open_data(options));
+    const char *held = rows_listed(scratch, validation), *rest = rows_listed(scratch, open_data(options));
     assert_true(strlen(held) == 8 && held[2] == 'a' && held[6] == 'b');
     for (int shade = '0'; shade < '8'; shade++)
         assert_true(!strchr(held, shade) != !strchr(rest, shade));
@@ -364,7 +365,7 @@ static Scratch *with_photos(void **state)
 
 static const char *packed(Scratch *scratch, const char *name)
 {
-    return listing(scratch, open_data(data_at("tensors", scratch_path(scratch, name))));
+    return rows_listed(scratch, open_data(data_at("tensors", scratch_path(scratch, name))));
 }
 
 static void ftrain_data_reports_packs_and_draws(void **state)

@@ -1,5 +1,5 @@
 /* The start of a job of several ranks: their table, their binding, and what they must agree on. */
-#include "cmd/ranks.h"
+#include "cmd/common/ranks.h"
 #include "core/base/host.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"

@@ -2,6 +2,7 @@
 #include "core/base/integer.h"
 #include "data/picture.h"
 #include "tests/support/scratch.h"
+#include "tests/support/tiny.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The configs that are shipped: each runs at a reduced size, and some are looked at more closely. */
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "core/base/integer.h"
 #include "tests/support/celeba.h"
 #include "tests/support/flux.h"

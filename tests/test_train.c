@@ -171,9 +171,7 @@ static void saving_can_go_by_the_clock(void **state)
 /* Of a preview that is two pictures wide. */
 static int64_t preview_rows(Scratch *scratch, const char *name)
 {
-    Picture picture;
-    Error error;
-    assert_ok(picture_read(&picture, &scratch->arena, scratch_path(scratch, name), &error), error);
+    const Picture picture = picture_at(scratch, name);
     const int64_t border = (picture.width - 2 * (int64_t)TINY_SIDE) / 3;
     return picture.height / (TINY_SIDE + border);
 }

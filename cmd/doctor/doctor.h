@@ -1,7 +1,7 @@
 /* The parts of ftrain doctor. Every rank runs every check on its own device, and the first prints what all found. */
 #pragma once
 
-#include "cmd/hardware.h"
+#include "cmd/common/hardware.h"
 #include "core/trial/variants.h"
 
 typedef struct {

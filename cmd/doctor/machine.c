@@ -1,6 +1,6 @@
 /* Describes the machine: what a reader of a bug report would otherwise have to ask for. */
-#include "cmd/build.h"
-#include "cmd/command.h"
+#include "cmd/common/build.h"
+#include "cmd/common/command.h"
 #include "cmd/doctor/doctor.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"

@@ -1,7 +1,7 @@
 /* What the commands need of FLUX: its settings, read against its folder, as five phases that can each be planned. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "core/io/weight_files.h"
 #include "models/flux/flux.h"
 

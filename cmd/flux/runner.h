@@ -1,8 +1,8 @@
 /* One phase at a time on the devices, fed from rows in host memory. All ranks make each call together. */
 #pragma once
 
+#include "cmd/common/progress.h"
 #include "cmd/flux/flux.h"
-#include "cmd/progress.h"
 
 /* An input of a phase. Item i takes row (i + skipped) / repeats, so that several can share one. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* From prompts to pictures. Each phase is loaded once, does its part for all of them, and is freed before the next. */
-#include "cmd/agreement.h"
+#include "cmd/common/agreement.h"
 #include "cmd/flux/record.h"
 #include "cmd/flux/runner.h"
 #include "cmd/flux/tiles.h"

@@ -1,7 +1,7 @@
 /* The hardware that `ftrain plan` plans for, which need not be present. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "parallel/machine.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * Apart from a file's rows, these depend only on the seed and the sample's number. */
 #pragma once
 
-#include "cmd/trained.h"
+#include "cmd/common/trained.h"
 
 typedef struct {
     int64_t index;

@@ -1,7 +1,7 @@
 /* What `ftrain sample` and previews ask of a model's sampler, and what they get back. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 /* The kind's defaults, under the keys of the `sample` section that say how a sample is drawn: all but `skip_last` and
  * `trajectory`. */

@@ -1,5 +1,5 @@
 /* The training loop: steps, and the metrics, checkpoints, validation and previews between them. */
-#include "cmd/progress.h"
+#include "cmd/common/progress.h"
 #include "cmd/train/rates.h"
 #include "cmd/train/save.h"
 #include "cmd/train/stop.h"

@@ -1,7 +1,7 @@
 /* A run's metrics.jsonl: one JSON object a line, each readable as soon as its step is done. */
 #pragma once
 
-#include "cmd/session.h"
+#include "cmd/common/session.h"
 
 #include <jansson.h>
 #include <stdio.h>

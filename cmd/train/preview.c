@@ -1,7 +1,7 @@
 /* Chooses the samplers of a preview, runs them, and writes the grid. */
 #include "cmd/train/preview.h"
 
-#include "cmd/request.h"
+#include "cmd/common/request.h"
 #include "cmd/sample/options.h"
 #include "core/base/integer.h"
 #include "data/picture.h"

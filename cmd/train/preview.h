@@ -2,7 +2,7 @@
  * The noise is the same every time, so one preview differs from the last only by what was learnt. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 #define PREVIEWS_FOLDER "previews"
 

@@ -1,7 +1,7 @@
 /* Learning rates: each parameter's own, from optim.groups, and the schedule that scales them all. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 /* A rule for each of the model's parameters. Warns of a group that takes none, and refuses to freeze them all. */
 bool rates_rules(const UpdateRule **out, Arena *arena, const OptimSettings *optim, const Model *model, Error *error);

@@ -2,7 +2,7 @@
  * from being carried on as another are all here. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "cmd/train/run_folder.h"
 
 typedef struct {

@@ -1,10 +1,10 @@
 /* A launch of `ftrain train`. train.c puts one together; the functions here announce it and run it. */
 #pragma once
 
+#include "cmd/common/validation.h"
 #include "cmd/train/log/log.h"
 #include "cmd/train/preview.h"
 #include "cmd/train/start.h"
-#include "cmd/validation.h"
 #include "data/loader.h"
 
 typedef struct {

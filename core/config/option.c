@@ -34,7 +34,7 @@ const Option *options_find(const Option *options, const char *key)
     return NULL;
 }
 
-NameList options_keys(Arena *arena, const Option *options)
+static NameList options_keys(Arena *arena, const Option *options)
 {
     NameList keys = {0};
     for (; options->key; options++)

@@ -87,7 +87,6 @@ struct Option {
 
 /* NULL if the table has no such key. */
 const Option *options_find(const Option *options, const char *key);
-NameList options_keys(Arena *arena, const Option *options);
 
 /* Fills the struct at `values` from `map.value`, with defaults for the keys that it lacks. The value may be NULL.
  * `map.key` names the map in messages. */

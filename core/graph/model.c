@@ -51,7 +51,7 @@ Graph *model_probe(const Model *model, Arena *arena)
 
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
 {
-    *out = (Model){.kind = kind, .spec = arena_copy(arena, spec, kind->spec_bytes), .data = *data};
+    *out = (Model){.kind = kind, .arena = arena, .spec = arena_copy(arena, spec, kind->spec_bytes), .data = *data};
     if (!kind->configure(out, error))
         return false;
     for (Column *column = out->data.columns; column < out->data.columns + out->data.column_count; column++)

@@ -96,8 +96,10 @@ typedef struct {
 
 struct Model {
     const ModelKind *kind;
-    void *spec;  /* the kind's own struct */
-    Schema data; /* all of the data's columns, with the limits that this model puts on them */
+    Arena *arena;
+    void *spec;         /* the kind's own struct */
+    const void *method; /* what `configure` leaves for an objective and a sampler that several kinds share */
+    Schema data;        /* all of the data's columns, with the limits that this model puts on them */
     ModelTraits traits;
     Parameters parameters;
     int blocks;    /* the first embeds the input, the last holds the loss, and those between are the layers */

@@ -275,7 +275,7 @@ bool pickled_is(const Pickled *value, PickleKind kind)
     return value && value->kind == kind;
 }
 
-bool pickled_is_text(const Pickled *value, const char *text)
+static bool pickled_is_text(const Pickled *value, const char *text)
 {
     return pickled_is(value, PICKLE_TEXT) && (size_t)value->text.size == strlen(text) &&
            memcmp(value->text.bytes, text, strlen(text)) == 0;

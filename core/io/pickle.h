@@ -39,7 +39,6 @@ struct Pickled {
 bool pickle_read(const Pickled **out, Arena *arena, Mapping input, Error *error);
 
 bool pickled_is(const Pickled *value, PickleKind kind);
-bool pickled_is_text(const Pickled *value, const char *text);
 /* Whether it is a global of this name, in whatever module: libraries move things between their private ones. */
 bool pickled_is_global(const Pickled *value, const char *name);
 /* The arguments, if it is the result of calling a global of this name; otherwise NULL. */

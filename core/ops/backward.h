@@ -11,10 +11,6 @@ struct Backward {
     Value din[OP_MAX_INPUTS];   /* for the rule to set, in any real type. Those not wanted are ignored. */
 };
 
-/* Sets and returns the value that a "sum" output should be, for it to become the gradient of input `slot`. For a
- * parameter that is its gradient itself, so nothing is copied. Absent if the gradient is not wanted. */
-Value backward_sum(Backward *backward, int slot);
-
 void reshape_gradient(Backward *backward);
 void slice_gradient(Backward *backward);
 void concat_gradient(Backward *backward);

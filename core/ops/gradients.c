@@ -9,7 +9,9 @@ static Value value_like(Value value)
     return value_exists(value) ? graph_new_value(value.graph, value_dtype(value), value_shape(value)) : value;
 }
 
-Value backward_sum(Backward *backward, int slot)
+/* Sets and returns the value that a "sum" output should be, for it to become the gradient of input `slot`. For a
+ * parameter that is its gradient itself, so nothing is copied. Absent if the gradient is not wanted. */
+static Value backward_sum(Backward *backward, int slot)
 {
     if (!backward->wanted[slot])
         return (Value){0};

@@ -1,7 +1,7 @@
 /* Counts around the session's own functions, which the linker's --wrap gives these names. */
 #include "tests/support/audit.h"
 
-#include "cmd/session.h"
+#include "cmd/common/session.h"
 #include "parallel/forecast.h"
 
 #include <stdio.h>

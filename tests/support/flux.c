@@ -2,6 +2,7 @@
 #include "tests/support/flux.h"
 
 #include "data/picture.h"
+#include "tests/support/tiny.h"
 
 #include <jansson.h>
 #include <math.h>

@@ -42,3 +42,12 @@ Plan *plan_for(Rig *rig, const Backend *backend, Choice choice)
     assert_ok(try_plan(&plan, rig, backend, choice, &error), error);
     return plan;
 }
+
+bool plan_make(Plan **out, const Backend *backend, const PlanRequest *request, Error *error)
+{
+    PlanChoice choice;
+    if (!plan_choose(&choice, backend, request, error))
+        return false;
+    *out = plan_build(backend, request, choice, 0);
+    return true;
+}

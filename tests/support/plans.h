@@ -20,3 +20,5 @@ bool try_plan_model(Plan **out, Rig *rig, const Backend *backend, const Model *m
 bool try_plan(Plan **out, Rig *rig, const Backend *backend, Choice choice, Error *error);
 /* The same, where it must succeed. */
 Plan *plan_for(Rig *rig, const Backend *backend, Choice choice);
+/* Chooses and builds, for the first rank. */
+bool plan_make(Plan **out, const Backend *backend, const PlanRequest *request, Error *error);

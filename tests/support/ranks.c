@@ -1,7 +1,7 @@
 /* Both ends of a launch of the test program itself. */
 #include "tests/support/ranks.h"
 
-#include "cmd/command.h"
+#include "cmd/common/command.h"
 #include "tests/support/mpirun.h"
 
 #include <stdlib.h>

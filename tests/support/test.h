@@ -8,6 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* cmocka 2 deprecates assertions that cmocka 1 has no successors for. It has spelt this both ways. */
+#define CMOCKA_DISABLE_DEPRECATION_WARNINGS
+#define CMOCKA_DISABLE_DEPRECTATION_WARNINGS
 #include <cmocka.h>
 
 /* A call that takes `&error` must succeed. If it does not, its message is shown. */

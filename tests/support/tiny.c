@@ -137,3 +137,13 @@ void assert_same_files(Scratch *scratch, const char *a, const char *b)
                         path_join(&scratch->arena, b, names.items[i])))
             fail_msg("%s differs between %s and %s", names.items[i], a, b);
 }
+
+bool picture_read(Picture *out, Arena *arena, const char *path, Error *error)
+{
+    Mapping file;
+    if (!file_map(&file, path, error))
+        return false;
+    const bool decoded = picture_decode(out, arena, file, error);
+    file_unmap(&file);
+    return decoded || error_context(error, "cannot decode %s", path);
+}

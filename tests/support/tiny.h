@@ -34,3 +34,5 @@ const char *listing(Scratch *scratch, const char *folder);
 bool same_bytes(Scratch *scratch, const char *a, const char *b);
 /* The two folders hold files of the same names and bytes. */
 void assert_same_files(Scratch *scratch, const char *a, const char *b);
+/* Maps and decodes a file, given by its full path. */
+bool picture_read(Picture *out, Arena *arena, const char *path, Error *error);

@@ -5,7 +5,7 @@
  * warning. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 #include "cmd/train/metrics.h"
 
 /* All of it must outlast the log. */

@@ -2,7 +2,7 @@
  * sample's noise depends on its row alone, so scores differ only by the weights, between steps and between runs. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 /* Zeroed, it has no set. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Opens the backends. */
-#include "cmd/hardware.h"
+#include "cmd/common/hardware.h"
 
-#include "cmd/ranks.h"
+#include "cmd/common/ranks.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"
 #include "core/config/option.h"

@@ -1,7 +1,7 @@
 /* What a config asks of the planner for training. `train` and `plan` both come through here, so they plan the same. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 bool request_training(Training *out, Arena *arena, const Settings *settings, const Model *model, Error *error);
 /* Adds the samplers of the previews, if any falls after step `done` and no later than `last`. */

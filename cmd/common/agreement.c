@@ -1,5 +1,5 @@
 /* Each rank writes down its facts, and compares them with the first rank's. */
-#include "cmd/agreement.h"
+#include "cmd/common/agreement.h"
 
 #include "core/base/integer.h"
 #include "core/config/print.h"

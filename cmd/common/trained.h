@@ -1,7 +1,7 @@
 /* A trained model, loaded from what a user names: a run folder, a checkpoint folder, or a run's config. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 typedef struct {
     const char *folder; /* the checkpoint's */

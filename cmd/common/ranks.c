@@ -1,5 +1,5 @@
 /* Gathers the ranks' places, and folds them into a table that stays short. */
-#include "cmd/ranks.h"
+#include "cmd/common/ranks.h"
 
 #include "core/base/integer.h"
 

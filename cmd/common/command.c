@@ -1,7 +1,7 @@
 /* Parses a command's arguments, and prints its help. */
-#include "cmd/command.h"
+#include "cmd/common/command.h"
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* Draws the progress bar, or prints progress lines. */
-#include "cmd/progress.h"
+#include "cmd/common/progress.h"
 
 #include "core/base/host.h"
 #include "core/base/integer.h"
@@ -14,7 +14,8 @@
 
 enum { LONGEST_BAR = 40, SHORTEST_BAR = 8 };
 
-Label duration_text(double seconds)
+/* "45s", "3m20s", "2h05m", "3d04h" */
+static Label duration_text(double seconds)
 {
     const int64_t whole = llround(seconds), minutes = whole / 60, hours = minutes / 60;
     Label label;

@@ -5,7 +5,7 @@
  * others end with it. In a team of one nothing is read. */
 #pragma once
 
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
 bool agree_on_program(Team *team, const char *version, const char *command, Error *error);
 /* Every key. */

@@ -1,5 +1,5 @@
 /* The Makefile supplies the facts, as macros. */
-#include "cmd/build.h"
+#include "cmd/common/build.h"
 
 #include "core/base/file.h"
 #include "core/base/integer.h"

@@ -1,7 +1,7 @@
 /* Finds the checkpoint that a user means, and the settings to use it with. */
-#include "cmd/trained.h"
+#include "cmd/common/trained.h"
 
-#include "cmd/agreement.h"
+#include "cmd/common/agreement.h"
 #include "core/base/host.h"
 #include "core/io/weights.h"
 

@@ -1,8 +1,8 @@
 /* Every section of a config, as one struct. The keys are documented in settings.c, or with the model or the data. */
 #pragma once
 
-#include "cmd/command.h"
-#include "cmd/session.h"
+#include "cmd/common/command.h"
+#include "cmd/common/session.h"
 #include "core/io/checkpoint.h"
 #include "data/dataset.h"
 

@@ -1,5 +1,5 @@
 /* Fills a job's ports, runs its programs, and brings the ranks' results together. */
-#include "cmd/session.h"
+#include "cmd/common/session.h"
 
 #include "parallel/search.h"
 

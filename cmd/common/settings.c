@@ -1,7 +1,7 @@
 /* The option tables of the sections that belong to no model or reader. */
-#include "cmd/settings.h"
+#include "cmd/common/settings.h"
 
-#include "cmd/build.h"
+#include "cmd/common/build.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
 #include "models/models.h"

@@ -1,7 +1,7 @@
 /* Lends the readers the team and a progress bar. */
-#include "cmd/prepare.h"
+#include "cmd/common/prepare.h"
 
-#include "cmd/progress.h"
+#include "cmd/common/progress.h"
 
 static void show_progress(void *context, int64_t done, int64_t total)
 {

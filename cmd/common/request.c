@@ -1,5 +1,5 @@
 /* From settings to the parts of a PlanRequest. */
-#include "cmd/request.h"
+#include "cmd/common/request.h"
 
 #include "cmd/sample/options.h"
 #include "cmd/train/rates.h"

@@ -1,8 +1,8 @@
 /* Opens the validation set, and feeds it to a session. */
-#include "cmd/validation.h"
+#include "cmd/common/validation.h"
 
-#include "cmd/prepare.h"
-#include "cmd/progress.h"
+#include "cmd/common/prepare.h"
+#include "cmd/common/progress.h"
 #include "core/base/integer.h"
 #include "data/loader.h"
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "cmd/hardware.h"
+#include "cmd/common/hardware.h"
 #include "parallel/plan.h"
 
 typedef struct {

@@ -17,6 +17,3 @@ Progress progress_start(const char *unit, int64_t first, int64_t total);
 void progress_show(Progress *progress, double done, const char *remark);
 /* Call it before anything else is printed. The bar stays on the screen, and the next one starts a new line. */
 void progress_break(Progress *progress);
-
-/* "45s", "3m20s", "2h05m", "3d04h" */
-Label duration_text(double seconds);

@@ -1,0 +1,34 @@
+/* What loading and saving weights share: going through a rank's part of a parameter a chunk at a time. */
+#pragma once
+
+#include "core/graph/runtime.h"
+
+enum { CHUNK = 1 << 18 }; /* elements */
+
+#define ROLE_BIT(role) (1U << (role))
+#define UPDATES_TENSOR "updates"
+
+/* With room for a chunk in each type. Freeing the arena closes it. */
+typedef struct {
+    Arena arena;
+    Runtime *runtime;
+    const State *state;
+    float *floats;
+    uint16_t *halves;
+} Mover;
+
+Mover mover_open(Runtime *runtime);
+/* NULL for a parameter of another rank's stage. */
+const Bucket *mover_bucket(const Mover *mover, int parameter);
+/* A tensor's name in its file: the moments have the names that PyTorch's optimizers give them. */
+const char *mover_name(Mover *mover, int parameter, Role role);
+
+/* Up to CHUNK elements that lie side by side in the state, and the runs of the whole parameter that they are. */
+typedef struct {
+    int64_t local, count;
+    Part runs;
+} Chunk;
+
+/* Takes the next chunk of a parameter off some elements of its bucket. It is empty when none is left.
+ * The arena is emptied first, and holds its runs. */
+Chunk next_chunk(Arena *arena, const State *state, int parameter, Range *elements);
