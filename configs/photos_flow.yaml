@@ -3,6 +3,8 @@
 #     ftrain data configs/photos_flow.yaml data.path=FOLDER --out sheet.png
 #     ftrain train configs/photos_flow.yaml data.path=FOLDER
 #     ftrain sample runs/photos_flow
+#
+# It is sized for a GPU, and would take days on a few CPU cores. For those, there is photos_small.yaml.
 
 model:
   kind: flow_dit

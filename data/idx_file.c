@@ -14,10 +14,12 @@ enum { IDX_UNSIGNED_BYTE = 0x08, BEST_DEFLATION = 1032 };
 
 static bool read_exactly(gzFile file, void *out, int64_t bytes, Error *error)
 {
-    if (gzfread(out, 1, (size_t)bytes, file) == (size_t)bytes)
-        return true;
+    const bool whole = gzfread(out, 1, (size_t)bytes, file) == (size_t)bytes;
+    /* zlib may meet a cut as it reads ahead, and newer ones forget that by the next call. */
     int status = Z_OK;
     gzerror(file, &status);
+    if (whole && status == Z_OK)
+        return true;
     if (status == Z_ERRNO)
         return error_input(error, "%s", strerror(errno));
     return error_input(error, "the file is %s; download it again", status == Z_DATA_ERROR ? "damaged" : "truncated");

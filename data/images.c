@@ -129,7 +129,7 @@ bool images_open(Dataset *dataset, const DataOptions *options, DataSplit split, 
     const char *folder = dataset->schema.source;
     if (!path_is_folder(folder))
         return error_input(error, "%s %s; set %s to a folder of pictures, flat or with a subfolder for each class",
-                           folder, path_is_file(folder) ? "is not a folder" : "does not exist",
+                           folder, path_is_file(folder) ? "is not a folder" : path_absence(&dataset->arena, folder),
                            split == DATA_VALIDATION && options->val_path ? "data.val_path" : "data.path");
     Arena arena = {0};
     Album album = {.reported = split == DATA_VALIDATION && !options->val_path};

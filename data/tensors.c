@@ -161,6 +161,6 @@ bool tensors_open(Dataset *dataset, const DataOptions *options, DataSplit split,
         return false;
     if (!path_is_file(path))
         return error_input(error, "%s %s; give the path of a safetensors file with one row per sample", path,
-                           path_is_folder(path) ? "is a folder" : "does not exist");
+                           path_is_folder(path) ? "is a folder" : path_absence(&dataset->arena, path));
     return tensors_attach(dataset, path, error) && read_metadata(dataset, error);
 }

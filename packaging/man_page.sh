@@ -71,8 +71,8 @@ Example configs.
 The README and the rest of the manual.
 .SH EXAMPLES
 .nf
-ftrain train photos_flow.yaml data.path=holiday
-ftrain sample runs/photos_flow \-\-count 64 \-\-out grid.png
-mpirun \-n 4 \-\-bind\-to none ftrain train photos_flow.yaml parallel.data=fsdp
+ftrain train configs/photos_small.yaml data.path=holiday
+ftrain sample runs/photos_small \-\-count 64 \-\-out grid.png
+mpirun \-n 4 \-\-bind\-to none ftrain train configs/photos_flow.yaml parallel.data=fsdp
 .fi
 EOF

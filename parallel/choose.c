@@ -8,7 +8,7 @@ enum {
         16, /* sampling gains little from more, and a fixed limit keeps its memory apart from the count */
     MICRO_BATCHES_PER_STAGE = 4, /* with so many, a pipeline's bubble is under a fifth of the step */
     MOST_PASSES = 1 << 15,       /* of a micro-batch through a block, on a rank. So many take gigabytes to plan. */
-    CHEAP_TO_PLAN = 32, /* times fewer passes than that */
+    CHEAP_TO_PLAN = 32,          /* times fewer passes than that */
 };
 
 typedef struct {
@@ -77,7 +77,8 @@ static int64_t most_micro_batches(const PlanRequest *request)
 static int64_t free_micro_batches(const Backend *backend, const PlanRequest *request, int64_t samples)
 {
     const Parallel parallel = request_parallel(request);
-    if (!backend->ample_rows || parallel.data >= SHARD_GRADIENTS || parallel.offload)
+    const bool sharded = parallel.data >= SHARD_GRADIENTS && samples < request->training->batch;
+    if (!backend->ample_rows || sharded || parallel.offload)
         return 1;
     const int64_t rows = backend->ample_rows * (request->precision == DTYPE_BF16 ? 2 : 1);
     const int64_t count = samples / divide_up(rows, request->model->rows);

@@ -16,12 +16,16 @@ static void help_and_version_go_to_stdout(void **state)
     assert_failed(command_wait(*state, command_start(*state, (const char *[]){NULL})), 2, "usage: ftrain COMMAND");
 }
 
-static void a_missing_config_is_answered_with_one_of_a_like_name(void **state)
+static void a_missing_path_is_answered_with_one_of_a_like_name(void **state)
 {
     tiny_setup(*state, NULL);
     assert_failed(FTRAIN(*state, "train", "tniy.yaml"), 2, "tniy.yaml", "did you mean tiny.yaml?");
     assert_failed(FTRAIN(*state, "train", "tiny"), 2, "did you mean tiny.yaml?");
     assert_failed(FTRAIN(*state, "sample", "./tyny.yaml"), 2, "did you mean ./tiny.yaml?");
+    assert_failed(FTRAIN(*state, "train", "tiny.yaml", "data.path=date.safetensors"), 2,
+                  "did you mean data.safetensors?");
+    FTRAIN_OK(*state, "train", "tiny.yaml", "train.steps=1", "run.dir=runs/mine");
+    assert_failed(FTRAIN(*state, "sample", "runs/mien"), 2, "did you mean runs/mine?");
 }
 
 static void help_config_explains_every_key_that_a_run_records(void **state)
@@ -134,7 +138,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(help_and_version_go_to_stdout),
-        SCRATCH_TEST(a_missing_config_is_answered_with_one_of_a_like_name),
+        SCRATCH_TEST(a_missing_path_is_answered_with_one_of_a_like_name),
         SCRATCH_TEST(help_config_explains_every_key_that_a_run_records),
         SCRATCH_TEST(mistakes_exit_2_with_one_message_and_leave_nothing),
         SCRATCH_TEST(a_path_with_an_equals_sign_is_no_override),

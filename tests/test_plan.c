@@ -137,12 +137,16 @@ static void auto_takes_no_more_rows_than_are_ample_unless_each_micro_batch_costs
     assert_int_equal(model->rows, 10);
     const Backend backend = {.ample_rows = 35};
     Parallel parallel = NOT_PARALLEL;
-    PlanRequest request = {.model = model, .precision = DTYPE_F32, .training = &(Training){.batch = 18}, .parallel = &parallel};
+    PlanRequest request = {
+        .model = model, .precision = DTYPE_F32, .training = &(Training){.batch = 18}, .parallel = &parallel};
     assert_int_equal(plan_largest_micro_batch(&backend, &request), 5);
     assert_int_equal(plan_largest_micro_batch(&(Backend){0}, &request), 18);
     request.precision = DTYPE_BF16;
     assert_int_equal(plan_largest_micro_batch(&backend, &request), 9);
     parallel.data = SHARD_GRADIENTS;
+    assert_int_equal(plan_largest_micro_batch(&backend, &request), 9);
+    request.ranks = 2;
+    request.training = &(Training){.batch = 36};
     assert_int_equal(plan_largest_micro_batch(&backend, &request), 18);
 }
 

@@ -59,7 +59,9 @@ static void a_killed_rank_ends_the_job(void **state)
     const Outcome outcome = command_wait(*state, job.launcher);
     assert_int_equal(outcome.status % 128, SIGKILL);
     assert_null(strstr(outcome.err, "stop"));
-    assert_string_equal(outcome.out, "");
+    /* MPICH's launcher writes to stdout itself. */
+    assert_null(strstr(outcome.out, "run/"));
+    assert_string_equal(listing(*state, "run/checkpoints"), "");
 }
 
 static void a_rank_that_cannot_write_its_shard_leaves_no_checkpoint(void **state)

@@ -120,6 +120,7 @@ static const struct {
     {"logistic_fsdp.yaml", 2, "train.batch=4"},
     {"mlp_tp2_pp4.yaml", 8, "train.batch=4"},
     {"photos_flow.yaml", 1, NARROW "data.size=8|data.path=celeba|data.val_fraction=0.3"},
+    {"photos_small.yaml", 1, NARROW "data.size=8|data.path=celeba|data.val_fraction=0.3"},
 };
 
 static void run_reduced(Scratch *scratch, const char *name, int ranks, const char *overrides)

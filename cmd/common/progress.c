@@ -60,11 +60,15 @@ void progress_show(Progress *progress, double done, const char *remark)
     if (done < total && progress->shown > 0 && now - progress->shown < pause)
         return;
     progress->shown = now;
-    const double left = done > progress->first ? elapsed * (total - done) / (done - progress->first) : 0;
-    char text[400];
-    snprintf(text, sizeof text, "%s %" PRId64 "/%" PRId64 "  %s %s%s%s", progress->unit, (int64_t)done, progress->total,
-             duration_text(done < total ? left : elapsed).text, done < total ? "left" : "taken", *remark ? "  " : "",
-             remark);
+    /* Until something is done, the time left is not known. */
+    char time[64] = "", text[400];
+    if (done >= total)
+        snprintf(time, sizeof time, "  %.32s taken", duration_text(elapsed).text);
+    else if (done > progress->first)
+        snprintf(time, sizeof time, "  %.32s left",
+                 duration_text(elapsed * (total - done) / (done - progress->first)).text);
+    snprintf(text, sizeof text, "%s %" PRId64 "/%" PRId64 "%s%s%s", progress->unit, (int64_t)done, progress->total,
+             time, *remark ? "  " : "", remark);
     if (progress->terminal)
         draw_bar(fmin(done / total, 1), text);
     else

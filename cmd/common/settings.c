@@ -2,7 +2,6 @@
 #include "cmd/common/settings.h"
 
 #include "cmd/common/build.h"
-#include "core/base/integer.h"
 #include "core/config/print.h"
 #include "models/models.h"
 
@@ -244,23 +243,13 @@ const Option *settings_option(const char *key)
 /* For a config that is not there: one of a like name, beside it or among the examples. */
 static const char *suggest_config(Arena *arena, const char *path)
 {
-    const char *folders[] = {path_parent(arena, path), build_configs(arena)}, *slash = strrchr(path, '/');
-    const char *name = slash ? slash + 1 : path;
-    name = strchr(name, '.') ? name : text_format(arena, "%s.yaml", name);
-    for (int i = 0; i < COUNT_OF(folders); i++) {
-        NameList names = {0}, configs = {0};
-        Error unused;
-        if (!folders[i] || !folder_list(&names, arena, folders[i], &unused))
-            continue;
-        for (int64_t n = 0; n < names.count; n++)
-            if (text_ends_with(names.items[n], ".yaml") || text_ends_with(names.items[n], ".yml"))
-                LIST_PUSH(arena, configs, names.items[n]);
-        const char *nearest = text_nearest(name, configs.items, configs.count);
-        if (nearest)
-            return text_format(arena, "; did you mean %s?",
-                               i == 0 && !slash ? nearest : path_join(arena, folders[i], nearest));
-    }
-    return "";
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path,
+               *ending = strchr(name, '.') ? "" : ".yaml";
+    const char *nearest = path_nearest(arena, text_format(arena, "%s%s", path, ending)),
+               *examples = build_configs(arena);
+    if (!nearest && examples)
+        nearest = path_nearest(arena, text_format(arena, "%s/%s%s", examples, name, ending));
+    return nearest && path_is_file(nearest) ? text_format(arena, "; did you mean %s?", nearest) : "";
 }
 
 bool settings_open(Config *out, Arena *arena, const char *path, Error *error)

@@ -4,6 +4,7 @@
 #include "cmd/plan/words.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static void print_run(const Trainer *trainer)
 {
@@ -59,8 +60,9 @@ void trainer_print_banner(const Trainer *trainer)
          choices->precision, choices->threads, choices->threads == 1 ? "" : "s");
     if (choices->ranks > 1 || trainer->session.plan->parallel.offload)
         note("layout  %s\n", layout_text(&trainer->session.plan->parallel, (int)choices->ranks).text);
-    note("steps   %" PRId64 " with batch %" PRId64 ", %.4g epochs\n", trainer->last_step, batch,
-         (double)(now->samples_seen + (trainer->last_step - now->step) * batch) / (double)now->rows);
+    const double epochs = (double)(now->samples_seen + (trainer->last_step - now->step) * batch) / (double)now->rows;
+    note("steps   %" PRId64 " with batch %" PRId64 ", %.*g epochs\n", trainer->last_step, batch, epochs < 1000 ? 4 : 19,
+         epochs < 1000 ? epochs : round(epochs));
     note("memory  %s, with micro-batch %" PRId64 " and recompute %s\n",
          text_bytes(trainer->session.plan->memory.total).text, choices->micro_batch,
          recompute_text(trainer->arena, choices->recompute));

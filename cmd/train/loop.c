@@ -307,6 +307,9 @@ bool trainer_loop(Trainer *trainer, Error *error)
                  .saved_at = host_seconds(),
                  .recent_loss = NAN,
                  .recent_seconds = NAN};
+    /* A first step can take minutes, which should not look like a hang. */
+    if (loop.progress.terminal)
+        progress_show(&loop.progress, (double)trainer->now.step, "");
     const bool done = run_steps(&loop, error);
     progress_break(&loop.progress);
     /* A failure that all ranks have met together should not cost the checkpoint that is under way. */

@@ -118,6 +118,24 @@ bool folder_list(NameList *out, Arena *arena, const char *path, Error *error)
     return true;
 }
 
+const char *path_nearest(Arena *arena, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    NameList names = {0};
+    Error unused;
+    if (!*name || !folder_list(&names, arena, path_parent(arena, path), &unused))
+        return NULL;
+    const char *nearest = text_nearest(name, names.items, names.count);
+    return nearest ? text_format(arena, "%.*s%s", (int)(name - path), path, nearest) : NULL;
+}
+
+const char *path_absence(Arena *arena, const char *path)
+{
+    const char *nearest = path_nearest(arena, path);
+    return nearest && !text_equal(nearest, path) ? text_format(arena, "does not exist (did you mean %s?)", nearest)
+                                                 : "does not exist";
+}
+
 bool folder_sync(const char *path, Error *error)
 {
     const int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -28,6 +28,10 @@ void names_sort(NameList *names);
 bool folder_create(const char *path, Error *error);
 /* The names in a folder, without "." and "..", in byte order. */
 bool folder_list(NameList *out, Arena *arena, const char *path, Error *error);
+/* For a path that is not there: the one beside it whose name is most like its own, or NULL if none is near. */
+const char *path_nearest(Arena *arena, const char *path);
+/* For a message about such a path: "does not exist", with that one as a question. */
+const char *path_absence(Arena *arena, const char *path);
 bool folder_sync(const char *path, Error *error);
 /* The room left on a folder's file system, or INT64_MAX if that does not say. */
 int64_t folder_free_bytes(const char *path);

@@ -75,7 +75,7 @@ bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error 
     return error_input(error, "%s %s; name a run folder, or a checkpoint folder such as RUN/checkpoints/latest", path,
                        path_is_folder(path) ? "holds neither " CHECKPOINTS_FOLDER "/ nor " MANIFEST_FILE
                        : path_is_file(path) ? "is a file"
-                                            : "does not exist");
+                                            : path_absence(arena, path));
 }
 
 bool checkpoint_read(Checkpoint *out, Arena *arena, const char *folder, Error *error)
