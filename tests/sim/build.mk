@@ -9,6 +9,8 @@ SIM_LDLIBS := -lm
 # A stand-in that needs more adds to the variables above.
 -include $(wildcard tests/sim/*/build.mk)
 
+# The checks below rest on gcc's instrumentation, so its compiler stands in for clang's.
+SIM_CXX := $(if $(findstring clang,$(CXX)),g++,$(CXX))
 SIM_FLAGS := -Itests/sim/include $(CUDA_CPPFLAGS) -Dftrain_cuda=product_cuda \
 	-Wall -Wextra -fPIC -fno-semantic-interposition $(CFLAGS)
 # A misaligned load is a fault on a GPU, so those two checks are always on.
@@ -17,7 +19,7 @@ SIM_SANITIZERS := -fsanitize=alignment,bounds -fno-sanitize-recover=all
 SIM_WATCH := $(if $(findstring address,$(CFLAGS)),,-fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 SIM_KERNEL_LANGUAGE := -x c++ -std=c++20 -Wno-unknown-pragmas -include tests/sim/include/intrinsics.h
 SIM_KERNEL_FLAGS := $(SIM_KERNEL_LANGUAGE) -O1 -g1 -fno-strict-aliasing -fno-exceptions $(SIM_SANITIZERS)
-SIM_LINK = $(CXX) $(CFLAGS) $(SIM_SANITIZERS) $(LDFLAGS) -o $@ $(filter %.o,$^)
+SIM_LINK = $(SIM_CXX) $(CFLAGS) $(SIM_SANITIZERS) $(LDFLAGS) -o $@ $(filter %.o,$^)
 
 sim_objects = $(1:%=$(BUILD)/obj/sim/%.o)
 
@@ -27,13 +29,13 @@ $(BUILD)/obj/sim/%.c.o: %.c $(CUDA_PREREQUISITES) $(BUILD)/stamps/sim
 
 $(BUILD)/obj/sim/%.cu.o: %.cu $(CUDA_PREREQUISITES) $(BUILD)/stamps/sim
 	@mkdir -p $(@D)
-	$(call show,compile)$(COMPILER_CACHE) $(CXX) $(SIM_FLAGS) $(SIM_KERNEL_FLAGS) $(SIM_WATCH) -MMD -MP -c -o $@ $<
+	$(call show,compile)$(COMPILER_CACHE) $(SIM_CXX) $(SIM_FLAGS) $(SIM_KERNEL_FLAGS) $(SIM_WATCH) -MMD -MP -c -o $@ $<
 
 # It is never unloaded, since it keeps a signal handler and its fibers.
 $(SIM_LIBRARY): $(call sim_objects,$(SIM_SOURCES)) tests/sim/exports.map $(BUILD)/stamps/sim_link
 	$(call show,link)$(SIM_LINK) -shared -Wl,-z,defs,-z,nodelete,--version-script=tests/sim/exports.map $(SIM_LDLIBS)
 
-$(BUILD)/stamps/sim: export TEXT = $(SIM_FLAGS) $(SIM_KERNEL_FLAGS) $(SIM_WATCH)
+$(BUILD)/stamps/sim: export TEXT = $(SIM_CXX) $(SIM_FLAGS) $(SIM_KERNEL_FLAGS) $(SIM_WATCH)
 $(BUILD)/stamps/sim_link: export TEXT = $(SIM_SOURCES) $(SIM_LDLIBS)
 $(BUILD)/stamps/sim $(BUILD)/stamps/sim_link: FORCE
 	$(write_stamp)
