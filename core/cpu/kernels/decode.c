@@ -17,8 +17,7 @@ static void score_keys(float *scores, Row q, Row keys, Row values, int64_t count
         Real dots[4] = {0};
         EACH_VECTOR (span, width) {
             const Real query = load(q, span);
-#pragma GCC unroll 4
-            for (int i = 0; i < 4; i++) {
+            UNROLLED_FOR (int i = 0; i < 4; i++) {
                 const int64_t first = int_min(t + i, count - 1) * width;
                 dots[i] += query * load(row_from(keys, first), span);
                 __builtin_prefetch(row_from(values, first + span.at).data, 0, 2);
@@ -37,8 +36,7 @@ static void sum_values(Row sum, Row values, float *weights, int64_t count, int64
     for (int64_t t = 0; t < count; t += 4) {
         EACH_VECTOR (span, width) {
             Real four = splat(0);
-#pragma GCC unroll 4
-            for (int i = 0; i < 4; i++)
+            UNROLLED_FOR (int i = 0; i < 4; i++)
                 four += weights[t + i] * load(row_from(values, int_min(t + i, count - 1) * width), span);
             add_to(sum, span, four);
         }

@@ -7,8 +7,7 @@ enum { DOT_ROWS = 4, DOT_COLUMNS = 2, ROWS_AHEAD = 4 };
 ALWAYS_INLINE void add_products(Real sums[DOT_ROWS][DOT_COLUMNS], const Row *a, const Row *b, int rows, Span span)
 {
     const Real left = load(b[0], span), right = load(b[1], span);
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++) {
+    UNROLLED_FOR (int r = 0; r < rows; r++) {
         Real of_a = load(a[r], span);
         KEEP_IN_REGISTER(of_a);
         sums[r][0] += of_a * left;
@@ -22,11 +21,9 @@ ALWAYS_INLINE void dot_tile(const Multiplication *p, int64_t row, int64_t column
     const Matrix of_a = {{p->a.data, bf16}, p->a.stride}, of_b = {{p->b.data, bf16}, p->b.stride};
     Row a[DOT_ROWS], b[DOT_COLUMNS];
     Real sums[DOT_ROWS][DOT_COLUMNS] = {0};
-#pragma GCC unroll 4
-    for (int r = 0; r < rows; r++)
+    UNROLLED_FOR (int r = 0; r < rows; r++)
         a[r] = row_of(of_a, int_min(row + r, p->m - 1));
-#pragma GCC unroll 2
-    for (int c = 0; c < DOT_COLUMNS; c++)
+    UNROLLED_FOR (int c = 0; c < DOT_COLUMNS; c++)
         b[c] = row_of(of_b, int_min(column + c, p->n - 1));
     /* The tiles of a column take turns to ask for a row of b that is soon needed. */
     const Row soon = row_of(of_b, int_min(column + ROWS_AHEAD + row / DOT_ROWS % DOT_COLUMNS, p->n - 1));
@@ -38,11 +35,9 @@ ALWAYS_INLINE void dot_tile(const Multiplication *p, int64_t row, int64_t column
         add_products(sums, a, b, rows, (Span){at, LANES});
     }
     const Matrix c = {{p->c.data, p->c.dtype == DTYPE_BF16}, p->c.stride};
-#pragma GCC unroll 2
-    for (int r = 0; r < rows; r += 2) {
+    UNROLLED_FOR (int r = 0; r < rows; r += 2) {
         const Real dots = lane_sums(sums[r][0], sums[r][1], sums[r + 1][0], sums[r + 1][1]);
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
+        UNROLLED_FOR (int i = 0; i < 4; i++)
             if (row + r + i / 2 < p->m && column + i % 2 < p->n)
                 set_element(row_of(c, row + r + i / 2), column + i % 2,
                             dots[i] + (p->bias ? p->bias[column + i % 2] : 0));

@@ -76,12 +76,10 @@ static void pack_turned_block(float *block, Matrix b, int64_t depth, int64_t wid
     for (int64_t column = 0; column < round_up(width, TILE_WIDTH); column += LANES) {
         EACH_VECTOR (span, depth) {
             Real square[LANES];
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++)
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
                 square[i] = column + i < width ? load(row_of(b, column + i), span) : splat(0);
             transpose_square(square);
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++)
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
                 if (i < span.left)
                     *panel_at(block, depth, span.at + i, column) = square[i];
         }
@@ -142,8 +140,7 @@ ALWAYS_INLINE void multiply_tile(const Pass *pass, int64_t column, int height, b
     const int64_t left = pass->width - column;
     const Real low = load_any(floats(pass->bias), (Span){column, left});
     const Real high = left > LANES ? load_any(floats(pass->bias), (Span){column + LANES, left - LANES}) : splat(0);
-#pragma GCC unroll 6
-    for (int r = 0; r < height; r++) {
+    UNROLLED_FOR (int r = 0; r < height; r++) {
         sums[r][0] = low;
         sums[r][1] = high;
         __builtin_prefetch(row_from(row_of(pass->to, r), column + TILE_WIDTH - 1).data);
@@ -152,23 +149,20 @@ ALWAYS_INLINE void multiply_tile(const Pass *pass, int64_t column, int height, b
     const Real *b = (const Real *)(pass->block + column * pass->depth);
 #pragma GCC unroll 4
     for (int64_t k = pass->depth; k > 0; k--, a += turned ? TILE_HEIGHT : 1, b += 2) {
-#pragma GCC unroll 6
-        for (int r = 0; r < height; r++) {
+        UNROLLED_FOR (int r = 0; r < height; r++) {
             const float factor = a[turned ? r : r * STRIP_STRIDE];
             sums[r][0] += factor * b[0];
             sums[r][1] += factor * b[1];
         }
     }
     if (left < TILE_WIDTH || pass->rows < height || pass->to.first.bf16) {
-#pragma GCC unroll 12
-        for (int i = 0; i < 2 * height; i++)
+        UNROLLED_FOR (int i = 0; i < 2 * height; i++)
             spilled[i / 2][i % 2] = sums[i / 2][i % 2];
         store_tile(pass, column, spilled);
         return;
     }
     const Matrix to = as_floats(pass->to), before = as_floats(pass->before);
-#pragma GCC unroll 12
-    for (int i = 0; i < 2 * height; i++) {
+    UNROLLED_FOR (int i = 0; i < 2 * height; i++) {
         const Span span = {column + (i % 2 ? LANES : 0), LANES};
         store(row_of(to, i / 2), span, sums[i / 2][i % 2] + load_any(row_of(before, i / 2), span));
     }

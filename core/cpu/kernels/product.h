@@ -23,24 +23,18 @@ ALWAYS_INLINE void product_tile(const Product *p, int64_t row, int64_t column, i
     Real sums[TILE_ROWS][TILE_VECTORS];
     Real *c = (Real *)(p->c + row * p->c_stride + column);
     const int64_t c_stride = p->c_stride / LANES, a_stride = p->a_row_stride;
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; r++)
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++)
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
             sums[r][v] = p->accumulate ? c[r * c_stride + v] : splat(0);
     const float *a = p->a + row * a_stride, *b = p->b + column;
 #pragma GCC unroll 2
     for (int64_t k = 0; k < p->depth; k++, a += p->a_depth_stride, b += p->b_stride) {
-#pragma GCC unroll 6
-        for (int r = 0; r < rows; r++)
-#pragma GCC unroll 4
-            for (int v = 0; v < vectors; v++)
+        UNROLLED_FOR (int r = 0; r < rows; r++)
+            UNROLLED_FOR (int v = 0; v < vectors; v++)
                 sums[r][v] += a[r * a_stride] * ((const Real *)b)[v];
     }
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; r++)
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; v++)
+    UNROLLED_FOR (int r = 0; r < rows; r++)
+        UNROLLED_FOR (int v = 0; v < vectors; v++)
             c[r * c_stride + v] = sums[r][v];
 }
 
@@ -94,16 +88,13 @@ enum { DECK = 4 };
 /* A riffle rotates the bits of each element's index by one, so log2(DECK) of them swap row and column. */
 ALWAYS_INLINE void transpose_decks(Real decks[DECK])
 {
-#pragma GCC unroll 4
-    for (int round = 1; round < DECK; round *= 2) {
+    UNROLLED_FOR (int round = 1; round < DECK; round *= 2) {
         Real next[DECK];
-#pragma GCC unroll 16
-        for (int i = 0; i < DECK; i += 2) {
+        UNROLLED_FOR (int i = 0; i < DECK; i += 2) {
             next[i] = RIFFLE(decks[i / 2], decks[(i + DECK) / 2], 0);
             next[i + 1] = RIFFLE(decks[i / 2], decks[(i + DECK) / 2], DECK / 2);
         }
-#pragma GCC unroll 16
-        for (int i = 0; i < DECK; i++)
+        UNROLLED_FOR (int i = 0; i < DECK; i++)
             decks[i] = next[i];
     }
 }
@@ -113,8 +104,7 @@ ALWAYS_INLINE void transpose_square(Real square[LANES])
     transpose_decks(square);
 #if defined(__AVX2__) && !defined(__AVX512F__)
     transpose_decks(square + DECK);
-#pragma GCC unroll 4
-    for (int i = 0; i < DECK; i++) {
+    UNROLLED_FOR (int i = 0; i < DECK; i++) {
         const Real upper = square[i], lower = square[DECK + i];
         square[i] = SHUFFLE(upper, lower, 0, 1, 2, 3, 8, 9, 10, 11);
         square[DECK + i] = SHUFFLE(upper, lower, 4, 5, 6, 7, 12, 13, 14, 15);
@@ -129,12 +119,10 @@ static inline void transpose(float *to, int64_t to_stride, const float *from, in
     for (int64_t row = 0; row < rows; row += LANES) {
         for (int64_t column = 0; column < width; column += LANES) {
             Real square[LANES];
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++)
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
                 square[i] = row + i < rows ? *(const Real *)(from + (row + i) * from_stride + column) : splat(0);
             transpose_square(square);
-#pragma GCC unroll 16
-            for (int i = 0; i < LANES; i++)
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
                 *(Real *)(to + (column + i) * to_stride + row) = square[i];
         }
     }

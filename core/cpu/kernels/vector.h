@@ -20,6 +20,14 @@ enum { LANES = 4 };
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* For a loop of at most 16 turns, whose count is a constant once it is inlined. Given a number, clang would
+ * unroll before that, and keep the loop's vectors on the stack. */
+#ifdef __clang__
+#define UNROLLED_FOR _Pragma("clang loop unroll(full)") for
+#else
+#define UNROLLED_FOR _Pragma("GCC unroll 16") for
+#endif
+
 enum { CACHE_LINE = 64 };
 
 /* Stops the compiler from loading a vector again for each instruction that uses it. */
