@@ -47,7 +47,10 @@ bool picture_write_captioned(Picture picture, const char *const *captions, const
                            "ask for fewer samples, or write them to a folder",
                            path, picture.width, picture.height);
     Arena arena = {0};
-    const Raster raster = {transpose(&arena, picture.pixels, picture.channels, area), {picture.width, picture.height}, (int)picture.channels, captions};
+    const Raster raster = {transpose(&arena, picture.pixels, picture.channels, area),
+                           {picture.width, picture.height},
+                           (int)picture.channels,
+                           captions};
     Mapping file;
     const bool written = (png ? png_codec : jpeg_codec).encode(&file, &arena, raster)
                              ? file_replace(path, file.bytes, file.size, error)

@@ -36,7 +36,9 @@ static Fit try_layout(Search *search, Parallel parallel)
         return FIT_NOT;
     add_ranked(search,
                (Candidate){parallel, forecast_make(search->arena, search->backend, &request, choice, search->machine)});
-    return choice.recompute == 0 && choice.micro_batch >= plan_largest_micro_batch(search->backend, &request) ? FIT_ROOMY : FIT_TIGHT;
+    return choice.recompute == 0 && choice.micro_batch >= plan_largest_micro_batch(search->backend, &request)
+               ? FIT_ROOMY
+               : FIT_TIGHT;
 }
 
 /* Sharding gradients or weights only adds traffic once there is room for the whole batch, and offload once anything

@@ -306,7 +306,7 @@ const OpRow op_rows[] = {
      TYPICAL("H512 W512 D128", CHANNELS(4))},
 
     {OP_LINEAR, .in = {SHARED("BTK"), SHARED("NK"), F32("N", .option = 1)}, .out = {SHARED_OR_F32("BTN")},
-     .settings = {MATRICES, LARGE("B1 T1100 K600 N1300")}, PRODUCT},
+     .settings = {MATRICES, LARGE("B1 T1100 K600 N1300"), LARGE("B1 T2300 K260 N930")}, PRODUCT},
     {OP_LINEAR_INPUT_GRADIENT, .in = {SHARED("BTN"), SHARED("NK")}, .out = {SHARED("BTK")}, .settings = {MATRICES},
      PRODUCT},
     {OP_LINEAR_WEIGHT_GRADIENT, .in = {SHARED("BTN"), SHARED("BTK")}, .out = {SUM("NK")}, .settings = {MATRICES},

@@ -52,7 +52,8 @@ typedef struct {
 
 static bool read_coding(Coding *out, Mapping file)
 {
-    const int64_t start = field(file, PIXELS_AT), info = field(file, INFO_AT), compression = field(file, COMPRESSION_AT);
+    const int64_t start = field(file, PIXELS_AT), info = field(file, INFO_AT),
+                  compression = field(file, COMPRESSION_AT);
     const int bits = file.bytes[BITS_AT];
     *out = bits == 16 ? (Coding){bits, .masks = {0x7C00, 0x3E0, 0x1F}}
                       : (Coding){bits, .masks = {0xFF0000, 0xFF00, 0xFF, bits == 32 ? 0xFF000000 : 0}};
@@ -95,7 +96,8 @@ static bool decode_bmp(uint8_t *pixels, Mapping file, Extent extent)
     bool has_alpha = false;
     uint8_t *pixel = pixels;
     for (int64_t y = 0; y < extent.height; y++) {
-        const uint8_t *row = file.bytes + field(file, PIXELS_AT) + (from_top ? y : extent.height - 1 - y) * row_bytes(file, extent);
+        const uint8_t *row =
+            file.bytes + field(file, PIXELS_AT) + (from_top ? y : extent.height - 1 - y) * row_bytes(file, extent);
         for (int64_t x = 0; x < extent.width; x++, pixel += RGBA) {
             if (!read_pixel(pixel, &coding, row, x))
                 return false;

@@ -130,7 +130,8 @@ static bool write_pixels(png_structp png, png_infop info, const Raster *raster)
                  raster->channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     for (const char *const *caption = raster->captions; caption && *caption; caption += 2) {
-        const png_text text = {.compression = PNG_ITXT_COMPRESSION_NONE, .key = (char *)caption[0], .text = (char *)caption[1]};
+        const png_text text = {
+            .compression = PNG_ITXT_COMPRESSION_NONE, .key = (char *)caption[0], .text = (char *)caption[1]};
         png_set_text(png, info, &text, 1);
     }
     png_write_info(png, info);

@@ -97,8 +97,11 @@ typedef struct {
 static Fetch fetch_of(Block from, int64_t rows, int64_t width, int64_t tiles)
 {
     const int64_t bytes = dtype_bytes(from.dtype), lines = rows * divide_up(width * bytes, CACHE_LINE);
-    return (Fetch){from.data,           0,    width * bytes,
-                   from.stride * bytes, rows, int_min(MOST_LINES, divide_up(lines, tiles))};
+    return (Fetch){.row = from.data,
+                   .row_bytes = width * bytes,
+                   .stride_bytes = from.stride * bytes,
+                   .rows_left = rows,
+                   .lines_per_tile = int_min(MOST_LINES, divide_up(lines, tiles))};
 }
 
 ALWAYS_INLINE void fetch_some(Fetch *fetch)
