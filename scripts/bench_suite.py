@@ -4,7 +4,7 @@
     python scripts/bench_suite.py step --cases flow_small --precision fp32 --threads 1
 
 The two sides take turns, round after round, since a shared machine's speed drifts. A time is the median of the rounds,
-and a speed-up the median of each round's own ratio. In a round of training, each side's time is its faster of two steps.
+and a speed-up the median of their ratios. In a round of training, a side takes two steps and the faster counts.
 """
 
 import argparse

@@ -109,6 +109,7 @@ typedef struct {
     LIST(uint8_t) bytes;
 } Encoded;
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): libpng gives the type */
 static void give_bytes(png_structp png, png_bytep from, size_t count)
 {
     Encoded *encoded = png_get_io_ptr(png);

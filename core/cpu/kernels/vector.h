@@ -231,7 +231,7 @@ ALWAYS_INLINE Real load(Row row, Span span)
     if (!row.bf16) {
         const char *from = row.data + 4 * span.at;
         if (whole)
-            return *(const UnalignedReal *)from;
+            return *(const UnalignedReal *)from; /* NOLINT(clang-analyzer-core.NullDereference): it is not absent */
         return (Real)read_bytes(from, 4 * span.left);
     }
     Halves halves;
