@@ -1,4 +1,4 @@
-/* The CPU backend. oneDNN multiplies matrices, and our own kernels do the rest, on OpenMP threads.
+/* The CPU backend. Our own kernels, and oneDNN for most matrix products, run on OpenMP threads.
  * Work runs as it is queued, except for collectives, which go on between kernels. */
 #pragma once
 

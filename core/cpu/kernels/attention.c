@@ -3,6 +3,7 @@
  * The forward pass keeps only each query's log-sum-exp, from which the backward pass makes the probabilities again. */
 #include "core/cpu/kernels/kernel.h"
 #include "core/cpu/kernels/product.h"
+#include "core/cpu/kernels/transpose.h"
 
 /* Rows in scratch lie an odd number of cache lines apart. At a power of two, a column would crowd into a few sets. */
 enum {

@@ -8,7 +8,7 @@
  * Both operands are copied into the order in which the tile reads them. That copy also widens bf16, gathers strided
  * rows and transposes, so none of those costs a pass of its own. */
 #include "core/cpu/kernels/dots.h"
-#include "core/cpu/kernels/product.h"
+#include "core/cpu/kernels/transpose.h"
 
 enum {
     TILE_HEIGHT = 6,
