@@ -120,7 +120,14 @@ static _Noreturn void leave(const Team *team, const Error *error, double patienc
     /* A launcher kills the rest as soon as one rank has left, so none leaves before the message is out. */
     MPI_Ibarrier(team->alarms, &request);
     done_within(&request, PATIENCE);
+#ifdef MPICH
+    /* Its launcher would report the signal by which it killed the slower ranks, unless an abort gives it a status. The
+     * pause lets it pass the message on first. */
+    usleep(team->seat.rank == 0 ? 100000 : (useconds_t)(1e6 * PATIENCE));
+    end_job(lowest.status);
+#else
     _exit(lowest.status);
+#endif
 }
 
 static void heed_alarms(const Team *team)
