@@ -14,15 +14,6 @@
 /* All that a checkpoint has to carry: the place in the data, flips, moments, the EMA and its warm-up. */
 #define STATEFUL "data.flip=true", "optim={ema: 0.9, clip: 1}", "schedule.warmup=3", "checkpoint.every=2"
 
-/* The folder "run" has ended as "whole" did, and has logged the same losses once each. */
-static void assert_as_if_unbroken(Scratch *scratch)
-{
-    assert_same_files(scratch, "run/checkpoints/latest", "whole/checkpoints/latest");
-    const Series losses = read_metric(scratch, "run", "loss"), expected = read_metric(scratch, "whole", "loss");
-    assert_int_equal(losses.count, expected.count);
-    assert_memory_equal(losses.items, expected.items, (size_t)losses.count * sizeof(double));
-}
-
 static void the_same_command_resumes_mid_epoch_to_the_same_bytes(void **state)
 {
     static const char *const variants[] = {"run.precision=fp32", "run.precision=bf16", "train.micro_batch=3",

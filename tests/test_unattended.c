@@ -38,14 +38,6 @@ static void await_file(Scratch *scratch, pid_t process, const char *name, int64_
         usleep(300);
 }
 
-static void assert_as_if_unbroken(Scratch *scratch)
-{
-    assert_same_files(scratch, "run/checkpoints/latest", "whole/checkpoints/latest");
-    const Series losses = read_metric(scratch, "run", "loss"), expected = read_metric(scratch, "whole", "loss");
-    assert_int_equal(losses.count, expected.count);
-    assert_memory_equal(losses.items, expected.items, (size_t)losses.count * sizeof(double));
-}
-
 static void a_time_limit_and_a_stop_file_each_end_a_launch(void **state)
 {
     Scratch *scratch = *state;

@@ -54,9 +54,9 @@ typedef struct {
 static inline Multiplication multiplication_part(const Multiplication *whole, Range rows, Range columns, Range depth)
 {
     Multiplication part = *whole;
-    part.m = rows.end - rows.begin;
-    part.n = columns.end - columns.begin;
-    part.k = depth.end - depth.begin;
+    part.m = range_length(rows);
+    part.n = range_length(columns);
+    part.k = range_length(depth);
     part.a = part.a_transposed ? block_at(part.a, depth.begin, rows.begin) : block_at(part.a, rows.begin, depth.begin);
     part.b =
         part.b_transposed ? block_at(part.b, columns.begin, depth.begin) : block_at(part.b, depth.begin, columns.begin);

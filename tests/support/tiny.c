@@ -147,3 +147,11 @@ bool picture_read(Picture *out, Arena *arena, const char *path, Error *error)
     file_unmap(&file);
     return decoded || error_context(error, "cannot decode %s", path);
 }
+
+void assert_as_if_unbroken(Scratch *scratch)
+{
+    assert_same_files(scratch, "run/checkpoints/latest", "whole/checkpoints/latest");
+    const Series losses = read_metric(scratch, "run", "loss"), expected = read_metric(scratch, "whole", "loss");
+    assert_int_equal(losses.count, expected.count);
+    assert_memory_equal(losses.items, expected.items, (size_t)losses.count * sizeof(double));
+}

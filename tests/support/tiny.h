@@ -34,5 +34,7 @@ const char *listing(Scratch *scratch, const char *folder);
 bool same_bytes(Scratch *scratch, const char *a, const char *b);
 /* The two folders hold files of the same names and bytes. */
 void assert_same_files(Scratch *scratch, const char *a, const char *b);
+/* The run in "run" has the last checkpoint and the losses of the one in "whole", to the bit. */
+void assert_as_if_unbroken(Scratch *scratch);
 /* Maps and decodes a file, given by its full path. */
 bool picture_read(Picture *out, Arena *arena, const char *path, Error *error);
