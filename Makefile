@@ -1,14 +1,15 @@
-# make             builds build/ftrain. It installs nothing, and names any package that is missing.
-# make demo        installs what it needs, trains on Fashion-MNIST and draws samples
-# make test        installs what it needs, builds the tests and runs them
-# make install     puts ftrain under PREFIX, /usr/local by default; `make uninstall` takes it away
-# make deb, dist   packs it for Debian or Ubuntu, or packs its source
-# make bench       installs PyTorch under build/, and compares speed and memory with it
-# make gpu-bundle  packs ftrain and its checks, for a GPU machine with nothing installed
-# make fuzz        builds a libFuzzer program for each parser, with clang
-# make lint        installs the linters and runs them
-# make format      lays out the C and Python sources
-# make docs        writes docs/keys.md from the option tables
+# make                 builds build/ftrain. It installs nothing, and names any package that is missing.
+# make demo            installs what it needs, trains on Fashion-MNIST and draws samples
+# make test            installs what it needs, builds the tests and runs them
+# make install         puts ftrain under PREFIX, /usr/local by default; `make uninstall` takes it away
+# make deb, dist       packs it for Debian or Ubuntu, or packs its source
+# make bench           installs PyTorch under build/, and compares speed and memory with it
+# make cudnn-frontend  fetches the headers that fast attention on a GPU needs, as the goals that install do
+# make gpu-bundle      packs ftrain and its checks, for a GPU machine with nothing installed
+# make fuzz            builds a libFuzzer program for each parser, with clang
+# make lint            installs the linters and runs them
+# make format          lays out the C and Python sources
+# make docs            writes docs/keys.md from the option tables
 #
 # V=1 shows whole commands. BUILD, CC, CFLAGS, CPPFLAGS and LDFLAGS may be set; core/cuda/build.mk has more.
 
@@ -55,8 +56,9 @@ BUILD_FACTS := -DBUILD_VERSION='"$(VERSION)"' -DBUILD_COMMIT='"$(COMMIT)"' -DBUI
 show = $(if $(filter 1,$(V)),,@printf '%-8s%s\n' $(1) $(@:$(BUILD)/obj/%=%) && )
 # Goals that set the machine up go on in a second make, which sees the new compiler and uses every core.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+FETCH = $(MAKE) --silent cudnn-frontend QUIET=1
 
-.PHONY: all demo test test-programs bench docs clean FORCE
+.PHONY: all demo test run-tests test-programs bench docs clean FORCE
 .SECONDARY: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/test_*.c))
 .DELETE_ON_ERROR:
 
@@ -65,14 +67,19 @@ all: $(BUILD)/ftrain
 
 demo:
 	@scripts/packages.sh install build demo
+	+@$(FETCH)
 	@$(MAKE) $(PARALLEL) all
 	$(BUILD)/ftrain train configs/fashion_flow.yaml
 	$(BUILD)/ftrain sample runs/fashion_flow --count 100 --out runs/fashion_flow/samples.png
 
 test:
 	@scripts/packages.sh install build test
-	@$(MAKE) $(PARALLEL) test-programs
-	$(if $(CUDA_HEADERS),,@echo "SKIPPED: the CUDA backend's tests, since the CUDA toolkit was not found")
+	+@$(FETCH)
+	@$(MAKE) --no-print-directory run-tests
+
+run-tests:
+	@$(MAKE) $(PARALLEL) all test-programs
+	$(if $(CUDA_HEADERS),,@echo "SKIPPED: the CUDA backend's tests, since no toolkit of CUDA 12 or later was found")
 	$(if $(NCCL_FOUND),,@echo "SKIPPED: the tests of several GPUs, since NCCL's header was not found")
 	@FTRAIN='$(abspath $(BUILD)/ftrain)' scripts/run_tests.sh $(TESTS)
 
@@ -83,6 +90,7 @@ test-programs: $(BUILD)/ftrain $(TESTS)
 BENCH_PYTHON ?= $(BUILD)/bench/bin/python
 bench: $(filter $(BUILD)/bench/%,$(BENCH_PYTHON))
 	@scripts/packages.sh install build bench
+	+@$(FETCH)
 	@$(MAKE) $(PARALLEL) all
 	$(BENCH_PYTHON) scripts/bench_suite.py --ftrain $(BUILD)/ftrain $(BENCH)
 

@@ -90,7 +90,7 @@ static bool check_kernel(Doctor *doctor, OpKind op)
     for (int i = 0; i < 2; i++) {
         const Variant variant = variant_full(row, &setting, i ? DTYPE_BF16 : DTYPE_F32);
         timed[i] = variant_spec(&variant);
-        if (ok && !doctor->quick && (i == 0 || variant.narrow))
+        if (ok && !doctor->quick && (i == 0 || variant.narrow) && variant_suits(&variant, doctor->backend))
             ok = doctor_time_variant(&finding.seconds[i], doctor->backend, &variant, &arena, &finding.error);
     }
     finding.failed = !ok;

@@ -13,16 +13,13 @@ target=deps/cudnn-frontend
 if [[ -f $target/VERSION && $(<"$target/VERSION") == "$version" ]]; then
     exit 0
 fi
-if ! python3 -m pip --version >/dev/null 2>&1; then
-    echo "Fetching cudnn-frontend needs pip. On Debian or Ubuntu, run: sudo apt-get install python3-pip" >&2
-    exit 1
-fi
+scripts/packages.sh install fetch
 
 mkdir -p deps
 scratch=$(mktemp -d deps/fetching.XXXXXX)
 trap 'rm -rf "$scratch"' EXIT
 echo "nvidia-cudnn-frontend==$version --hash=sha256:$sha256" >"$scratch/requirements.txt"
-python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: "${wheel[@]}" \
+python3 -m pip download --quiet --disable-pip-version-check --retries 1 --no-deps --only-binary :all: "${wheel[@]}" \
     --requirement "$scratch/requirements.txt" --dest "$scratch"
 python3 -m zipfile --extract "$scratch"/*.whl "$scratch/wheel"
 echo "$version" >"$scratch/VERSION"

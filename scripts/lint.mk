@@ -5,7 +5,8 @@ C_FILES := $(shell find $(wildcard cmd models parallel data core tests) -name '*
 # Not the backend's .cpp file: clang-tidy takes minutes over cudnn-frontend's headers.
 TIDY_FILES := $(filter %.c %.cu data/%.cpp,$(C_FILES))
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(if $(CUDA_HEADERS),,core/cuda/% tests/sim/%) \
-	$(if $(NCCL_FOUND),,core/cuda/nccl/% tests/sim/nccl/%),$(TIDY_FILES)))
+	$(if $(NCCL_FOUND),,core/cuda/nccl/% tests/sim/nccl/%) \
+	$(if $(NVRTC_FOUND),,core/cuda/attention/library.c tests/sim/cudnn/execute.c tests/sim/cudnn/test_%.c),$(TIDY_FILES)))
 VENV := $(BUILD)/venv
 
 $(VENV)/installed: scripts/requirements-lint.txt
@@ -18,7 +19,8 @@ lint: $(VENV)/installed
 	@scripts/packages.sh install build test lint
 	scripts/check_includes.sh
 	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck .ci/run scripts/*.sbatch scripts/*.sh scripts/*/*.sh packaging/*.sh packaging/*.bash tests/*.sh tests/sim/*/*.sh
+	shellcheck .ci/run scripts/*.sbatch scripts/*.sh scripts/*/*.sh packaging/*.sh packaging/*.bash tests/*.sh \
+		tests/*/*.sh tests/sim/*/*.sh
 	$(VENV)/bin/ruff check scripts tests
 	$(VENV)/bin/ruff format --check scripts tests
 	$(VENV)/bin/mypy

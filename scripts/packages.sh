@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Finds which Debian or Ubuntu packages are missing, and names or installs them.
 #
-#     packages.sh check|install GROUP...        groups: build, test, demo, bench, bundle, deb, fuzz, lint
+#     packages.sh check|install GROUP...        groups: build, test, demo, bench, bundle, deb, fetch, fuzz, lint
 #
 # It tries each thing rather than ask dpkg, so that what came from conda or from source counts too.
 set -euo pipefail
@@ -82,6 +82,10 @@ group_deb() {
 
 group_bundle() {
     need xz-utils command -v xz
+}
+
+group_fetch() {
+    need python3-pip python3 -m pip --version
 }
 
 group_fuzz() {

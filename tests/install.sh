@@ -3,9 +3,9 @@
 # and uninstalls. It changes nothing outside the build folder. Arguments go to make.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
+# shellcheck source=tests/support/shell.sh
+source tests/support/shell.sh
 
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 make=(make --no-print-directory --silent "$@")
 prefix="$scratch/a prefix"
 
@@ -46,23 +46,5 @@ the_source_archive_knows_its_commit() {
     test "$(tar xOf "$archive" --wildcards '*/packaging/commit')" = "$(git rev-parse --short HEAD)"
 }
 
-passed=0
-failed=0
-for test in installed_it_trains_and_samples uninstalling_leaves_only_what_others_put_there \
-    from_the_package_it_trains_and_samples the_source_archive_knows_its_commit; do
-    # Within a condition, bash would ignore `set -e`.
-    (
-        set -e
-        "$test"
-    ) >"$scratch/log" 2>&1
-    status=$?
-    if ((status == 0)); then
-        echo "ok      $test"
-        passed=$((passed + 1))
-    else
-        printf 'FAILED  %s\n%s\n' "$test" "$(cat "$scratch/log")"
-        failed=$((failed + 1))
-    fi
-done
-echo "$passed passed, $failed failed"
-((failed == 0))
+run_tests installed_it_trains_and_samples uninstalling_leaves_only_what_others_put_there \
+    from_the_package_it_trains_and_samples the_source_archive_knows_its_commit

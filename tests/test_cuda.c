@@ -40,7 +40,7 @@ static void a_machine_that_falls_short_is_told_the_remedy(void **state)
         {"SIM_DRIVER", "0", "there is no NVIDIA driver", "install one"},
         {"SIM_DRIVER", "11040", "driver goes up to CUDA 11.4", "update the driver"},
         {"SIM_DEVICES", "0", "shows no GPU", "CUDA_VISIBLE_DEVICES"},
-        {"SIM_CAPABILITY", "75", "(sm_75) cannot multiply bf16", "sm_80 or later"},
+        {"SIM_CAPABILITY", "61", "(sm_61) is too old", "choose a newer GPU"},
     };
     Scratch *scratch = simulated(state);
     for (int i = 0; i < COUNT_OF(machines); i++) {
@@ -53,6 +53,16 @@ static void a_machine_that_falls_short_is_told_the_remedy(void **state)
         remove_path(scratch, "run");
         unsetenv(machines[i].setting);
     }
+}
+
+static void a_gpu_without_bf16_serves_in_fp32(void **state)
+{
+    Scratch *scratch = simulated(state);
+    setenv("SIM_CAPABILITY", "75", 1);
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml", "run.device=cuda", "run.precision=bf16"), 2,
+                  "(sm_75) cannot multiply bf16", "run.precision=fp32");
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml", "run.precision=auto", "train.steps=1"), 0,
+                  "device  cuda (Simulated GPU, sm_75", "fp32");
 }
 
 static void a_gpu_that_is_not_there_is_refused(void **state)
@@ -192,17 +202,36 @@ static void a_bias_joins_the_sum_unrounded_whatever_algorithms_there_are(void **
     backend->close(backend);
 }
 
+static void a_launch_that_cublaslt_refuses_goes_another_way(void **state)
+{
+    Scratch *scratch = simulated(state);
+    Backend *backend = open_gpu(), *refused = NULL;
+    setenv("SIM_REFUSED_ALGORITHMS", "1", 1);
+    assert_bias_leaves(scratch, backend, DTYPE_BF16, 1);
+    setenv("SIM_REFUSED_EPILOGUES", "1", 1);
+    assert_bias_leaves(scratch, backend, DTYPE_F32, 1);
+    assert_bias_leaves(scratch, backend, DTYPE_BF16, 0);
+    backend->close(backend);
+
+    setenv("SIM_REFUSED_ALGORITHMS", "2", 1);
+    Error error;
+    assert_false(cuda_open(&refused, (CudaOptions){0}, &error));
+    assert_contains(error.message, "NOT_SUPPORTED");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ENVIRONMENT_TEST(auto_takes_the_gpu_and_bf16_and_sampling_follows),
         ENVIRONMENT_TEST(a_machine_that_falls_short_is_told_the_remedy),
+        ENVIRONMENT_TEST(a_gpu_without_bf16_serves_in_fp32),
         ENVIRONMENT_TEST(a_gpu_that_is_not_there_is_refused),
         ENVIRONMENT_TEST(a_run_too_large_for_the_gpu_is_told_what_would_fit),
         ENVIRONMENT_TEST(memory_that_others_hold_fails_an_allocation_but_changes_no_plan),
         ENVIRONMENT_TEST(the_first_failure_is_kept_and_stops_the_queue),
         ENVIRONMENT_TEST(a_call_that_fails_while_opening_is_reported),
         ENVIRONMENT_TEST(a_bias_joins_the_sum_unrounded_whatever_algorithms_there_are),
+        ENVIRONMENT_TEST(a_launch_that_cublaslt_refuses_goes_another_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* Which of attention's two GPU paths a run takes, and what its user is told, on the simulator. */
 #include "core/cuda/cuda.h"
 #include "tests/cuda/environment.h"
+#include "tests/support/runs.h"
 
 #include <fcntl.h>
 #include <math.h>
@@ -47,6 +48,36 @@ static void a_plan_that_cudnn_refuses_is_told_with_its_reason(void **state)
 {
     assert_failed(train(*state, "run", "run.precision=bf16", "model.dim=272"), 0, "attention's gradient on",
                   "cuDNN has no plan: the head's width");
+}
+
+static void a_missing_cudnn_costs_a_warning_in_bf16_and_never_the_gpu(void **state)
+{
+    setenv("SIM_NO_CUDNN", "1", 1);
+    const Outcome outcome = assert_failed(train(*state, "narrow", "run.precision=bf16", "model.dim=16"), 0,
+                                          "device  cuda", "no cuDNN", "slower, plain path", "cannot load cuDNN");
+    assert_null(strstr(strstr(outcome.err, "warning") + 1, "warning"));
+    assert_null(
+        strstr(assert_failed(train(*state, "wide", "run.precision=fp32", "model.dim=16"), 0, "").err, "warning"));
+}
+
+static Outcome train_gpt(Scratch *scratch, const char *run)
+{
+    return FTRAIN(scratch, "train", "image_gpt.yaml", "run.device=cuda", "train.steps=1", "run.precision=bf16",
+                  "model.dim=32", "model.heads=2", "preview.every=0", text_format(&scratch->arena, "run.dir=%s", run));
+}
+
+static void the_start_up_check_tries_the_runs_own_mask_and_width(void **state)
+{
+    write_small_configs(*state);
+    setenv("SIM_FAULTY_UNMASKED", "16", 1);
+    assert_failed(train(*state, "faulty", "run.precision=bf16", "model.dim=32"), 1, "the start-up check failed",
+                  "FTRAIN_CUDNN=0");
+    assert_failed(train(*state, "other_width", "run.precision=bf16", "model.dim=16"), 0, "");
+    assert_failed(train_gpt(*state, "other_mask"), 0, "");
+    setenv("SIM_FAULTY_CAUSAL", "16", 1);
+    assert_failed(train_gpt(*state, "causal"), 1, "the start-up check failed");
+    setenv("FTRAIN_CUDNN", "0", 1);
+    assert_failed(train(*state, "faulty", "run.precision=bf16", "model.dim=32"), 0, "");
 }
 
 static KernelSpec one_head(int64_t tokens, int64_t width)
@@ -107,6 +138,8 @@ int main(void)
         ENVIRONMENT_TEST(bf16_takes_cudnn_unless_it_is_switched_off),
         ENVIRONMENT_TEST(a_width_that_cudnn_cannot_take_is_told_once_and_only_in_bf16),
         ENVIRONMENT_TEST(a_plan_that_cudnn_refuses_is_told_with_its_reason),
+        ENVIRONMENT_TEST(a_missing_cudnn_costs_a_warning_in_bf16_and_never_the_gpu),
+        ENVIRONMENT_TEST(the_start_up_check_tries_the_runs_own_mask_and_width),
         ENVIRONMENT_TEST(a_bias_or_a_very_wide_head_takes_the_plain_path_in_silence),
         cmocka_unit_test(the_workspace_of_one_long_head_stays_bounded),
         ENVIRONMENT_TEST(the_switch_takes_only_0_or_1),

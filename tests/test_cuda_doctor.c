@@ -48,12 +48,21 @@ static void it_finds_a_faulty_collective_among_sound_ones(void **state)
 static void a_gpu_that_cannot_be_opened_is_a_failure(void **state)
 {
     Scratch *scratch = simulated(state, "libftrain-cuda-sim.so");
-    setenv("SIM_CAPABILITY", "75", 1);
+    setenv("SIM_CAPABILITY", "61", 1);
     const char *report = assert_failed(FTRAIN(scratch, "doctor", "--quick", "--op", "add"), 1, "1 of 2").out;
-    assert_contains(report, "cannot multiply bf16");
+    assert_contains(report, "is too old");
     assert_verdict(scratch, report, "add", "ok");
-    assert_failed(FTRAIN(scratch, "doctor", "run.device=cuda"), 2, "cannot multiply bf16");
+    assert_failed(FTRAIN(scratch, "doctor", "run.device=cuda"), 2, "is too old");
     FTRAIN_OK(scratch, "doctor", "--quick", "--op", "add", "run.device=cpu");
+}
+
+static void a_gpu_without_bf16_is_checked_in_fp32(void **state)
+{
+    Scratch *scratch = simulated(state, "libftrain-cuda-sim.so");
+    setenv("SIM_CAPABILITY", "75", 1);
+    const char *report = FTRAIN_OK(scratch, "doctor", "--quick", "--op", "linear,attention", "run.threads=1").out;
+    assert_verdict(scratch, report, "start-up", "ok");
+    assert_verdict(scratch, report, "linear", "ok");
 }
 
 int main(void)
@@ -63,6 +72,7 @@ int main(void)
         ENVIRONMENT_TEST(it_names_each_fault_and_carries_on),
         ENVIRONMENT_TEST(it_finds_a_faulty_collective_among_sound_ones),
         ENVIRONMENT_TEST(a_gpu_that_cannot_be_opened_is_a_failure),
+        ENVIRONMENT_TEST(a_gpu_without_bf16_is_checked_in_fp32),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -195,6 +195,30 @@ static void a_gpu_that_fails_in_training_or_validation_ends_every_rank(void **st
     }
 }
 
+/* Its neighbours along both axes are then waiting, and so have work under way in two communicators. */
+static void a_gpu_that_fails_in_a_mesh_ends_every_rank(void **state)
+{
+    Scratch *scratch = simulated(state);
+    setenv("SIM_PATIENCE", "10", 1);
+    const char *ftrain = command_binary(scratch);
+#define MESH_RUN ftrain, TRAIN, "train.steps=1e9", "parallel={tp: 2, data: fsdp}"
+    const Outcome outcome =
+        command_wait(scratch, mpirun_start_any(scratch, ARGUMENTS("-n", "3", MESH_RUN, ":", "-n", "1", "env",
+                                                                  "SIM_FAIL_CALL=5000", MESH_RUN)));
+    assert_said_once(outcome, 1, "rank 3: ", "failed");
+    assert_null(strstr(outcome.err, "nobody aborts"));
+}
+
+/* The simulator refuses a communicator that is left to NCCL's default. */
+static void sums_in_the_switch_are_off_unless_asked_for_and_then_come_with_a_warning(void **state)
+{
+    Scratch *scratch = simulated(state);
+    assert_null(strstr(assert_failed(MPIRUN(scratch, 2, TRAIN, "train.steps=1"), 0, "").err, "NVLS"));
+    setenv("NCCL_NVLS_ENABLE", "1", 1);
+    remove_path(scratch, "run");
+    assert_failed(MPIRUN(scratch, 2, TRAIN, "train.steps=1"), 0, "with NCCL_NVLS_ENABLE=1, this run may not repeat");
+}
+
 static void a_network_that_fails_is_reported(void **state)
 {
     const Outcome outcome = train_pair(simulated(state), "SIM_NETWORK_DOWN=1", "train.steps=1");
@@ -256,6 +280,8 @@ int main(int argc, char **argv)
         ENVIRONMENT_TEST(only_several_gpus_need_nccl_and_all_the_same_version),
         ENVIRONMENT_TEST(each_rank_needs_a_gpu_of_its_own),
         ENVIRONMENT_TEST(a_gpu_that_fails_in_training_or_validation_ends_every_rank),
+        ENVIRONMENT_TEST(a_gpu_that_fails_in_a_mesh_ends_every_rank),
+        ENVIRONMENT_TEST(sums_in_the_switch_are_off_unless_asked_for_and_then_come_with_a_warning),
         ENVIRONMENT_TEST(a_network_that_fails_is_reported),
         ENVIRONMENT_TEST(traffic_is_counted_and_closing_gives_up_a_collective_that_cannot_end),
     };

@@ -47,7 +47,10 @@ static bool open_gpu(Backend **out, const Hardware *hardware, Team *team, Error 
     if (wanted == DEVICE_CPU || (wanted == DEVICE_AUTO && !team_any(team, cuda_present())))
         return true;
     const Seat seat = team_seat(team);
-    const CudaOptions options = {.device = seat.local_rank, .in_team = seat.size > 1, .unchecked = hardware->unchecked};
+    const CudaOptions options = {.device = seat.local_rank,
+                                 .in_team = seat.size > 1,
+                                 .needs_bf16 = hardware->precision == PRECISION_BF16,
+                                 .unchecked = hardware->unchecked};
     const bool opened = cuda_open(out, options, error);
     if (!opened && wanted == DEVICE_CUDA)
         return error_context(error, "cannot use run.device=cuda");

@@ -1,6 +1,7 @@
 /* Fills a job's ports, runs its programs, and brings the ranks' results together. */
 #include "cmd/common/session.h"
 
+#include "core/cuda/self_check.h"
 #include "parallel/search.h"
 
 #include <assert.h>
@@ -83,7 +84,8 @@ bool session_allocate(Session *session, Error *error)
     session->gathered = ARENA_NEW(&session->arena, char, largest *session_data_group(session).size);
     const Network network = {plan->state->mesh, session->team, team_gather, team_poll};
     return (team_seat(session->team).size == 1 || session->backend->connect(session->backend, &network, error)) &&
-           runtime_open(&session->runtime, session->backend, plan->state, &plan->jobs, error);
+           runtime_open(&session->runtime, session->backend, plan->state, &plan->jobs, error) &&
+           (session->hardware.device != DEVICE_CUDA || self_check_attention(session->backend, &plan->jobs, error));
 }
 
 bool session_disconnect(Session *session, Error *error)

@@ -44,7 +44,9 @@ static bool probe_op(Probe *probe, const Doctor *doctor, Backend *backend, OpKin
     Arena arena = {0};
     const OpRow *row = op_typical_row(op);
     const Setting setting = doctor_timed_setting(doctor, row, &arena);
-    const Variant variant = variant_full(row, &setting, precision);
+    Variant variant = variant_full(row, &setting, precision);
+    if (!variant_suits(&variant, backend))
+        variant = variant_full(row, &setting, DTYPE_F32);
     const KernelSpec spec = variant_spec(&variant);
     double seconds = 0;
     const bool timed = doctor_time_variant(&seconds, backend, &variant, &arena, error);

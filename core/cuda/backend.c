@@ -283,7 +283,8 @@ static bool set_up(Cuda *cuda, CudaOptions options, Error *error)
     /* A GPU runs faster on a larger micro-batch, so nothing short of all its memory is ample. */
     cuda->table = (Backend){.name = "cuda",
                             .description = facts.description,
-                            .fast_bf16 = true,
+                            .fast_bf16 = gpu_multiplies_bf16(&cuda->gpu),
+                            .lacks_bf16 = !gpu_multiplies_bf16(&cuda->gpu),
                             .asynchronous = true,
                             .total_bytes = facts.total_bytes,
                             .memory_bytes = facts.memory_bytes,

@@ -11,13 +11,14 @@ typedef struct {
     /* It is one of several ranks. Then the devices are counted round, so that a rank that sees one takes that one, and
      * `connect` refuses ranks that share. */
     bool in_team;
-    bool unchecked; /* leaves the start-up check out, for a caller that wants to find what fails it */
+    bool needs_bf16; /* a GPU that cannot multiply it is refused */
+    bool unchecked;  /* leaves the start-up check out, for a caller that wants to find what fails it */
 } CudaOptions;
 
 /* Whether there is a GPU to try, usable or not: NVIDIA's driver does not deny having one, or FTRAIN_CUDA_LIB is set.
  * It does not load the backend. */
 bool cuda_present(void);
-/* Opens the device and checks its arithmetic. The error says what is missing or too old, and what to do.
+/* Opens the device and checks its matmuls. The error says what is missing or too old, and what to do.
  * The backend belongs to the thread that opened it, and a thread uses one device at a time. */
 bool cuda_open(Backend **out, CudaOptions options, Error *error);
 

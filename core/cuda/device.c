@@ -9,8 +9,8 @@
 #include <cublasLt.h>
 #include <stdio.h>
 
-/* Ampere, the first that multiplies bf16. */
-enum { OLDEST_CAPABILITY = 80 };
+/* The oldest that the kernels are compiled for: Volta, which CUDA 13 has dropped, or else Turing. */
+enum { VOLTA = 70, TURING = 75, OLDEST_CAPABILITY = CUDART_VERSION < 13000 ? VOLTA : TURING };
 
 static const char *remedy_for(cudaError_t status)
 {
@@ -68,6 +68,18 @@ static bool find_device(CudaOptions options, int *device, int *driver, Error *er
                                                             *device, count, remedy_for(cudaErrorNoDevice));
 }
 
+static bool check_capability(const Gpu *gpu, const char *name, CudaOptions options, Error *error)
+{
+    if (gpu->capability < OLDEST_CAPABILITY)
+        return error_input(error, "the %s (sm_%d) is too old for a build with CUDA %s; %s", name, gpu->capability,
+                           version_text(CUDART_VERSION).text,
+                           gpu->capability >= VOLTA ? "build ftrain with CUDA 12"
+                                                    : "choose a newer GPU with CUDA_VISIBLE_DEVICES");
+    return !options.needs_bf16 || gpu_multiplies_bf16(gpu) ||
+           error_input(error, "the %s (sm_%d) cannot multiply bf16; use run.precision=fp32, or a GPU of sm_%d or later",
+                       name, gpu->capability, FIRST_BF16_CAPABILITY);
+}
+
 bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error)
 {
     int device = 0, driver = 0;
@@ -77,12 +89,8 @@ bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error
         return false;
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->multiprocessors = properties.multiProcessorCount;
-    if (gpu->capability < OLDEST_CAPABILITY)
-        return error_input(error,
-                           "the %s (sm_%d) cannot multiply bf16; choose a GPU of sm_%d or later, such as an A100 or an "
-                           "RTX 30, with CUDA_VISIBLE_DEVICES, or use run.device=cpu",
-                           properties.name, gpu->capability, OLDEST_CAPABILITY);
-    if (!GPU_CALL(error, cudaSetDevice, device) || !gpu_gemm_open(gpu, error) || !gpu_attention_open(gpu, error))
+    if (!check_capability(gpu, properties.name, options, error) || !GPU_CALL(error, cudaSetDevice, device) ||
+        !gpu_gemm_open(gpu, error) || !gpu_attention_open(gpu, error))
         return false;
 
     const int64_t total = (int64_t)properties.totalGlobalMem;

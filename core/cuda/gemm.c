@@ -5,13 +5,17 @@
 #include <assert.h>
 #include <cublasLt.h>
 
+/* The heuristic sometimes offers an algorithm that cuBLASLt then refuses to launch, so the next best are kept too. */
+enum { MOST_ALGORITHMS = 3 };
+
 struct GpuGemm {
     GemmShape shape;
     cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatrixLayout_t row; /* the second bias, seen as a matrix whose rows all lie in one place; or NULL */
-    cublasLtMatmulAlgo_t algorithm;
+    cublasLtMatmulHeuristicResult_t offers[MOST_ALGORITHMS];
+    int offered, refused;
     uint64_t workspace_bytes;
 };
 
@@ -73,8 +77,8 @@ static bool describe_operation(GpuGemm *gemm, Error *error)
         !SET(MatmulDesc, gemm->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
              shape->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N))
         return false;
-    /* The heuristic does not read the bias, but takes its alignment from its address. */
-    const void *aligned_as_bias = (const void *)(uintptr_t)shape->c.alignment; /* NOLINT(performance-no-int-to-ptr) */
+    /* The heuristic does not read the bias, but may take its alignment from its address. */
+    const void *aligned_as_bias = (const void *)GEMM_BIAS_ALIGNMENT; /* NOLINT(performance-no-int-to-ptr) */
     return !shape->bias ||
            (SET(MatmulDesc, gemm->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_BIAS) &&
             set_bias(gemm, aligned_as_bias, error));
@@ -98,14 +102,12 @@ static bool choose_algorithm(GpuGemm *gemm, Error *error)
     cublasLtMatmulPreference_t limits = NULL;
     if (!CALL(cublasLtMatmulPreferenceCreate, &limits))
         return false;
-    cublasLtMatmulHeuristicResult_t best = {0};
-    int found = 0;
-    const bool ok = state_limits(gemm, limits, error) &&
-                    CALL(cublasLtMatmulAlgoGetHeuristic, gemm->handle, gemm->operation, gemm->b, gemm->a,
-                         gemm->row ? gemm->row : gemm->c, gemm->c, limits, 1, &best, &found) &&
-                    (found > 0 || error_system(error, "cuBLASLt has no algorithm for it")) &&
-                    check(best.state, "cublasLtMatmulAlgoGetHeuristic", error);
-    gemm->algorithm = best.algo;
+    const bool ok =
+        state_limits(gemm, limits, error) &&
+        CALL(cublasLtMatmulAlgoGetHeuristic, gemm->handle, gemm->operation, gemm->b, gemm->a,
+             gemm->row ? gemm->row : gemm->c, gemm->c, limits, MOST_ALGORITHMS, gemm->offers, &gemm->offered) &&
+        (gemm->offered > 0 || error_system(error, "cuBLASLt has no algorithm for it")) &&
+        check(gemm->offers[0].state, "cublasLtMatmulAlgoGetHeuristic", error);
     (void)cublasLtMatmulPreferenceDestroy(limits);
     return ok;
 }
@@ -144,14 +146,31 @@ void gpu_gemm_release(GpuGemm *gemm)
         (void)cublasLtMatmulDescDestroy(gemm->operation);
 }
 
-bool gpu_gemm_launch(const GpuGemm *gemm, GemmOperands operands, cudaStream_t stream, Error *error)
+bool gpu_gemm_is_refused(const GpuGemm *gemm)
+{
+    return gemm->refused == gemm->offered;
+}
+
+/* With these nothing has been queued. A grid that is too large gives the second. */
+static bool is_refusal(cublasStatus_t status)
+{
+    return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+bool gpu_gemm_launch(GpuGemm *gemm, GemmOperands operands, cudaStream_t stream, Error *error)
 {
     const GemmShape *shape = &gemm->shape;
     const float beta = shape->accumulate || shape->second_bias ? 1 : 0;
+    if (shape->bias && !set_bias(gemm, operands.bias, error))
+        return name_product(shape, error);
+    cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     /* The scalars and the description are read before the call returns, so the next launch may change them. */
-    return ((!shape->bias || set_bias(gemm, operands.bias, error)) &&
-            CALL(cublasLtMatmul, gemm->handle, gemm->operation, &shape->alpha, operands.b, gemm->b, operands.a, gemm->a,
-                 &beta, gemm->row ? operands.second_bias : operands.c, gemm->row ? gemm->row : gemm->c, operands.c,
-                 gemm->c, &gemm->algorithm, operands.workspace, gemm->workspace_bytes, stream)) ||
-           name_product(shape, error);
+    while (is_refusal(status) && !gpu_gemm_is_refused(gemm)) {
+        status = cublasLtMatmul(gemm->handle, gemm->operation, &shape->alpha, operands.b, gemm->b, operands.a, gemm->a,
+                                &beta, gemm->row ? operands.second_bias : operands.c, gemm->row ? gemm->row : gemm->c,
+                                operands.c, gemm->c, &gemm->offers[gemm->refused].algo, operands.workspace,
+                                gemm->workspace_bytes, stream);
+        gemm->refused += is_refusal(status);
+    }
+    return check(status, "cublasLtMatmul", error) || name_product(shape, error);
 }

@@ -10,6 +10,9 @@ typedef struct {
     int alignment;                /* bytes that its address will be a multiple of, up to 256 */
 } GemmMatrix;
 
+/* The heuristic cannot be told of less, and its kernels fault on less. */
+enum { GEMM_BIAS_ALIGNMENT = 16 };
+
 /* c [m, n] = alpha * a [m, k] * b [k, n], for each of `batch` matrices. Sums are taken in fp32, and never in TF32. */
 typedef struct {
     int64_t m, n, k, batch;
@@ -17,7 +20,7 @@ typedef struct {
     GemmMatrix a, b, c;     /* c is never transposed */
     float alpha;
     bool accumulate;  /* adds to c */
-    bool bias;        /* adds a row of the result's type, aligned as c is, to every row */
+    bool bias;        /* adds a row of the result's type, at a multiple of GEMM_BIAS_ALIGNMENT, to every row */
     bool second_bias; /* adds another such row; not with `accumulate` */
 } GemmShape;
 
@@ -38,4 +41,6 @@ typedef struct {
     void *workspace; /* gemm_workspace_bytes(m * n * k * batch), at a multiple of 256 */
 } GemmOperands;
 
-bool gpu_gemm_launch(const GpuGemm *gemm, GemmOperands operands, cudaStream_t stream, Error *error);
+bool gpu_gemm_launch(GpuGemm *gemm, GemmOperands operands, cudaStream_t stream, Error *error);
+/* After a launch that failed: whether it was only that cuBLASLt would start none of its algorithms for this shape. */
+bool gpu_gemm_is_refused(const GpuGemm *gemm);

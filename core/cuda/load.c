@@ -40,8 +40,8 @@ static bool load_library(void **out, const char *path, Error *error)
 {
     *out = dlopen(path, RTLD_NOW);
     return *out || error_input(error,
-                               "cannot load the CUDA backend: %s; install NVIDIA's cuBLAS, cuDNN and NVRTC, or name "
-                               "their folders in LD_LIBRARY_PATH",
+                               "cannot load the CUDA backend: %s; install NVIDIA's cuBLAS, or name its folder in "
+                               "LD_LIBRARY_PATH",
                                dlerror());
 }
 
@@ -108,11 +108,7 @@ bool cuda_open(Backend **out, CudaOptions options, Error *error)
     Backend *backend = NULL;
     if (!find_entry(&entry, error) || !entry->open(&backend, options, op_descriptor, error))
         return false;
-    if (!options.unchecked && !self_check(backend, error)) {
-        error_context(error,
-                      "the start-up check failed on %s (run ftrain doctor, and try other versions of the driver, "
-                      "cuBLAS and cuDNN)",
-                      backend->description.text);
+    if (!options.unchecked && !self_check_matmuls(backend, error)) {
         backend->close(backend);
         return false;
     }

@@ -1,7 +1,12 @@
-/* The only check that runs on the user's own GPU, driver and libraries. */
+/* The only check that runs on the user's own GPU, driver and libraries: the ops that rest on those, against the CPU's.
+ */
 #pragma once
 
-#include "core/graph/backend.h"
+#include "core/graph/runtime.h"
 
-/* Compares a tiny linear layer and a tiny attention, forward and backward and in both precisions, with the CPU's. */
+/* Tiny linear layers, forward and backward, in each precision that the backend has. */
+bool self_check_matmuls(Backend *backend, Error *error);
+/* Each kind of attention that the jobs have. cuDNN has other kernels for every mask and every width of a head. */
+bool self_check_attention(Backend *backend, const JobList *jobs, Error *error);
+/* For a caller with no jobs: the matmuls, and the commonest attention both unmasked and causal. */
 bool self_check(Backend *backend, Error *error);

@@ -22,6 +22,14 @@ typedef struct {
     struct Nccl *nccl; /* while ranks are connected */
 } Gpu;
 
+/* Ampere is the first that does. */
+enum { FIRST_BF16_CAPABILITY = 80 };
+
+static inline bool gpu_multiplies_bf16(const Gpu *gpu)
+{
+    return gpu->capability >= FIRST_BF16_CAPABILITY;
+}
+
 typedef struct {
     const Gpu *gpu;
     const KernelSpec *spec;

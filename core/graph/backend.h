@@ -38,6 +38,7 @@ struct Backend {
     Label description;    /* for the start-up banner */
     bool fast_bf16;       /* the hardware multiplies bf16 */
     bool asynchronous;    /* the host is free while queued work runs */
+    bool lacks_bf16;      /* it has no bf16 matmul or attention, not even a slow one */
     int64_t total_bytes;  /* of the device; for a CPU, of the machine */
     int64_t memory_bytes; /* the most that a plan may take */
     int64_t ample_bytes;  /* the most that it should take, when less would do nearly as well */

@@ -245,6 +245,9 @@ typedef struct {
     bool causal;
 } Attention;
 
+/* The slot of ATTENTION's optional bias. */
+enum { ATTENTION_BIAS = 3 };
+
 typedef struct {
     uint64_t seed;
     double temperature; /* 0 picks the likeliest */

@@ -61,6 +61,8 @@ static bool compare_problem(Comparison *comparison, const Problem *problem, Aren
 
 bool compare_variant(Comparison *comparison, const Variant *variant, Error *error)
 {
+    if (!variant_suits(variant, comparison->subject))
+        return true;
     Arena arena = {0};
     Problem problem;
     const bool ok = variant_problem(&problem, variant, comparison->reference, &arena, error) &&

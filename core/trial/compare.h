@@ -11,5 +11,6 @@ typedef struct {
     double worst;   /* the largest difference so far, beyond a rounding, as a share of its limit */
 } Comparison;
 
-/* In each arrangement that the op allows. The error names the case. */
+/* In each arrangement that the op allows. The error names the case. One that does not suit the subject passes untried.
+ */
 bool compare_variant(Comparison *comparison, const Variant *variant, Error *error);

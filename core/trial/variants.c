@@ -221,3 +221,9 @@ bool variant_problem(Problem *out, const Variant *variant, Backend *backend, Are
     }
     return run_forward(out, variant->row, backend, arena, error);
 }
+
+bool variant_suits(const Variant *variant, const Backend *backend)
+{
+    const KernelSpec spec = variant_spec(variant);
+    return !backend->lacks_bf16 || !op_descriptor(spec.op)->flops || spec.in[0].dtype != DTYPE_BF16;
+}

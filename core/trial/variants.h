@@ -25,6 +25,8 @@ Variant variant_full(const OpRow *row, const Setting *setting, DType precision);
 
 /* The dense kernel, and the start of each input, for a variant that is too large to make a problem of. */
 KernelSpec variant_spec(const Variant *variant);
+/* It does not if it multiplies BF16 and the backend cannot. */
+bool variant_suits(const Variant *variant, const Backend *backend);
 void variant_patterns(Pattern out[OP_MAX_INPUTS], const Variant *variant, Arena *arena);
 
 /* Every number is exact in its operand's type. `backend` runs the forward op, if the row has one. */

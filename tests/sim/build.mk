@@ -1,11 +1,10 @@
 # The simulator: the CUDA backend's own source, built for the CPU against stand-ins. The Makefile includes this.
 # It needs the toolkit's headers, but not its compiler or libraries, and so does not depend on CUDA=0.
 
-CUDA_HEADERS := $(wildcard $(CUDA_ROOT)/include/cublasLt.h)
 SIM_LIBRARY := $(BUILD)/libftrain-cuda-sim.so
 SIM_STAND_INS := $(addprefix tests/sim/,access.c block.c cublaslt.c device.c fiber.c memory.c product.c stream.c)
 SIM_SOURCES := $(CUDA_C_SOURCES) $(CUDA_KERNEL_SOURCES) $(SIM_STAND_INS) tests/sim/scope.c
-SIM_LDLIBS := -lm
+SIM_LDLIBS := -lm -pthread
 # A stand-in that needs more adds to the variables above.
 -include $(wildcard tests/sim/*/build.mk)
 
@@ -63,7 +62,9 @@ $(BUILD)/tests/test_simulator: | $(BUILD)/tests/planted
 $(BUILD)/tests/test_simulator_nccl: | $(BUILD)/tests/planted_nccl
 
 # The tests that need the simulator. The longest come first, so that the others run beside them.
-SIM_TESTS := $(addprefix $(BUILD)/tests/test_,ops-sim recorded-sim cuda cuda_attention cuda_doctor cuda_flux simulator)
+# The first two are nearly all kernels, which the simulator's own checks watch more closely than AddressSanitizer can.
+SIM_TESTS := $(addprefix $(BUILD)/tests/test_,$(if $(SIM_WATCH),ops-sim recorded-sim) \
+	cuda cuda_attention cuda_doctor cuda_flux simulator)
 NCCL_TESTS := $(addprefix $(BUILD)/tests/test_,cuda_ranks simulator_nccl)
 TESTS := $(if $(CUDA_HEADERS),$(if $(NCCL_FOUND),$(NCCL_TESTS)) $(SIM_TESTS)) \
 	$(filter-out $(NCCL_TESTS) $(SIM_TESTS),$(TESTS))

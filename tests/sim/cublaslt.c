@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ASSUMED_ALIGNMENT = 256, WIDEST_LOAD = 16 };
+enum { ASSUMED_ALIGNMENT = 256, WIDEST_LOAD = 16, OFFERS = 2 };
 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : sim_fail("cuBLASLt: " __VA_ARGS__))
 
@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     uint64_t problem;
     Preference preference;
+    int place; /* among the heuristic's offers */
 } Algorithm;
 
 _Static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t), "an algorithm is passed by value");
@@ -239,7 +240,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     REQUIRE(handle && wanted > 0, "the heuristic needs a handle, and room for a result");
     const Description *description = (const Description *)operation;
     const SimProduct product = checked_product(description, (cublasLtMatrixLayout_t[]){a, b, c, d});
-    const Algorithm algorithm = {fingerprint(&product, description), *(const Preference *)wishes};
+    Algorithm algorithm = {fingerprint(&product, description), .preference = *(const Preference *)wishes};
     REQUIRE(!(algorithm.preference.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
             "split sums must be kept to the compute type");
     for (int i = 0; i < SIM_MATRICES; i++) {
@@ -248,13 +249,17 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
                 "%c is promised an alignment of %u", 'A' + i, alignment);
     }
     *found = 0;
+    if (product.matrix[SIM_A].type == CUDA_R_16BF && sim_setting("SIM_CAPABILITY", 90) < 80)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     if (description->epilogue != CUBLASLT_EPILOGUE_DEFAULT && sim_setting("SIM_NO_EPILOGUES", 0))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     if (product.matrix[SIM_C].leading == 0 && sim_setting("SIM_NO_BROADCAST", 0))
         return CUBLAS_STATUS_SUCCESS;
-    *found = 1;
-    results[0] = (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.preference.workspace_bytes};
-    memcpy(&results[0].algo, &algorithm, sizeof algorithm);
+    for (; algorithm.place < int_min(wanted, OFFERS); algorithm.place++) {
+        cublasLtMatmulHeuristicResult_t *result = &results[(*found)++];
+        *result = (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.preference.workspace_bytes};
+        memcpy(&result->algo, &algorithm, sizeof algorithm);
+    }
     return next_status();
 }
 
@@ -263,8 +268,7 @@ static void check_addresses(const SimProduct *product, const Preference *promise
     for (int i = 0; i < SIM_MATRICES; i++)
         REQUIRE((uintptr_t)product->address[i] % promised->alignment[i] == 0,
                 "%c is not aligned to %u bytes, as the heuristic was told", 'A' + i, promised->alignment[i]);
-    REQUIRE((uintptr_t)product->bias % (size_t)int_min(promised->alignment[SIM_D], WIDEST_LOAD) == 0,
-            "the bias is less aligned than D, and may be loaded as widely");
+    REQUIRE((uintptr_t)product->bias % WIDEST_LOAD == 0, "the bias is not aligned to %d bytes", WIDEST_LOAD);
     REQUIRE(product->address[SIM_D] != product->address[SIM_A] && product->address[SIM_D] != product->address[SIM_B],
             "D lies over A or B");
     REQUIRE(product->address[SIM_C] != product->address[SIM_D] ||
@@ -298,6 +302,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     product.workspace = workspace;
     product.workspace_bytes = workspace_bytes;
     check_addresses(&product, &algorithm.preference);
+    if (algorithm.place < sim_setting("SIM_REFUSED_ALGORITHMS", 0))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (product.bias && sim_setting("SIM_REFUSED_EPILOGUES", 0))
+        return CUBLAS_STATUS_EXECUTION_FAILED;
     if (sim_call_fails())
         return CUBLAS_STATUS_INTERNAL_ERROR;
     sim_enqueue(stream, sim_product_run, &product, sizeof product);

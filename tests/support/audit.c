@@ -35,7 +35,7 @@ static bool counting_allocate(Backend *backend, Place place, int64_t bytes, void
     return counts.allocate(backend, place, bytes, out, error);
 }
 
-/* A GPU borrows some memory to check its network. */
+/* A GPU borrows some memory to check its network and its attention. */
 static void counting_release(Backend *backend, Place place, void *memory, int64_t bytes)
 {
     counts.allocated[place] -= bytes;

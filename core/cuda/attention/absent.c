@@ -3,8 +3,7 @@
 
 static bool refuse(Error *error)
 {
-    return error_system(error, "this ftrain was built without cuDNN; install cuDNN 9, run scripts/cudnn_frontend.sh "
-                               "and build again");
+    return error_system(error, "this ftrain was built without cuDNN; run make again, which says how to get it");
 }
 
 Label cudnn_version(void)
@@ -14,9 +13,8 @@ Label cudnn_version(void)
 
 bool cudnn_open(struct cudnnContext **out, Error *error)
 {
-    (void)error;
-    *out = NULL;
-    return true;
+    (void)out;
+    return refuse(error);
 }
 
 void cudnn_close(struct cudnnContext *handle)

@@ -8,10 +8,11 @@
 
 #include <stdlib.h>
 
-typedef enum { OBSTACLE_LAYOUT, OBSTACLE_PLAN, OBSTACLE_ADDRESS, OBSTACLE_COUNT } Obstacle;
+typedef enum { OBSTACLE_ABSENCE, OBSTACLE_LAYOUT, OBSTACLE_PLAN, OBSTACLE_ADDRESS, OBSTACLE_COUNT } Obstacle;
 
 struct AttentionChoice {
     bool wants_cudnn;
+    Error absence;             /* why there is no cuDNN, if it is wanted */
     bool told[OBSTACLE_COUNT]; /* a model's ops mostly meet the same one, and once is enough */
 };
 
@@ -21,13 +22,10 @@ bool gpu_attention_open(Gpu *gpu, Error *error)
     if (setting && !text_equal(setting, "0") && !text_equal(setting, "1"))
         return error_input(error, "FTRAIN_CUDNN is \"%s\"; set it to 0 to do without cuDNN, or to 1", setting);
     gpu->attention = ARENA_NEW(gpu->arena, struct AttentionChoice, 1);
-    gpu->attention->wants_cudnn = !setting || text_equal(setting, "1");
-    Error cause;
-    if (gpu->attention->wants_cudnn && !cudnn_open(&gpu->cudnn, &cause))
-        return error_system(error,
-                            "%s; check that all of cuDNN 9 is installed for this CUDA, or set FTRAIN_CUDNN=0 for "
-                            "slower attention without it",
-                            cause.message);
+    gpu->attention->wants_cudnn = gpu_multiplies_bf16(gpu) && (!setting || text_equal(setting, "1"));
+    /* A run in fp32 loses nothing by a failure, so it is told only when bf16 attention is prepared. */
+    if (gpu->attention->wants_cudnn && !cudnn_open(&gpu->cudnn, &gpu->attention->absence))
+        gpu->cudnn = NULL;
     return true;
 }
 
@@ -60,9 +58,9 @@ typedef struct {
  * which run once for each picture and whose shapes no user can change, so a warning would be of no use. */
 static bool is_plain_by_design(const KernelSpec *spec)
 {
-    enum { BIAS = 3, WIDEST_FUSED_HEAD = 256 };
+    enum { WIDEST_FUSED_HEAD = 256 };
     return spec->op == OP_ATTENTION &&
-           (spec->in[BIAS].dtype != DTYPE_NONE || spec->attributes.attention.head_width > WIDEST_FUSED_HEAD);
+           (spec->in[ATTENTION_BIAS].dtype != DTYPE_NONE || spec->attributes.attention.head_width > WIDEST_FUSED_HEAD);
 }
 
 static bool prepare(void **prepared, const Gpu *gpu, const KernelSpec *spec, Error *error)
@@ -74,7 +72,9 @@ static bool prepare(void **prepared, const Gpu *gpu, const KernelSpec *spec, Err
     if (spec->in[0].dtype != DTYPE_BF16 || !gpu->attention->wants_cudnn || is_plain_by_design(spec))
         return true;
     Error reason;
-    if (!fused_attention_suits(spec, &reason))
+    if (!gpu->cudnn)
+        tell(gpu, spec, OBSTACLE_ABSENCE, gpu->attention->absence.message);
+    else if (!fused_attention_suits(spec, &reason))
         tell(gpu, spec, OBSTACLE_LAYOUT, reason.message);
     else if (!fused_attention_prepare(&paths->fused, gpu, spec, attention_workspace_bytes(spec), &reason))
         tell(gpu, spec, OBSTACLE_PLAN, reason.message);

@@ -3,7 +3,7 @@
 
 #include "core/cuda/task.h"
 
-/* Opens cuDNN, unless FTRAIN_CUDNN=0. The device is current, and has its arena. */
+/* Opens cuDNN if it can, unless FTRAIN_CUDNN=0. The device is current, and has its arena. */
 bool gpu_attention_open(Gpu *gpu, Error *error);
 /* Safe after an opening that failed. */
 void gpu_attention_close(Gpu *gpu);

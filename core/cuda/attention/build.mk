@@ -1,19 +1,34 @@
-# cuDNN's attention is built where both cuDNN 9 and the headers of cudnn-frontend are found. core/cuda/build.mk includes
-# this. CUDNN_FRONTEND names the folder of those headers, which scripts/cudnn_frontend.sh fetches.
+# cuDNN's attention is built where cuDNN 9, NVRTC and the headers of cudnn-frontend are found. Neither library is linked.
+# core/cuda/build.mk includes this. CUDNN_FRONTEND names the folder of those headers, which `make cudnn-frontend` fetches.
 
-CUDNN_FRONTEND ?= deps/cudnn-frontend/include
-CUDNN_MAJOR := $(if $(CUDA_LEFT_OUT),,$(shell echo CUDNN_MAJOR | \
-	$(CC) $(CUDA_CPPFLAGS) -include cudnn_version.h -E -P - 2>/dev/null | tail -n 1))
-CUDNN_LEFT_OUT := $(strip $(if $(filter-out 7 8,$(CUDNN_MAJOR)),\
-	$(if $(wildcard $(CUDNN_FRONTEND)/cudnn_frontend.h),,run scripts/cudnn_frontend.sh to fetch its frontend),\
-	cuDNN 9 was not found; install it or name its headers' folder in CPATH))
+FETCHED_FRONTEND := deps/cudnn-frontend/include
+CUDNN_FRONTEND ?= $(FETCHED_FRONTEND)
+CUDNN_FOUND := $(if $(CUDA_LEFT_OUT),,$(call find_cuda,cudnn,$(TOOLKIT_CPPFLAGS)))
+NVRTC_FOUND := $(if $(CUDNN_FOUND),$(call find_cuda,nvrtc,$(TOOLKIT_CPPFLAGS)))
+ifneq ($(if $(CUDNN_FOUND),,$(CUDNN_ROOT)),)
+CUDNN_LEFT_OUT := CUDNN_ROOT=$(CUDNN_ROOT) holds no include/cudnn_version.h of cuDNN 9
+else ifeq ($(CUDNN_FOUND),)
+CUDNN_LEFT_OUT := install cuDNN 9 with apt, conda or pip, or name it in CUDNN_ROOT; then run 'make cudnn-frontend'
+else ifeq ($(NVRTC_FOUND),)
+CUDNN_LEFT_OUT := the toolkit lacks NVRTC; install its development package
+else ifeq ($(wildcard $(CUDNN_FRONTEND)/cudnn_frontend.h),)
+CUDNN_LEFT_OUT := run 'make cudnn-frontend' to fetch its headers, and then make again
+endif
 
-CUDA_C_SOURCES := $(filter-out core/cuda/attention/absent.c,$(CUDA_C_SOURCES))
+# Goals that set the machine up pass through this one, and carry on without the headers.
+.PHONY: cudnn-frontend
+cudnn-frontend:
+ifeq ($(NVRTC_FOUND),)
+	$(if $(QUIET),,@echo "cudnn-frontend was not fetched, since it would not be used: $(or $(CUDA_LEFT_OUT),$(CUDNN_LEFT_OUT))")
+else ifeq ($(CUDNN_FRONTEND),$(FETCHED_FRONTEND))
+	@scripts/cudnn_frontend.sh || \
+		echo "warning: cudnn-frontend could not be fetched, so bf16 attention on a GPU will be slower" >&2
+endif
+
+CUDA_C_SOURCES := $(filter-out $(addprefix core/cuda/attention/,absent.c library.c),$(CUDA_C_SOURCES))
 ifeq ($(CUDNN_LEFT_OUT),)
 CUDNN_NEWS := with cuDNN
-CUDNN_LDLIBS := -lcudnn -lnvrtc
-CUDA_WRAPPER_SOURCES += core/cuda/attention/frontend.cpp
-CUDA_LDLIBS += $(CUDNN_LDLIBS)
+CUDA_WRAPPER_SOURCES += $(addprefix core/cuda/attention/,frontend.cpp library.c)
 
 CUDNN_OBJECT := $(BUILD)/obj/cuda/core/cuda/attention/frontend.cpp.o
 $(CUDNN_OBJECT): private CUDA_CPPFLAGS += -isystem $(CUDNN_FRONTEND) -DCUDNN_FRONTEND_SKIP_JSON_LIB

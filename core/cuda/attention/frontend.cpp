@@ -2,6 +2,8 @@
  * No exception leaves it. */
 #include "core/cuda/attention/frontend.h"
 
+#include "core/cuda/attention/library.h"
+
 #include <cudnn_frontend.h>
 
 #include <cstdio>
@@ -128,7 +130,7 @@ Label cudnn_version(void)
 
 bool cudnn_open(cudnnHandle_t *out, Error *error)
 {
-    return attempt("cannot start cuDNN", error, [&] { check(cudnnCreate(out)); });
+    return cudnn_load(error) && attempt("cannot start cuDNN", error, [&] { check(cudnnCreate(out)); });
 }
 
 void cudnn_close(cudnnHandle_t handle)

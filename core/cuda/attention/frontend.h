@@ -8,9 +8,9 @@
 extern "C" {
 #endif
 
-/* "cuDNN 9.19.0", or "no cuDNN" */
+/* "cuDNN 9.19.0", once it has been opened. */
 Label cudnn_version(void);
-/* A handle for the current device. A build without cuDNN gives NULL, and refuses every plan. */
+/* Loads the library, and makes a handle for the current device. The error says what is missing. */
 bool cudnn_open(struct cudnnContext **out, Error *error);
 /* Takes NULL too. */
 void cudnn_close(struct cudnnContext *handle);

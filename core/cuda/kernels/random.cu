@@ -88,7 +88,7 @@ DEVICE_INLINE Candidate better(Candidate a, Candidate b)
     return b.score > a.score || (b.score == a.score && b.token < a.token) ? b : a;
 }
 
-static __global__ void __launch_bounds__(WIDE_BLOCK)
+static __global__ void __launch_bounds__(WIDE_BLOCK, 1) /* else some compilers spill, to fit more blocks */
     pick(int32_t *token, int32_t *tokens, size_t length, Matrix logits, size_t vocab, const int64_t *places,
          const int32_t *position, Pick how)
 {

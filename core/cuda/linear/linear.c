@@ -9,9 +9,10 @@
 /* Where the bias is added. */
 typedef enum {
     BIAS_ABSENT,
-    BIAS_ONE_ROW,  /* as it is, for an F32 result */
+    BIAS_ONE_ROW,  /* for an F32 result: as it is, or from a copy if it is not aligned */
     BIAS_TWO_ROWS, /* for a BF16 result */
-    /* If cuBLASLt has no algorithm for those, these cost a pass over the result, which is filled first. */
+    /* If cuBLASLt offers or launches no algorithm for those, these cost a pass over the result, which is filled first.
+     */
     BIAS_ROW_AND_FILL, /* with what rounding lost */
     BIAS_FILL,         /* with the bias, so that a BF16 result has it rounded */
 } BiasRoute;
@@ -55,30 +56,41 @@ static GemmShape product_shape(const KernelSpec *spec, BiasRoute route, int alig
                        .second_bias = route == BIAS_TWO_ROWS};
 }
 
-static bool try_route(Product *product, const Gpu *gpu, const KernelSpec *spec, BiasRoute route, int alignment_bits,
-                      Error *error)
+static BiasRoute best_route(const KernelSpec *spec)
 {
-    const GemmShape shape = product_shape(spec, route, 1 << alignment_bits);
-    product->route = route;
-    return gpu_gemm_prepare(&product->gemm, gpu, &shape, error);
+    return spec->in[2].dtype == DTYPE_NONE   ? BIAS_ABSENT
+           : spec->out[0].dtype == DTYPE_F32 ? BIAS_ONE_ROW
+                                             : BIAS_TWO_ROWS;
 }
 
-static bool prepare_product(Linear *linear, const Gpu *gpu, const KernelSpec *spec, int bits, Error *error)
+/* Returns false if there is none. */
+static bool take_next_route(Product *product)
 {
-    Product *product = &linear->by_alignment[bits];
-    if (spec->in[2].dtype == DTYPE_NONE)
-        return try_route(product, gpu, spec, BIAS_ABSENT, bits, error);
-    const bool prepared = spec->out[0].dtype == DTYPE_F32
-                              ? try_route(product, gpu, spec, BIAS_ONE_ROW, bits, error)
-                              : try_route(product, gpu, spec, BIAS_TWO_ROWS, bits, error) ||
-                                    try_route(product, gpu, spec, BIAS_ROW_AND_FILL, bits, error);
-    return prepared || try_route(product, gpu, spec, BIAS_FILL, bits, error);
+    if (product->route == BIAS_ABSENT || product->route == BIAS_FILL)
+        return false;
+    product->route = product->route == BIAS_TWO_ROWS ? BIAS_ROW_AND_FILL : BIAS_FILL;
+    return true;
+}
+
+/* By the first route, from the product's own on, for which cuBLASLt offers an algorithm. */
+static bool prepare_product(Product *product, const Gpu *gpu, const KernelSpec *spec, int alignment_bits, Error *error)
+{
+    gpu_gemm_release(product->gemm);
+    product->gemm = NULL;
+    do {
+        const GemmShape shape = product_shape(spec, product->route, 1 << alignment_bits);
+        if (gpu_gemm_prepare(&product->gemm, gpu, &shape, error))
+            return true;
+    } while (take_next_route(product));
+    return false;
 }
 
 static bool prepare(void **prepared, const Gpu *gpu, const KernelSpec *spec, Error *error)
 {
-    *prepared = ARENA_NEW(gpu->arena, Linear, 1);
-    return prepare_product(*prepared, gpu, spec, FULL_ALIGNMENT_BITS, error);
+    Linear *linear = *prepared = ARENA_NEW(gpu->arena, Linear, 1);
+    for (int i = 0; i < COUNT_OF(linear->by_alignment); i++)
+        linear->by_alignment[i].route = best_route(spec);
+    return prepare_product(&linear->by_alignment[FULL_ALIGNMENT_BITS], gpu, spec, FULL_ALIGNMENT_BITS, error);
 }
 
 static void release(void *prepared)
@@ -91,12 +103,12 @@ static void release(void *prepared)
 /* Queues whatever must be done to the bias first, and points the product at the outcome. */
 static bool route_bias(GemmOperands *operands, BiasRoute route, const GpuTask *task, Error *error)
 {
-    if (route == BIAS_ABSENT || route == BIAS_ONE_ROW)
+    if (route == BIAS_ABSENT || (route == BIAS_ONE_ROW && (uintptr_t)operands->bias % GEMM_BIAS_ALIGNMENT == 0))
         return true;
     const Layout *result = &task->spec->out[0];
     const LinearSizes sizes = linear_sizes(task->spec);
     char *workspace = operands->workspace;
-    const bool fills = route != BIAS_TWO_ROWS;
+    const bool fills = route >= BIAS_ROW_AND_FILL;
     const BiasParts parts = {.dtype = result->dtype,
                              .bias = operands->bias,
                              .rounded = route == BIAS_FILL ? NULL : workspace + sizes.rows[0],
@@ -110,17 +122,28 @@ static bool route_bias(GemmOperands *operands, BiasRoute route, const GpuTask *t
     return gpu_check(cudaGetLastError(), "a kernel's launch", error);
 }
 
-static bool launch(const GpuTask *task, Error *error)
+static bool launch_product(const Product *product, const GpuTask *task, Error *error)
 {
     const Operands *given = task->operands;
     GemmOperands operands = {given->out[0], given->in[0], given->in[1], given->in[2], .workspace = given->workspace};
-    const int bits = __builtin_ctzll((uintptr_t)operands.a | (uintptr_t)operands.b | (uintptr_t)operands.c |
-                                     (uintptr_t)operands.bias | 1U << FULL_ALIGNMENT_BITS);
-    Linear *linear = task->prepared;
-    const Product *product = &linear->by_alignment[bits];
-    return (product->gemm || prepare_product(linear, task->gpu, task->spec, bits, error)) &&
-           route_bias(&operands, product->route, task, error) &&
+    return route_bias(&operands, product->route, task, error) &&
            gpu_gemm_launch(product->gemm, operands, task->stream, error);
+}
+
+/* A refusal follows from the shapes, so it comes at the first launch, and every run takes the same route. */
+static bool launch(const GpuTask *task, Error *error)
+{
+    const Operands *given = task->operands;
+    const int bits = __builtin_ctzll((uintptr_t)given->in[0] | (uintptr_t)given->in[1] | (uintptr_t)given->out[0] |
+                                     1U << FULL_ALIGNMENT_BITS);
+    Product *product = &((Linear *)task->prepared)->by_alignment[bits];
+    if (!product->gemm && !prepare_product(product, task->gpu, task->spec, bits, error))
+        return false;
+    while (!launch_product(product, task, error))
+        if (!gpu_gemm_is_refused(product->gemm) || !take_next_route(product) ||
+            !prepare_product(product, task->gpu, task->spec, bits, error))
+            return false;
+    return true;
 }
 
 const GpuOp gpu_linear = {launch, prepare, release};

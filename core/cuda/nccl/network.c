@@ -5,6 +5,7 @@
 #include "core/cuda/nccl/library.h"
 
 #include <assert.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ enum { LISTENING_SECONDS = 2 };
 typedef struct Nccl {
     NcclLibrary library;
     Network network;
+    int device;
     ncclComm_t along[AXIS_COUNT];  /* NULL where this rank is alone */
     ncclComm_t opened[AXIS_COUNT]; /* each of those once */
     int count;
@@ -48,11 +50,11 @@ typedef struct {
     char host[64]; /* NCCL_HOSTID, by which NCCL takes ranks on one GPU for different machines */
 } Greeting;
 
-static bool write_greeting(const Nccl *nccl, Greeting *out, Error *error)
+static bool write_greeting(Nccl *nccl, Greeting *out, Error *error)
 {
-    int device = 0;
     struct cudaDeviceProp properties;
-    if (!GPU_CALL(error, cudaGetDevice, &device) || !GPU_CALL(error, cudaGetDeviceProperties, &properties, device) ||
+    if (!GPU_CALL(error, cudaGetDevice, &nccl->device) ||
+        !GPU_CALL(error, cudaGetDeviceProperties, &properties, nccl->device) ||
         !GPU_CALL(error, cudaGetDeviceCount, &out->visible_gpus))
         return false;
     out->gpu = properties.uuid;
@@ -151,15 +153,37 @@ bool nccl_disconnect(Gpu *gpu, Error *error)
     return true;
 }
 
-/* In one group, since freeing one communicator may wait for a kernel that only the abort of another ends. Something has
- * failed already, and that is what the user is told. */
+typedef struct {
+    const Nccl *nccl;
+    ncclComm_t communicator;
+    pthread_t thread;
+    bool started;
+} Abort;
+
+static void *abort_communicator(void *argument)
+{
+    const Abort *job = argument;
+    /* A new thread is on the first GPU, and would take memory there. */
+    (void)cudaSetDevice(job->nccl->device);
+    (void)job->nccl->library.ncclCommAbort(job->communicator);
+    return NULL;
+}
+
+/* All at once, since freeing one communicator may wait for a kernel that only the abort of another ends. A group does
+ * that only from NCCL 2.22 on. Something has failed already, and that is what the user is told. */
 void nccl_abort(Gpu *gpu)
 {
     Nccl *nccl = gpu->nccl;
-    (void)nccl->library.ncclGroupStart();
-    while (nccl->count > 0)
-        (void)nccl->library.ncclCommAbort(nccl->opened[--nccl->count]);
-    (void)nccl->library.ncclGroupEnd();
+    Abort jobs[AXIS_COUNT];
+    for (int i = 0; i < nccl->count; i++) {
+        jobs[i] = (Abort){nccl, .communicator = nccl->opened[i]};
+        jobs[i].started = pthread_create(&jobs[i].thread, NULL, abort_communicator, &jobs[i]) == 0;
+    }
+    for (int i = 0; i < nccl->count; i++)
+        if (jobs[i].started)
+            pthread_join(jobs[i].thread, NULL);
+        else
+            abort_communicator(&jobs[i]);
     gpu->nccl = NULL;
 }
 
@@ -168,7 +192,7 @@ void nccl_abort(Gpu *gpu)
 /* Only floats are summed. Anything else is moved as bytes. */
 static ncclDataType_t type_of(const Layout *layout)
 {
-    return layout->dtype == DTYPE_F32 ? ncclFloat32 : layout->dtype == DTYPE_BF16 ? ncclBfloat16 : ncclUint8;
+    return layout->dtype == DTYPE_F32 ? ncclFloat32 : layout->dtype == DTYPE_BF16 ? NCCL_BFLOAT16 : ncclUint8;
 }
 
 static size_t count_of(const Layout *layout)

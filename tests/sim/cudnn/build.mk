@@ -9,7 +9,7 @@ $(BUILD)/obj/sim/%.o: private SIM_FLAGS += -DATTENTION_BUDGET_BYTES=400000
 ifeq ($(CUDA_LEFT_OUT)$(CUDNN_LEFT_OUT),)
 PLANNER_TEST := $(BUILD)/tests/test_cudnn_planner
 PLANNER_DRIVER := $(BUILD)/tests/planner_driver/libcuda.so.1
-PLANNER_OBJECTS := $(addprefix $(BUILD)/obj/cuda/,core/cuda/attention/fused.c.o \
+PLANNER_OBJECTS := $(addprefix $(BUILD)/obj/cuda/,core/cuda/attention/fused.c.o core/cuda/attention/library.c.o \
 	tests/sim/cudnn/execute.c.o tests/sim/cudnn/test_planner.c.o) $(CUDNN_OBJECT)
 
 $(PLANNER_DRIVER): tests/sim/cudnn/driver.sh
@@ -20,11 +20,16 @@ $(PLANNER_DRIVER): tests/sim/cudnn/driver.sh
 $(PLANNER_TEST): $(PLANNER_OBJECTS) $(BUILD)/libtests.a $(BUILD)/libftrain.a | $(PLANNER_DRIVER)
 	$(call show,link)$(CXX) -fopenmp $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--no-as-needed $(PLANNER_DRIVER) \
 		-Wl,--wrap=cudnnBackendExecute,--wrap=cudnnBackendSetAttribute,--wrap=cudnnGetStream,--wrap=cudnnSetStream \
-		-Wl,--disable-new-dtags,-rpath,$(abspath $(dir $(PLANNER_DRIVER))):$(CUDA_LIBRARY_DIR) \
+		-Wl,-rpath,$(abspath $(dir $(PLANNER_DRIVER))) $(CUDA_RUN_PATH) \
 		-L$(CUDA_LIBRARY_DIR) $(CUDA_LDLIBS) -lcmocka $(LDLIBS)
 
-test-cudnn: $(PLANNER_TEST)
-	@scripts/run_tests.sh $<
+$(BUILD)/tests/test_cudnn_loading: $(patsubst %,$(BUILD)/obj/cuda/%.c.o,tests/sim/cudnn/test_loading \
+		core/cuda/attention/library $(addprefix core/base/,arena error text))
+	@mkdir -p $(@D)
+	$(call show,link)$(CC) $(LDFLAGS) -o $@ $^ $(CUDA_RUN_PATH) -lcmocka -ldl -lm
+
+test-cudnn: $(PLANNER_TEST) $(BUILD)/tests/test_cudnn_loading
+	@scripts/run_tests.sh $^
 else
 test-cudnn:
 	@echo "SKIPPED: cuDNN's planner: $(or $(CUDA_LEFT_OUT),$(CUDNN_LEFT_OUT))"

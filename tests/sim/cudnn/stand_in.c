@@ -30,6 +30,8 @@ Label cudnn_version(void)
 
 bool cudnn_open(struct cudnnContext **out, Error *error)
 {
+    if (sim_setting("SIM_NO_CUDNN", 0))
+        return error_input(error, "cannot load cuDNN: this machine is simulated without it");
     *out = sim_call_fails() ? NULL : calloc(1, sizeof **out);
     return *out || error_system(error, "cannot start cuDNN: CUDNN_STATUS_INTERNAL_ERROR");
 }
@@ -178,6 +180,8 @@ static void run_head(const Execution *execution, int64_t index)
 {
     const FusedProblem *problem = &execution->problem;
     Head head = {problem, problem->tensors[FUSED_Q].dim[TOKEN], .width = problem->tensors[FUSED_Q].dim[ELEMENT]};
+    const bool faulty = head.width == sim_setting(problem->causal ? "SIM_FAULTY_CAUSAL" : "SIM_FAULTY_UNMASKED", 0);
+    const float scale = faulty ? -problem->scale : problem->scale;
     Arena arena = {0};
     head.scores = ARENA_NEW(&arena, float, head.tokens);
     for (int role = 0; role < FUSED_COUNT; role++)
@@ -187,7 +191,7 @@ static void run_head(const Execution *execution, int64_t index)
     for (int64_t query = 0; query < head.tokens; query++) {
         const int64_t keys = problem->causal ? query + 1 : head.tokens;
         for (int64_t key = 0; key < keys; key++)
-            head.scores[key] = dot(&head, FUSED_Q, query, FUSED_K, key) * problem->scale;
+            head.scores[key] = dot(&head, FUSED_Q, query, FUSED_K, key) * scale;
         (problem->gradient ? attend_gradient : attend)(&head, query, keys);
     }
     for (int role = fused_tensor_count(problem) - 1; is_output(problem, role); role--)

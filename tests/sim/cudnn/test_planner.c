@@ -4,6 +4,7 @@
 #include "cmd/train/rates.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/attention/fused.h"
+#include "core/cuda/attention/library.h"
 #include "core/cuda/attention/sizes.h"
 #include "core/trial/problem.h"
 #include "tests/support/plans.h"
@@ -32,6 +33,7 @@ static Gpu described(const Device *device, Arena *arena)
         "\"reservedSharedMemoryPerBlock\":1024,\"maxCtasPerSM\":32,\"maxThreadsPerBlock\":1024,\"regsPerBlock\":65536,"
         "\"totalGlobalMem\":85029158912,\"smClockRateKHz\":1980000,\"memClockRateKHz\":2619000,"
         "\"l2CacheSize\":52428800,\"maxBlockSize\":[1024,1024,64],\"maxGridSize\":[2147483647,65535,65535],"
+        "\"memoryBusWidth\":5120,\"smCountOrigin\":0,\"oversizedSharedMemoryPerBlock\":0,"
         "\"supportCoopLaunch\":1,\"pciDeviceId\":0,\"isTccDriver\":0,\"cudaDeviceId\":0,\"driverVer\":13000}",
         device->name, 10 * device->capability, device->multiprocessors, device->shared_bytes, device->threads);
     return (Gpu){.arena = arena, .capability = device->capability, .cudnn_device = json};
@@ -289,6 +291,14 @@ static void a_refusal_comes_with_its_reason(void **state)
     arena_free(&arena);
 }
 
+static int load(void **state)
+{
+    (void)state;
+    Error error;
+    assert_ok(cudnn_load(&error), error);
+    return 0;
+}
+
 int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
@@ -299,5 +309,5 @@ int main(int count, char **arguments)
     };
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, load, NULL);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MOST_COMMUNICATORS = 64 };
@@ -59,6 +60,8 @@ static ncclResult_t split(ncclComm_t *out, MPI_Comm parent, int color, int key)
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
+    if (sim_setting("NCCL_NVLS_ENABLE", 2) == 2)
+        sim_fail("NCCL is left to use NVLS, whose sums do not repeat");
     ncclUniqueId first = commId;
     MPI_Bcast(&first, sizeof first, MPI_BYTE, 0, MPI_COMM_WORLD);
     if (strncmp(commId.internal, "simulated", strlen("simulated")) != 0 ||
@@ -100,9 +103,17 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm)
     return sim_call_fails() ? ncclInternalError : ncclSuccess;
 }
 
+/* As before NCCL 2.22: even in a group, it frees memory at once, which waits for the kernels of every communicator. */
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     communicator_check(comm);
     comm->state = COMMUNICATOR_ABORTED;
+    const time_t deadline = time(NULL) + sim_setting("SIM_PATIENCE", 60);
+    for (const struct ncclComm *other = communicators; other < communicators + communicator_count; other++)
+        while (other->unfinished && other->state == COMMUNICATOR_OPEN) {
+            if (time(NULL) > deadline)
+                sim_fail("an abort waits for a collective of a communicator that nobody aborts");
+            usleep(1000);
+        }
     return ncclSuccess;
 }

@@ -69,9 +69,9 @@ static Label terms_text(Terms terms)
 
 static size_t bytes_of(Terms terms)
 {
-    if (terms.type != ncclFloat32 && terms.type != ncclBfloat16 && terms.type != ncclUint8)
+    if (terms.type != ncclFloat32 && terms.type != NCCL_BFLOAT16 && terms.type != ncclUint8)
         sim_fail("NCCL's type %d is not simulated", (int)terms.type);
-    return terms.count * (terms.type == ncclFloat32 ? 4 : terms.type == ncclBfloat16 ? 2 : 1);
+    return terms.count * (terms.type == ncclFloat32 ? 4 : terms.type == NCCL_BFLOAT16 ? 2 : 1);
 }
 
 /* ---- Running an operation ---- */

@@ -3,6 +3,7 @@
 #include "core/base/integer.h"
 #include "tests/sim/nccl/communicator.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { COUNT = 4, ROOM = 4 * COUNT };
@@ -43,7 +44,7 @@ static void counts(const Rank *self)
 
 static void types(const Rank *self)
 {
-    sum(self, COUNT, self->faulty && self->rank ? ncclBfloat16 : ncclFloat32);
+    sum(self, COUNT, self->faulty && self->rank ? NCCL_BFLOAT16 : ncclFloat32);
     expect(self, 0, 100);
 }
 
@@ -119,6 +120,7 @@ static const struct {
 int main(int argc, char **argv)
 {
     Rank self = {.faulty = argc > 1};
+    setenv("NCCL_NVLS_ENABLE", "0", 1);
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &self.rank);
     self.other = 1 - self.rank;
