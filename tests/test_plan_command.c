@@ -130,6 +130,9 @@ static void the_estimate_follows_whatever_is_slowest(void **state)
 {
     Scratch *scratch = with_mlp(state);
     const double sent = 2 * 0.5 * 4 * PARAMETERS;
+    assert_near(
+        figure(PLAN(scratch, "mlp.yaml", "--hardware", write_hardware(scratch, "fp32_tflops: 2")), "peak_flops_per_s"),
+        2e12, 1e-9);
     assert_near(estimate_with(scratch, "fp32_tflops: 2", " --ranks 1"), (6 * DEPTH - 1) * PRODUCT / 1e9, 1e-4);
     assert_near(estimate_with(scratch, "fp32_tflops: 1.0e9, link_gbs: 2", " --ranks 2"), sent / 1e6, 1e-3);
     assert_near(estimate_with(scratch, "fp32_tflops: 1.0e9, per_machine: 1, network_gbs: 0.2", " --ranks 2"),

@@ -50,6 +50,9 @@ bool report_print_json(const PlanReport *report, Error *error)
         "hardware", report->forecast.seconds > 0 ? target->machine.name : NULL, "allowance_bytes",
         target->memory_bytes ? json_integer(target->memory_bytes - target->backend->memory_bytes) : json_null(), "fits",
         !report->problem, "problem", report->problem);
+    const Machine *machine = &target->machine;
+    const double tflops = target->hardware.precision == PRECISION_BF16 ? machine->bf16_tflops : machine->fp32_tflops;
+    json_object_set_new(top, "peak_flops_per_s", report->forecast.seconds > 0 ? json_real(1e12 * tflops) : json_null());
     json_object_update_new(top, forecast_json(report->request->parallel, &report->forecast));
     json_t *stages = json_array(), *layouts = report->searched ? json_array() : json_null();
     for (int i = 0; i < report->forecast.ranks; i++)

@@ -2,10 +2,14 @@
 
 BUNDLE_PROGRAMS := $(BUILD)/ftrain $(CUDA_LIBRARY) $(addprefix $(BUILD)/tests/test_,ops recorded cuda_flux)
 
-.PHONY: gpu-bundle
+.PHONY: gpu-bundle pack-gpu-bundle
 gpu-bundle:
+	@scripts/packages.sh install build test demo bundle
+	+@$(FETCH)
+	@$(MAKE) --no-print-directory pack-gpu-bundle
+
+pack-gpu-bundle:
 	$(if $(CUDA_LEFT_OUT),$(error The bundle needs the CUDA backend: $(CUDA_LEFT_OUT)))
-	@scripts/packages.sh install build test bundle
 	@$(MAKE) $(PARALLEL) $(BUNDLE_PROGRAMS)
 	@scripts/gpu_bundle/pack.sh $(BUILD)/ftrain-gpu.tar.xz $(BUNDLE_PROGRAMS)
 	@echo "Its ftrain is built $(CUDA_NEWS)"

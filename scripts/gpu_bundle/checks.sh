@@ -1,4 +1,4 @@
-# The stages of run.sh, which sources this. Each prints what it finds, and fails if any of its checks does.
+# What run.sh's stages share, and those that check one rank. A stage prints what it finds, and fails if any check does.
 # shellcheck shell=bash disable=SC2154 # run.sh sets the variables
 
 readonly SKIPPED=77
@@ -144,85 +144,4 @@ stage_sanitizer() {
 last_lines() {
     "$@" >all.log 2>&1 || { grep -v ' ok  ' all.log | tail -n 60 && return 1; }
     tail -n 1 all.log
-}
-
-# ---- Several ranks ----
-
-count_gpus() {
-    if [[ -n ${CUDA_VISIBLE_DEVICES:-} ]]; then
-        awk -F, '{ print NF }' <<<"$CUDA_VISIBLE_DEVICES"
-    else
-        nvidia-smi -L 2>/dev/null | grep -c ^GPU
-    fi
-}
-
-# Sets `launcher` for so many ranks. With too few GPUs each rank poses as a machine of its own, so that NCCL lets them
-# share one, and talks through the loopback interface.
-use_ranks() {
-    [[ -x $here/bin/mpirun ]] || skip "The bundle was made without Open MPI."
-    local IFS=:
-    # shellcheck disable=SC2086 # it is split at its colons
-    [[ -n ${FTRAIN_CUDA_LIB:-} ]] || { find $our_libraries -maxdepth 1 && /sbin/ldconfig -p; } 2>/dev/null |
-        grep libnccl.so.2 >/dev/null || skip "NCCL is not installed."
-    export OPAL_PREFIX=$here OMPI_MCA_mca_base_component_path=$here/mpi PMIX_MCA_mca_base_component_path=$here/pmix
-    export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_plm=isolated
-    export OMPI_MCA_mpi_yield_when_idle=1 HWLOC_PLUGINS_PATH=$here/none NCCL_DEBUG=${NCCL_DEBUG:-WARN}
-    launcher=("$here/bin/mpirun" --allow-run-as-root --oversubscribe --bind-to none --timeout 90 -n "$1")
-    # shellcheck disable=SC2016 # each rank's shell expands it
-    (($1 <= $(count_gpus))) ||
-        launcher+=(env NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1
-            bash -c 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"' rank)
-}
-
-stage_collectives() {
-    local gpus
-    gpus=$(count_gpus)
-    use_ranks $((gpus > 2 ? gpus : 2))
-    ((gpus >= 2)) || echo "The ranks share one GPU, so these are not the speeds of a real job."
-    "${launcher[@]}" "$FTRAIN" doctor run.device=cuda --op 'all_*,reduce_scatter,exchange' ${small:+--quick} || failed=1
-}
-
-# against_one_rank RUN OVERRIDE...
-against_one_rank() {
-    train image_gpt "$1" run.precision=fp32 "${@:2}" && agree "$1" one 1e-4
-}
-
-stage_ranks() {
-    use_ranks 2
-    local several=("${launcher[@]}")
-    local layouts=('data: ddp' 'data: fsdp' 'tp: 2, sequence: true' 'pp: 2' 'data: zero2, offload: true')
-    launcher=()
-    check "one rank" train image_gpt one run.precision=fp32
-    launcher=("${several[@]}")
-    for i in "${!layouts[@]}"; do
-        check "2 ranks with ${layouts[i]}" against_one_rank "two-$i" "parallel={${layouts[i]}}"
-    done
-    (($(count_gpus) >= 4)) || return 0
-    use_ranks 4
-    check "4 ranks with tp: 2, pp: 2" against_one_rank four-0 'parallel={tp: 2, pp: 2}'
-    check "4 ranks with data: fsdp, replicas: 2" \
-        against_one_rank four-1 'parallel={data: fsdp, replicas: 2}' train.micro_batch=1
-}
-
-# ---- Speed ----
-
-# bench CONFIG SHAPE BATCH: four of the config's twelve layers, since torch.compile takes long over each.
-bench() {
-    local sizes=(model.layers=4 "data.shape=$2" "train.batch=$3" --steps 8)
-    [[ -z $small ]] || sizes=('model={layers: 1, dim: 16, heads: 2}' "data.shape=${2//32/4}" train.batch=1 run.threads=1
-        --steps 1 --twin-device cpu --eager-only)
-    printf '\n%s %s\n' "$1" "${sizes[*]}"
-    "$python" "$here/scripts/bench.py" --ftrain ./ftrain "$here/configs/$1.yaml" run.device=cuda "${sizes[@]}" ||
-        failed=1
-}
-
-# PyTorch must not see the bundle's libraries, and ftrain must.
-stage_speed() {
-    export LD_LIBRARY_PATH=$their_libraries PYTHONDONTWRITEBYTECODE=1
-    "$python" -c 'import safetensors, torch, yaml' 2>/dev/null || skip "$python lacks torch, safetensors or pyyaml."
-    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$our_libraries" "$FTRAIN" >ftrain
-    chmod +x ftrain
-    bench celeba_flow '[3, 32, 32]' 128
-    bench imagenet_latent_dit '[16, 32, 32]' 128
-    bench imagenet_gpt '[32, 32]' 16
 }
