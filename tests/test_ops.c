@@ -88,12 +88,26 @@ static bool check_variant(const Bench *bench, const Variant *variant, Arena *are
     return true;
 }
 
+/* Large settings take most of the time, so AddressSanitizer sees each in its last types only. */
+static bool is_left_to_plain_build(const Variants *variants, int64_t index)
+{
+#ifdef __SANITIZE_ADDRESS__
+    const Setting *setting = variants->items[index].setting;
+    return setting->large && index + 1 < variants->count && variants->items[index + 1].setting == setting;
+#else
+    (void)variants, (void)index;
+    return false;
+#endif
+}
+
 static bool check_row(const Bench *bench, const OpRow *row, Error *error)
 {
     Arena arena = {0};
     const Variants variants = variants_of(row, &arena);
     bool ok = variants.count > 0 || error_system(error, "the row gives nothing to try");
     for (int64_t i = 0; ok && i < variants.count; i++) {
+        if (is_left_to_plain_build(&variants, i))
+            continue;
         const Variant *variant = &variants.items[i];
         Arena scratch = {0};
         ok = check_variant(bench, variant, &scratch, error) ||
