@@ -19,6 +19,12 @@ static const CpuOptions backend_options[] = {
 
 enum { BACKEND_COUNT = COUNT_OF(backend_options) };
 
+#ifdef __SANITIZE_ADDRESS__
+enum { SANITIZED = true };
+#else
+enum { SANITIZED = false };
+#endif
+
 typedef struct {
     OpKind op;
     bool cuda; /* FTRAIN_CUDA_LIB names a CUDA backend, which is tried in place of the CPU's */
@@ -78,7 +84,8 @@ static bool check_variant(const Bench *bench, const Variant *variant, Arena *are
         const Trial trial = trial_new(&problem, arrangement, arena);
         const Problem expected = expected_results(&problem, solution, arrangement->accumulate, arena);
         /* Where trials are dear, the backends take the arrangements by turns. */
-        const int64_t step = variant->setting->large || bench->cuda ? int_min(arrangements.count, bench->count) : 1;
+        const bool dear = variant->setting->large || bench->cuda || SANITIZED;
+        const int64_t step = dear ? int_min(arrangements.count, bench->count) : 1;
         for (int64_t b = a % step; b < bench->count; b += step)
             if (!trial_run(&results, &trial, bench->backends[b], error) || !problem_compare(&results, &expected, error))
                 return error_context(error, "%s; %s; on %s%s", problem_text(&problem, arena),
@@ -91,13 +98,8 @@ static bool check_variant(const Bench *bench, const Variant *variant, Arena *are
 /* Large settings take most of the time, so AddressSanitizer sees each in its last types only. */
 static bool is_left_to_plain_build(const Variants *variants, int64_t index)
 {
-#ifdef __SANITIZE_ADDRESS__
-    const Setting *setting = variants->items[index].setting;
-    return setting->large && index + 1 < variants->count && variants->items[index + 1].setting == setting;
-#else
-    (void)variants, (void)index;
-    return false;
-#endif
+    return SANITIZED && variants->items[index].setting->large && index + 1 < variants->count &&
+           variants->items[index + 1].setting == variants->items[index].setting;
 }
 
 static bool check_row(const Bench *bench, const OpRow *row, Error *error)
