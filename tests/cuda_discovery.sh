@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What make decides on machines with other toolkits and libraries. They are made of empty files, and nothing is compiled.
+# What make decides on machines with other toolkits and libraries. Those are made of nearly empty files.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit 1
 # shellcheck source=tests/support/shell.sh

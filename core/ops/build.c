@@ -280,7 +280,7 @@ Value biased_attention(Value q, Value k, Value v, Value bias, Attention how)
 {
     const Shape shape = value_shape(q);
     Node node = attention_node(OP_ATTENTION, q, k, v, how);
-    node.in[3] = bias;
+    node.in[ATTENTION_BIAS] = bias;
     node.out[1] = graph_new_value(q.graph, DTYPE_F32, SHAPE(shape.dim[0], shape.dim[2] / how.head_width, shape.dim[1]));
     return apply(node, q.graph->precision);
 }

@@ -162,7 +162,7 @@ void linear_gradient(Backward *backward)
 void attention_gradient(Backward *backward)
 {
     const Node *forward = &backward->node;
-    assert(!value_exists(forward->in[3]));
+    assert(!value_exists(forward->in[ATTENTION_BIAS]));
     Node node = {
         .op = OP_ATTENTION_GRADIENT,
         .attributes = forward->attributes,

@@ -34,6 +34,15 @@ check() {
     [[ -z $output ]] || printf '         %s\n' "${output//$'\n'/$'\n'         }"
 }
 
+# logging LOG PATTERN COMMAND...: shows only the lines that match, unless the command fails.
+logging() {
+    if "${@:3}" >"$1" 2>&1; then
+        grep -E "$2" "$1" || true
+    else
+        tail -n 40 "$1" && false
+    fi
+}
+
 # ---- Training ----
 
 # train MODEL RUN OVERRIDE...: `launcher` goes before ftrain. Only its warnings are shown, unless it fails.
@@ -43,12 +52,8 @@ train() {
     IFS='|' read -ra keys <<<"${models[$1]}"
     [[ -z $small || $1 == mlp || $1 == logistic ]] || keys+=(model.dim=16)
     [[ -z $small ]] || keys+=(run.threads=1 'train={batch: 4, steps: 2}' data.count=4)
-    if "${launcher[@]}" "$FTRAIN" train "$here/check.yaml" "${keys[@]}" run.device=cuda run.dir="$2" "${@:3}" \
-        >"$2.log" 2>&1; then
-        grep -E 'warning|SUMMARY' "$2.log" || true
-    else
-        tail -n 40 "$2.log" && false
-    fi
+    logging "$2.log" 'warning|SUMMARY' \
+        "${launcher[@]}" "$FTRAIN" train "$here/check.yaml" "${keys[@]}" run.device=cuda run.dir="$2" "${@:3}"
 }
 
 # agree RUN RUN LIMIT: in every loss and gradient norm, relative to the second run's.

@@ -3,11 +3,7 @@
 
 # quietly COMMAND...: shows only what ftrain says of the model, the device and the memory, unless it fails.
 quietly() {
-    if "$@" >command.log 2>&1; then
-        grep -E '^(model|device|memory|ftrain: warning)' command.log || true
-    else
-        tail -n 40 command.log && false
-    fi
+    logging command.log '^(model|device|memory|ftrain: warning)' "$@"
 }
 
 # figures FILE KEY: every number that a JSON file has under that key.
@@ -155,9 +151,12 @@ bench() {
 # PyTorch must not see the bundle's libraries, and ftrain must.
 stage_speed() {
     export LD_LIBRARY_PATH=$their_libraries PYTHONDONTWRITEBYTECODE=1
-    "$python" -c 'import torch' 2>/dev/null || skip "$python has no PyTorch."
-    "$python" -c 'import safetensors.torch, yaml' 2>/dev/null || export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$here/python
-    "$python" -c 'import safetensors.torch, yaml' 2>/dev/null || skip "Neither $python nor the bundle has safetensors and PyYAML."
+    if ! "$python" -c 'import safetensors.torch, yaml' 2>/dev/null; then
+        "$python" -c 'import torch' 2>/dev/null || skip "$python has no PyTorch."
+        export PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$here/python
+        "$python" -c 'import safetensors.torch, yaml' 2>/dev/null ||
+            skip "Neither $python nor the bundle has safetensors and PyYAML."
+    fi
     printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$our_libraries" "$FTRAIN" >ftrain
     chmod +x ftrain
     bench celeba_flow '[3, 32, 32]' 128

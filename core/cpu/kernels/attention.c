@@ -19,7 +19,7 @@ static int64_t head_stride(const KernelSpec *spec)
 }
 
 /* The slots of both ops. */
-enum { Q, K, V, Y, LOG_SUMS, DY, BIAS = Y };
+enum { Q, K, V, Y, LOG_SUMS, DY, BIAS = ATTENTION_BIAS };
 
 typedef struct {
     const Task *task;

@@ -58,11 +58,14 @@ bool cudnn_load(Error *error)
     return load_nvrtc(error);
 }
 
-/* `absent` is the answer of a version that lacks the function. */
+/* `absent` is the answer of a version that lacks the function. An address is kept, since each launch makes
+ * several calls. */
 #define FORWARD(library, Result, absent, name, parameters, ...)                                                        \
     Result name parameters                                                                                             \
     {                                                                                                                  \
-        __typeof__(name) *function = dlsym(library, #name);                                                            \
+        static __typeof__(name) *function;                                                                             \
+        if (!function)                                                                                                 \
+            function = dlsym(library, #name);                                                                          \
         return function ? function(__VA_ARGS__) : absent;                                                              \
     }
 #define CUDNN(...) FORWARD(cudnn, cudnnStatus_t, CUDNN_STATUS_NOT_SUPPORTED, __VA_ARGS__)

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { Q, K, V, PACKED_DY, BIAS = 3, LOG_SUMS = 4, DY = 5 };
+enum { Q, K, V, PACKED_DY, BIAS = ATTENTION_BIAS, LOG_SUMS = 4, DY = 5 };
 
 /* What is left of a product's two factors: a score for each query and key, a row for each query, or for each key. */
 typedef enum { FOR_PAIRS, FOR_QUERIES, FOR_KEYS } Result;
