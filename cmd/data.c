@@ -3,6 +3,7 @@
 #include "cmd/common/progress.h"
 #include "cmd/common/settings.h"
 #include "cmd/sample/sink.h"
+#include "core/base/escape.h"
 #include "core/base/integer.h"
 
 #include <inttypes.h>
@@ -41,7 +42,9 @@ static bool each_batch(const Dataset *dataset, const Schema *schema, const char 
 
 static void print_skipped(const char *source, const char *line)
 {
-    printf("skipped %s%s%s\n", source, text_ends_with(source, "/") ? "" : "/", line);
+    Arena arena = {0};
+    printf("skipped %s\n", escape_line(&arena, path_join(&arena, source, line)));
+    arena_free(&arena);
 }
 
 /* The rows of each class, or those that have each attribute. */
@@ -74,7 +77,7 @@ static bool print_tally(Arena *arena, const Dataset *dataset, const char *name, 
         return false;
     printf("%s: %" PRId64 "\n", classes ? "classes" : "attributes", count);
     for (int64_t i = 0; i < count; i++)
-        printf("  %4" PRId64 "  %-24s %9" PRId64 "  %5.1f%%\n", i, names ? names[i] : "", counts[i],
+        printf("  %4" PRId64 "  %-24s %9" PRId64 "  %5.1f%%\n", i, names ? escape_line(arena, names[i]) : "", counts[i],
                100 * (double)counts[i] / (double)dataset_rows(dataset));
     return true;
 }
@@ -82,12 +85,12 @@ static bool print_tally(Arena *arena, const Dataset *dataset, const char *name, 
 static bool print_report(Arena *arena, const Dataset *dataset, DataSplit split, Error *error)
 {
     const Schema *schema = dataset_schema(dataset);
-    printf("%s: %" PRId64 " %s sample%s\n", schema->source, dataset_rows(dataset),
+    printf("%s: %" PRId64 " %s sample%s\n", escape_line(arena, schema->source), dataset_rows(dataset),
            split == DATA_TRAIN ? "training" : "validation", dataset_rows(dataset) == 1 ? "" : "s");
     for (const Column *column = schema->columns; column < schema->columns + schema->column_count; column++)
         printf("  %-8s %-4s %s\n", column->name, dtype_name(column->dtype), shape_text(column->shape).text);
     if (dataset_cache(dataset))
-        printf("cache: %s\n", dataset_cache(dataset));
+        printf("cache: %s\n", escape_line(arena, dataset_cache(dataset)));
     return print_tally(arena, dataset, "labels", error) && print_tally(arena, dataset, "cond", error);
 }
 
@@ -103,21 +106,17 @@ static bool pack_batch(void *writer, const Batch *batch, Error *error)
     return true;
 }
 
-/* An earlier pack can be made again, unless it is what is being read. */
-static bool check_replaceable(const char *path, const Dataset *dataset, Error *error)
+static bool is_packed(const char *path, const void *context)
 {
+    (void)context;
     Safetensors file;
     Error unreadable;
-    if (!safetensors_open(&file, path, &unreadable))
-        return true;
-    const bool packed = safetensors_metadata(&file, PACKED_BY);
+    const bool packed = safetensors_open(&file, path, &unreadable) && safetensors_metadata(&file, PACKED_BY);
     safetensors_close(&file);
-    return (packed && !path_same(path, dataset_schema(dataset)->source)) ||
-           error_input(error, "%s holds %s; give another --out, or --force to replace it", path,
-                       packed ? "the set itself" : "tensors that `ftrain data` did not write");
+    return packed;
 }
 
-static bool pack(Arena *arena, const Dataset *dataset, const char *path, bool force, Error *error)
+static bool pack(Arena *arena, const Dataset *dataset, const char *path, OutputRule rule, Error *error)
 {
     Schema schema = *dataset_schema(dataset);
     StoredTensor tensors[SCHEMA_MAX_COLUMNS];
@@ -136,7 +135,8 @@ static bool pack(Arena *arena, const Dataset *dataset, const char *path, bool fo
         metadata[contents.metadata_count++] =
             tensors_names(arena, "cond", schema.attribute_names, shape_count(schema_find(&schema, "cond")->shape));
     SafetensorsWriter writer = {0};
-    const bool packed = (force || check_replaceable(path, dataset, error)) &&
+    const OutputFile output = {"--out", path, "a set that `ftrain data` packed", .is_same_kind = is_packed};
+    const bool packed = output_check(&path, arena, &rule, output, error) &&
                         folder_create(path_parent(arena, path), error) &&
                         safetensors_create(&writer, path, contents, error) &&
                         each_batch(dataset, &schema, "packing sample", pack_batch, &writer, error) &&
@@ -162,7 +162,7 @@ static int64_t token_limit(const Batch *batch)
     return limit;
 }
 
-static bool draw(Arena *arena, const Dataset *dataset, const char *path, bool force, Error *error)
+static bool draw(Arena *arena, const Dataset *dataset, const char *path, OutputRule rule, Error *error)
 {
     const Schema *all = dataset_schema(dataset);
     const char *subject = schema_find(all, "images") ? "images" : schema_find(all, "latents") ? "latents" : "indices";
@@ -173,8 +173,8 @@ static bool draw(Arena *arena, const Dataset *dataset, const char *path, bool fo
     const Batch spread = batch_new(arena, &schema, int_min(dataset_rows(dataset), SHEET_PICTURES));
     if (!dataset_read_spread(dataset, &spread, error))
         return false;
-    SinkRequest request = {path, schema.columns[0], &schema, .count = sheet ? spread.count : dataset_rows(dataset),
-                           .force = force};
+    SinkRequest request = {.path = path, .subject = schema.columns[0], .conditions = &schema,
+                           .count = sheet ? spread.count : dataset_rows(dataset), .rule = rule};
     request.subject.limit = request.subject.dtype == DTYPE_I32 ? token_limit(&spread) : 0;
     Sink *sink = NULL;
     const bool drawn = sink_open(&sink, arena, request, error) && sink->begin(sink, error) &&
@@ -188,13 +188,16 @@ static bool draw(Arena *arena, const Dataset *dataset, const char *path, bool fo
 
 /* ---- The command ---- */
 
-static bool write_out(const Invocation *call, const Dataset *dataset, const char *out, Error *error)
+static bool write_out(const Invocation *call, const Settings *settings, const Dataset *dataset, const char *out, Error *error)
 {
     const char *path = path_expand(call->arena, out);
-    const bool force = invocation_flag(call, "--force");
-    if (!(text_ends_with(path, ".safetensors") ? pack : draw)(call->arena, dataset, path, force, error))
+    OutputRule rule = output_rule(call->arena, settings, invocation_flag(call, "--force"));
+    /* The config's other split may be the very file that this is to make. */
+    rule.inputs = (NameList){0};
+    LIST_PUSH(call->arena, rule.inputs, dataset_schema(dataset)->source);
+    if (!(text_ends_with(path, ".safetensors") ? pack : draw)(call->arena, dataset, path, rule, error))
         return false;
-    printf("wrote %s\n", path);
+    printf("wrote %s\n", escape_line(call->arena, path));
     return true;
 }
 
@@ -225,7 +228,7 @@ static bool run_data(Invocation *call, Error *error)
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
     const bool done = prepare_data(&dataset, settings.data, split, call->team, error) &&
                       (!leads || (print_report(call->arena, dataset, split, error) &&
-                                  (!out || write_out(call, dataset, out, error))));
+                                  (!out || write_out(call, &settings, dataset, out, error))));
     dataset_close(dataset);
     dataset_close(training);
     return done;

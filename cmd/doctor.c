@@ -187,7 +187,7 @@ static bool run_doctor(Invocation *call, Error *error)
     const char *description = invocation_flag(call, "--describe");
     if (description && pattern)
         return error_input(error, "--describe times the ops that a description needs; leave out --op");
-    const bool done = description ? doctor_describe(&doctor, call->arena, description, error)
+    const bool done = description ? doctor_describe(&doctor, call->arena, path_expand(call->arena, description), invocation_flag(call, "--force"), error)
                                   : check_pattern(&doctor, call->arena, error) && examine(&doctor, error);
     hardware_close(doctor.reference);
     hardware_close(doctor.backend);
@@ -198,6 +198,7 @@ static const Flag doctor_flags[] = {
     {"--op", "PATTERNS", .help = "checks only the ops that match, such as 'linear,attention*'"},
     {"--quick", .help = "tries one small size of each op, and times nothing; with --describe, measures only once"},
     {"--describe", "FILE", .help = "in place of the checks, measures the machine for 'ftrain plan --hardware FILE'"},
+    {"--force", .help = "lets --describe replace a file that is not an earlier description"},
     {0},
 };
 

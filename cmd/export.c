@@ -1,11 +1,13 @@
 /* ftrain export: writes a checkpoint's weights alone, as the `state_dict` of the model's PyTorch class. */
+#include "cmd/common/outputs.h"
 #include "cmd/common/trained.h"
 #include "core/base/integer.h"
-#include "core/io/manifest.h"
 #include "core/io/weight_files.h"
 
 #include <inttypes.h>
 #include <strings.h>
+
+#define EXPORTED_BY "exported_by"
 
 enum { CHUNK = 1 << 14 }; /* elements */
 
@@ -19,14 +21,32 @@ static bool read_dtype(DType *out, const Invocation *call, Error *error)
            error_input(error, "--dtype is '%s'; use fp32 or bf16", name);
 }
 
-static bool check_output(const Invocation *call, Error *error)
+static bool check_ending(const char *path, Error *error)
 {
-    const char *folder = path_parent(call->arena, call->output);
-    if (!text_ends_with(call->output, ".safetensors"))
-        return error_input(error, "an export is a safetensors file, so end %s in .safetensors", call->output);
-    if (path_is_file(call->output) && path_is_file(path_join(call->arena, folder, MANIFEST_FILE)))
-        return error_input(error, "%s is in a checkpoint, and would be replaced; export to another name", call->output);
-    return true;
+    return text_ends_with(path, ".safetensors") ||
+           error_input(error, "an export is a safetensors file, so end %s in .safetensors", path);
+}
+
+/* The first release did not sign its exports, so one of those is known by its lone note and the model's names. */
+static bool is_export(const char *path, const void *context)
+{
+    const Parameters *parameters = context;
+    Safetensors file;
+    Error unreadable;
+    const bool is = safetensors_open(&file, path, &unreadable) &&
+                    (safetensors_metadata(&file, EXPORTED_BY) ||
+                     (file.contents.metadata_count == 1 && safetensors_metadata(&file, "format") &&
+                      safetensors_find(&file, parameters->items[0].name) &&
+                      safetensors_find(&file, parameters->items[parameters->count - 1].name)));
+    safetensors_close(&file);
+    return is;
+}
+
+static bool check_output(const char **target, const Invocation *call, const Trained *trained, Error *error)
+{
+    const OutputRule rule = output_rule(call->arena, &trained->settings, invocation_flag(call, "--force"));
+    return output_check(target, call->arena, &rule,
+                        (OutputFile){"name", call->output, "an export", is_export, &trained->model.parameters}, error);
 }
 
 static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const StoredTensor *tensor, DType dtype,
@@ -45,26 +65,26 @@ static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const S
     return true;
 }
 
-static bool write_export(const Invocation *call, const Model *model, WeightFiles *files, DType dtype, Error *error)
+static bool write_export(Arena *arena, const char *path, const Model *model, WeightFiles *files, DType dtype, Error *error)
 {
     const Parameters *parameters = &model->parameters;
     Extras extras = {0};
     if (model->kind->extras)
-        model->kind->extras(&extras, call->arena, model);
+        model->kind->extras(&extras, arena, model);
     Tensors tensors = {0};
     for (int64_t i = 0; i < parameters->count; i++)
-        LIST_PUSH(call->arena, tensors,
+        LIST_PUSH(arena, tensors,
                   (StoredTensor){parameters->items[i].name, dtype, parameters->items[i].shape, NULL});
     for (int64_t i = 0; i < extras.count; i++)
-        LIST_PUSH(call->arena, tensors,
+        LIST_PUSH(arena, tensors,
                   (StoredTensor){extras.items[i].name, dtype, extras.items[i].shape, extras.items[i].values});
 
-    /* transformers and others look for this before they load a file. */
-    const Metadatum format = {"format", "pt"};
+    /* transformers and others look for the first before they load a file. */
+    const Metadatum notes[] = {{"format", "pt"}, {EXPORTED_BY, "ftrain"}};
     SafetensorsWriter writer = {0};
     bool written =
-        folder_create(path_parent(call->arena, call->output), error) &&
-        safetensors_create(&writer, call->output, (Contents){tensors.items, tensors.count, &format, 1}, error);
+        folder_create(path_parent(arena, path), error) &&
+        safetensors_create(&writer, path, (Contents){tensors.items, tensors.count, notes, COUNT_OF(notes)}, error);
     for (int64_t i = 0; written && i < tensors.count; i++) {
         const StoredTensor *tensor = &(StoredTensor){NULL, DTYPE_F32, tensors.items[i].shape, tensors.items[i].data};
         written = (i >= parameters->count || weight_files_read(&tensor, files, tensors.items[i].name, error)) &&
@@ -90,14 +110,17 @@ static bool run_export(Invocation *call, Error *error)
 {
     Trained trained;
     DType dtype = DTYPE_NONE;
-    if (!read_dtype(&dtype, call, error) || !check_output(call, error) || !trained_open(&trained, call, error))
+    if (!read_dtype(&dtype, call, error) || !check_ending(call->output, error) || !trained_open(&trained, call, error))
         return false;
     if (!team_leads(call->team))
         return true;
+    const char *target = NULL;
+    if (!check_output(&target, call, &trained, error))
+        return false;
     const WeightSource source = {.path = trained_weights(call->arena, &trained), .remedy = "restore the checkpoint"};
     WeightFiles files;
     const bool written = weight_files_open(&files, &trained.model.parameters, &source, error) &&
-                         write_export(call, &trained.model, &files, dtype, error);
+                         write_export(call->arena, target, &trained.model, &files, dtype, error);
     weight_files_close(&files);
     if (written)
         describe_export(call, &trained, source.path);
@@ -108,6 +131,7 @@ static const Flag export_flags[] = {
     {"--no-ema", .key = "sample.ema", .implies = "false",
      .help = "takes the plain weights, even where there is an EMA"},
     {"--dtype", "TYPE", .help = "fp32, the default, or bf16"},
+    {"--force", .help = "replaces a file that is not an earlier export"},
     {0},
 };
 

@@ -1,10 +1,12 @@
 /* The program: picks a command, runs it, and turns the outcome into one message and an exit status. */
 #include "cmd/common/agreement.h"
 #include "cmd/common/build.h"
+#include "cmd/common/process.h"
+#include "cmd/train/stop.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
+#include "core/team/launcher.h"
 
-#include <errno.h>
 #include <string.h>
 
 /* EX_TEMPFAIL: the same command, run again, carries on. */
@@ -67,38 +69,62 @@ static bool print_help(Arena *arena, const char *topic, Error *error)
     return true;
 }
 
+static bool asks_about_ftrain(char *const *arguments)
+{
+    bool asks = *arguments && (is_help(*arguments) || text_equal(*arguments, "--version"));
+    for (; *arguments; arguments++)
+        asks |= text_equal(*arguments, "--help") || text_equal(*arguments, "-h");
+    return asks;
+}
+
+/* It starts no MPI, so it works whatever a launcher has left in the environment. */
+static int answer(char *const *arguments)
+{
+    if (launcher_find().task > 0)
+        return 0;
+    Arena arena = {0};
+    Error error;
+    const bool is_version = text_equal(arguments[0], "--version");
+    if (is_version)
+        build_print(stdout);
+    const bool done = (is_version || print_help(&arena, arguments[is_help(arguments[0])], &error)) && process_flush(&error);
+    if (!done)
+        note("ftrain: %s\n", error.message);
+    arena_free(&arena);
+    return done ? 0 : (int)error.fault;
+}
+
 static bool dispatch(Invocation *call, Arena *arena, Team *team, char *const *arguments, Error *error)
 {
-    const bool speaks = team_leads(team);
     if (!arguments[0]) {
-        if (speaks)
+        if (team_leads(team))
             print_overview(stderr, arena);
         return error_input(error, "no command was given");
     }
     if (!agree_on_program(team, build_version, arguments[0], error))
         return false;
-    if (text_equal(arguments[0], "--version")) {
-        if (speaks)
-            build_print(stdout);
-        return true;
-    }
-    if (is_help(arguments[0]))
-        return !speaks || print_help(arena, arguments[1], error);
     const Command *command = find_command(arena, arguments[0], "help", error);
     if (!command || !invocation_parse(call, arena, command, arguments + 1, error))
         return false;
     call->team = team;
-    return call->wants_help ? !speaks || print_help(arena, command->name, error) : command->run(call, error);
+    return command->run(call, error);
 }
 
 int main(int argc, char **argv)
 {
+    char *const *arguments = argv + (argc > 0);
+    process_prepare();
+    if (asks_about_ftrain(arguments))
+        return answer(arguments);
+    /* Starting MPI can take minutes, and a scheduler's warning may come in any of them. */
+    if (*arguments && text_equal(*arguments, train_command.name))
+        stop_listen();
     Arena arena = {0};
     Invocation call = {0};
     Error error;
     Team *team = NULL;
-    const bool done = team_open(&team, &error) && dispatch(&call, &arena, team, argv + (argc > 0), &error) &&
-                      (fflush(stdout) == 0 || error_system(&error, "cannot write to stdout: %s", strerror(errno)));
+    const bool done =
+        team_open(&team, &error) && dispatch(&call, &arena, team, arguments, &error) && process_flush(&error);
     arena_free(&arena);
     if (!done) {
         team_fail(team, &error);

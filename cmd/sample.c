@@ -1,5 +1,6 @@
 /* ftrain sample: runs a trained model's sampler a batch at a time, from the conditions to the sink. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/process.h"
 #include "cmd/common/progress.h"
 #include "cmd/flux/flux.h"
 #include "cmd/sample/conditions.h"
@@ -33,11 +34,11 @@ static bool describe_sampling(Generator *generator, Error *error)
     return model_check_sampling(model, &options, error) && sample_options_check(model, sample, error);
 }
 
-/* In the run folder, or else here, under a name that replaces nothing. */
+/* In the run folder, or else here. */
 static const char *default_out(Arena *arena, const Trained *trained)
 {
-    const char *stem = trained->run ? path_join(arena, trained->run, "samples") : "samples";
-    return sink_unused_path(arena, stem, trained->settings.sample.trajectory ? ".safetensors" : ".png");
+    const char *name = trained->settings.sample.trajectory ? "samples.safetensors" : "samples.png";
+    return trained->run ? path_join(arena, trained->run, name) : name;
 }
 
 static bool open_sink(Generator *generator, Error *error)
@@ -48,13 +49,14 @@ static bool open_sink(Generator *generator, Error *error)
     const SampleOptions *options = &generator->sampling.options;
     const char *path = sample->out ? sample->out : default_out(arena, &generator->trained);
     const SinkRequest request = {.path = path,
+.is_default = !sample->out,
                                  .subject = sample_column(model),
                                  .conditions = &generator->conditions.schema,
                                  .first = sample->first,
                                  .count = generator->sampling.count,
                                  .period = conditions_period(&generator->conditions),
                                  .frames = options->trajectory ? options->steps - options->skip_last + 1 : 0,
-                                 .force = sample->force};
+                                 .rule = output_rule(arena, &generator->trained.settings, sample->force)};
     return sink_open(&generator->sink, arena, request, error);
 }
 
@@ -127,7 +129,7 @@ static bool run_sample(Invocation *call, Error *error)
                       generate(&generator, error) && session_disconnect(&generator.session, error);
     progress_break(&generator.progress);
     if (done && generator.sink)
-        printf("%s\n", generator.sink->request.path);
+        process_print_path(generator.sink->request.path);
     if (generator.sink && generator.sink->close)
         generator.sink->close(generator.sink);
     session_close(&generator.session);

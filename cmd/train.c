@@ -1,10 +1,11 @@
 /* ftrain train: checks all that can be checked, only then touches the run folder, and runs the loop. */
 #include "cmd/common/agreement.h"
 #include "cmd/common/prepare.h"
+#include "cmd/common/process.h"
 #include "cmd/common/request.h"
+#include "cmd/train/health.h"
 #include "cmd/train/rates.h"
 #include "cmd/train/save.h"
-#include "cmd/train/stop.h"
 #include "cmd/train/trainer.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"
@@ -57,7 +58,7 @@ static bool open_data(Trainer *trainer, Error *error)
     const int64_t rows = dataset_rows(trainer->dataset);
     const Checkpoint *start = &trainer->start.checkpoint;
     trainer->now =
-        (Checkpoint){.step = start->step, .samples_seen = start->samples_seen, .data = *schema, .rows = rows};
+        (Checkpoint){.step = start->step, .samples_seen = start->samples_seen, .data = *schema, .rows = rows, .health = start->health};
     trainer->last_step = start_last_step(&trainer->start, &trainer->settings.train, rows);
 
     const Schema cond = schema_select(schema, (const char *[]){"cond"}, 1);
@@ -190,7 +191,7 @@ static bool open_outputs(Trainer *trainer, Error *error)
 {
     const char *config = config_text(trainer->arena, settings_sections, &trainer->settings);
     return run_folder_claim(&trainer->folder, trainer->arena, config, error) && save_check_room(trainer, error) &&
-           start_settle(&trainer->start, trainer->arena, trainer->folder.path, error);
+           start_settle(&trainer->start, trainer->folder.path, error);
 }
 
 static bool open_log(Trainer *trainer, Error *error)
@@ -198,7 +199,7 @@ static bool open_log(Trainer *trainer, Error *error)
     const LogSetup setup = {.arena = trainer->arena,
                             .settings = &trainer->settings,
                             .session = &trainer->session,
-                            .folder = trainer->folder.path,
+                            .folder = &trainer->folder,
                             .logged = trainer->start.borrowed ? 0 : trainer->now.step,
                             .last_step = trainer->last_step};
     return log_open(&trainer->log, setup, error);
@@ -208,6 +209,8 @@ static bool open_log(Trainer *trainer, Error *error)
 static bool share_outputs(Trainer *trainer, Error *error)
 {
     const bool leads = team_leads(trainer->team);
+    /* The checkpoint that the others are loading may be about to get another name. */
+    team_barrier(trainer->team);
     if (leads && !open_outputs(trainer, error))
         return false;
     team_barrier(trainer->team);
@@ -220,12 +223,14 @@ static bool report_nothing_to_do(const Trainer *trainer, Error *error)
     if (trainer->start.borrowed)
         return error_input(error, "%s is at step %" PRId64 ", so there is nothing left to train; raise %s",
                            trainer->start.folder, trainer->now.step, key);
+    if (!health_check_finite(&trainer->now, trainer->folder.path, error))
+        return error_context(error, "%s has ended", trainer->folder.name);
     note("%s is already finished, at step %" PRId64 "; to train on, give --resume and a higher %s\n",
-         trainer->folder.path, trainer->now.step, key);
+         trainer->folder.name, trainer->now.step, key);
     if (!team_leads(trainer->team))
         return true;
-    printf("%s\n", trainer->start.folder);
-    return start_settle(&trainer->start, trainer->arena, trainer->folder.path, error);
+    process_print_path(trainer->start.folder);
+    return start_settle(&trainer->start, trainer->folder.path, error);
 }
 
 static bool train(Trainer *trainer, Invocation *call, Error *error)
@@ -237,14 +242,14 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
     if (!prepare(trainer, error))
         return false;
     trainer_print_banner(trainer);
-    stop_listen(team_seat(trainer->team).size == 1);
     if (!share_outputs(trainer, error) || !open_log(trainer, error) || !trainer_loop(trainer, error))
         return false;
     call->stopped_early = !trainer->now.finished;
     if (call->stopped_early)
         note("stopped and saved at step %" PRId64 "; the same command carries on\n", trainer->now.step);
     if (team_leads(trainer->team))
-        printf("%s\n", checkpoint_newest(trainer->arena, trainer->folder.path));
+        process_print_path(run_folder_reword(&trainer->folder, trainer->arena,
+                                             checkpoint_path(trainer->arena, trainer->folder.path, trainer->now.step)));
     return true;
 }
 
@@ -252,6 +257,9 @@ static bool run_train(Invocation *call, Error *error)
 {
     Trainer trainer = {.arena = call->arena, .team = call->team, .launched_at = host_seconds()};
     const bool done = train(&trainer, call, error) && session_disconnect(&trainer.session, error);
+    if (!done)
+        snprintf(error->message, sizeof error->message, "%s",
+                 text_copy(call->arena, run_folder_reword(&trainer.folder, call->arena, error->message)));
     log_close(&trainer.log);
     loader_close(trainer.loader);
     session_close(&trainer.session);

@@ -5,16 +5,15 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
-#include <utf8proc.h>
 #include <xxhash.h>
 
 /* A U8 tensor of lines, each ended by a zero. */
 #define SKIPPED "skipped"
+/* An I64 tensor: the checksum of each picture, and last that of all else in the file. */
+#define CHECKSUMS "checksums"
 
 /* Raise the version whenever the same files would give other pixels. */
 enum { CACHE_VERSION = 1, COPY_BYTES = 4 << 20, MOST_WARNINGS = 10 };
@@ -26,7 +25,6 @@ typedef struct {
     Team *team;
     Shape shape; /* of a picture */
     const char *folder, *path;
-    const char *draft; /* a name that no other process uses, for the file until it is whole */
 } Cache;
 
 /* ---- Its name ---- */
@@ -82,28 +80,51 @@ static bool name_cache(Cache *cache, Error *error)
     if (!find_folder(cache, error) || !compute_key(&key, cache, error))
         return false;
     Arena *arena = &cache->arena;
-    char host[HOST_NAME_MAX + 1] = {0};
-    gethostname(host, HOST_NAME_MAX);
     const char *name =
         text_format(arena, "%s-%" PRId64 "x%" PRId64 "-%016" PRIx64 ".safetensors",
                     data_kind_names[cache->options->kind], cache->shape.dim[1], cache->shape.dim[2], key);
     cache->path = path_join(arena, cache->folder, name);
-    cache->draft = text_format(arena, "%s.%s.%d", cache->path, host, getpid());
     return true;
 }
 
-/* Opening the folder makes a network file system forget that the file was missing a moment ago. */
+/* ---- Whether it is whole ---- */
+
+static uint64_t checksum_of_the_rest(Contents contents)
+{
+    uint64_t sum = 0;
+    for (const StoredTensor *tensor = contents.tensors; tensor < contents.tensors + contents.count; tensor++) {
+        const uint64_t name = row_checksum(tensor->name, (int64_t)strlen(tensor->name));
+        const int64_t size = text_equal(tensor->name, "images") ? 0 : stored_bytes(tensor) - (text_equal(tensor->name, CHECKSUMS) ? 8 : 0);
+        sum += XXH3_64bits_withSeed(tensor->data, (size_t)size, name + tensor->dtype);
+    }
+    for (const Metadatum *note = contents.metadata; note < contents.metadata + contents.metadata_count; note++)
+        sum += hash_names((NameList){(const char *[]){note->key, note->value}, 2, 2}, 0);
+    return sum;
+}
+
+/* Pictures that are too many to read before every run are checked as they are used. */
+static bool matches_checksums(const Safetensors *file, Shape shape)
+{
+    const StoredTensor *images = safetensors_find(file, "images"), *sums = safetensors_find(file, CHECKSUMS);
+    if (!images || !sums || images->shape.rank != 4 || !shape_equal(shape_tail(images->shape), shape) ||
+        images->dtype != DTYPE_U8 || stored_bytes(sums) != 8 * (images->shape.dim[0] + 1))
+        return false;
+    const int64_t rows = images->shape.dim[0], size = shape_count(shape);
+    for (int64_t row = stored_bytes(images) > MOST_RESIDENT_BYTES ? rows : 0; row <= rows; row++) {
+        const uint64_t sum = row < rows ? row_checksum((const char *)images->data + row * size, size)
+                                        : checksum_of_the_rest(file->contents);
+        if (memcmp(&sum, (const char *)sums->data + 8 * row, 8) != 0)
+            return false;
+    }
+    return true;
+}
+
 static bool is_whole(const Cache *cache)
 {
-    const int folder = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder >= 0)
-        close(folder);
+    path_refresh(cache->folder);
     Safetensors file;
     Error ignored;
-    if (!safetensors_open(&file, cache->path, &ignored))
-        return false;
-    const StoredTensor *images = safetensors_find(&file, "images");
-    const bool whole = images && images->shape.rank == 4 && shape_equal(shape_tail(images->shape), cache->shape);
+    const bool whole = safetensors_open(&file, cache->path, &ignored) && matches_checksums(&file, cache->shape);
     safetensors_close(&file);
     return whole;
 }
@@ -188,7 +209,7 @@ static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spo
 {
     Arena *arena = &cache->arena;
     const Album *album = cache->album;
-    StoredTensor tensors[3] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
+    StoredTensor tensors[4] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
     Metadatum names = {0};
     Contents contents = {tensors, 1, &names, 0};
     if (album->labels.name) {
@@ -198,12 +219,16 @@ static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spo
     }
     if (decoded->skipped.count)
         tensors[contents.count++] = pack_lines(arena, decoded->skipped);
+    uint64_t *sums = ARENA_NEW(arena, uint64_t, decoded->kept.count + 1);
+    memcpy(sums, decoded->checksums.items, (size_t)decoded->kept.count * sizeof *sums);
+    tensors[contents.count++] = (StoredTensor){CHECKSUMS, DTYPE_I64, SHAPE(decoded->kept.count + 1), sums};
+    sums[decoded->kept.count] = checksum_of_the_rest(contents);
     SafetensorsWriter writer;
-    bool written = safetensors_create(&writer, cache->draft, contents, error) &&
+    bool written = safetensors_create(&writer, cache->path, contents, error) &&
                    copy_spool(&writer, arena, spool, stored_bytes(&tensors[0]), error);
     for (int64_t i = 1; written && i < contents.count; i++)
         written = safetensors_write(&writer, i, 0, shape_count(tensors[i].shape), tensors[i].data, error);
-    written = written && safetensors_commit(&writer, error) && path_rename(cache->draft, cache->path, error);
+    written = written && safetensors_commit(&writer, error);
     safetensors_discard(&writer);
     return written;
 }
@@ -238,10 +263,10 @@ static bool make_cache(Cache *cache, Error *error)
 /* Only saves work: without locks, two runs would each make the same file. Returns a descriptor, or -1. */
 static int take_turn(const char *path)
 {
-    const int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0) {
-        note("waiting for any other run that is decoding the same pictures\n");
-        flock(lock, LOCK_EX);
+    int lock = -1;
+    if (file_lock(&lock, path, false) == LOCK_BUSY) {
+        note("waiting for another run that is decoding the same pictures\n");
+        file_lock(&lock, path, true);
     }
     return lock;
 }
@@ -249,6 +274,8 @@ static int take_turn(const char *path)
 static bool make_if_missing(Cache *cache, Error *error)
 {
     const bool missing = team_leads(cache->team) && !is_whole(cache);
+    if (missing && path_exists(cache->path))
+        note("%s is damaged or has no checksums, so the pictures are decoded again\n", cache->path);
     if (missing && !folder_create(cache->folder, error))
         return false;
     const char *lock_path = text_format(&cache->arena, "%s.lock", cache->path);
@@ -285,13 +312,13 @@ static bool receive_cache(Cache *cache, Error *error)
     team_wait(cache->team);
     uint8_t *buffer = ARENA_NEW(&cache->arena, uint8_t, COPY_BYTES);
     NewFile file = {0};
-    bool written = folder_create(cache->folder, error) && file_create(&file, &cache->arena, cache->draft, error);
+    bool written = folder_create(cache->folder, error) && file_create(&file, &cache->arena, cache->path, error);
     for (int64_t at = 0; written && at < size; at += COPY_BYTES) {
         team_receive(cache->team, 0, buffer, int_min(size - at, COPY_BYTES));
         team_wait(cache->team);
         written = file_write_at(&file, at, buffer, int_min(size - at, COPY_BYTES), error);
     }
-    written = written && file_commit(&file, error) && path_rename(cache->draft, cache->path, error);
+    written = written && file_commit(&file, error);
     file_discard(&file);
     return written;
 }
@@ -314,16 +341,6 @@ static bool spread_cache(Cache *cache, Error *error)
 
 /* ---- Opening ---- */
 
-/* Checkpoints record them as JSON. */
-static bool check_names(const Album *album, Error *error)
-{
-    for (int64_t i = 0; i < album->names.count; i++)
-        if (utf8proc_decompose((const uint8_t *)album->names.items[i], 0, NULL, 0, UTF8PROC_NULLTERM) < 0)
-            return error_input(error, "%s: the name '%s' is not UTF-8; rename it, or save its file as UTF-8",
-                               shelf_path(album->shelf), album->names.items[i]);
-    return true;
-}
-
 static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
 {
     if (!name_cache(cache, error))
@@ -333,6 +350,11 @@ static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
     dataset->cache = text_copy(&dataset->arena, cache->path);
     if (!tensors_attach(dataset, dataset->cache, error))
         return error_context(error, "remove this file from the cache");
+    const StoredTensor *sums = safetensors_find(&dataset->mapped, CHECKSUMS);
+    if (!sums || stored_bytes(sums) < 8 * dataset->rows)
+        return error_system(error, "%s was replaced while this run started; run the command again", dataset->cache);
+    dataset->sources[schema_index(&dataset->schema, "images")].checksums =
+        arena_copy(&dataset->arena, sums->data, (size_t)stored_bytes(sums));
     return report(cache, unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, SKIPPED)), dataset->rows,
                   error);
 }
@@ -361,7 +383,7 @@ bool album_open(Dataset *dataset, const Album *album, const DataOptions *options
         return describe(dataset, album, shape, error);
     Cache cache = {.album = album, .options = options, .shape = shape};
     cache.team = options->decoding.team ? options->decoding.team : team_alone(&cache.arena);
-    const bool opened = check_names(album, error) && open_cache(dataset, &cache, error);
+    const bool opened = open_cache(dataset, &cache, error);
     arena_free(&cache.arena);
     return opened;
 }

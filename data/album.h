@@ -20,6 +20,7 @@ bool album_open(Dataset *dataset, const Album *album, const DataOptions *options
 
 typedef struct {
     LIST(int64_t) kept; /* which of the album's files made the rows */
+    LIST(uint64_t) checksums; /* of those rows */
     NameList skipped;   /* a line for each of the others: its name and the reason */
 } Decoded;
 

@@ -98,6 +98,7 @@ static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const Ne
             continue;
         }
         memmove(stretch->pixels + (out->kept.count - first) * size, stretch->pixels + slot * size, (size_t)size);
+        LIST_PUSH(arena, out->checksums, row_checksum(stretch->pixels + (out->kept.count - first) * size, size));
         LIST_PUSH(arena, out->kept, file);
     }
     return file_write_at(spool, first * size, stretch->pixels, (out->kept.count - first) * size, error);

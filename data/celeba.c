@@ -104,15 +104,15 @@ static bool open_pictures(Celeba *celeba, const char *root, Error *error)
     char *trimmed = text_copy(arena, root);
     while (strlen(trimmed) > 1 && text_ends_with(trimmed, "/"))
         trimmed[strlen(trimmed) - 1] = '\0';
-    const char *path = path_is_file(trimmed) || is_picture_folder(name_in_folder(trimmed)) ? trimmed : NULL;
+    const char *path = path_is_file(trimmed) || is_picture_folder(path_name(trimmed)) ? trimmed : NULL;
     if (!path && !search(&path, arena, trimmed, error))
         return false;
     /* Kaggle doubles the folder, and so does unpacking a zip into a folder of its name. */
-    const char *inner = path_join(arena, path, name_in_folder(path));
+    const char *inner = path_join(arena, path, path_name(path));
     if (!shelf_open(&celeba->album.shelf, path_is_folder(inner) ? inner : path, error) ||
         !shelf_list(&celeba->all, arena, celeba->album.shelf, error))
         return false;
-    celeba->hq = strcasecmp(name_in_folder(path), HQ_PICTURES) == 0;
+    celeba->hq = strcasecmp(path_name(path), HQ_PICTURES) == 0;
     for (int64_t i = 0; i < celeba->all.count; i++)
         celeba->hq |= strstr(celeba->all.items[i], HQ_PICTURES "/") != NULL;
     return true;
@@ -127,7 +127,7 @@ static const char *table_on_disk(Celeba *celeba, const char *stem)
     Arena *arena = &celeba->arena;
     const char *folder = shelf_path(celeba->album.shelf);
     for (int up = 0; up < HIGHEST; up++) {
-        folder = *name_in_folder(folder) == '.' ? path_join(arena, folder, "..") : path_parent(arena, folder);
+        folder = *path_name(folder) == '.' ? path_join(arena, folder, "..") : path_parent(arena, folder);
         for (int place = 0; place < COUNT_OF(places); place++)
             for (int ending = 0; ending < COUNT_OF(endings); ending++) {
                 const char *name = text_format(arena, "%s%s.%s", places[place], stem, endings[ending]);
@@ -141,7 +141,7 @@ static const char *table_on_disk(Celeba *celeba, const char *stem)
 static const char *table_on_shelf(const Celeba *celeba, const char *stem)
 {
     for (int64_t i = 0; i < celeba->all.count; i++) {
-        const char *name = name_in_folder(celeba->all.items[i]);
+        const char *name = path_name(celeba->all.items[i]);
         if (text_starts_with(name, stem) &&
             (text_equal(name + strlen(stem), ".txt") || text_equal(name + strlen(stem), ".csv")))
             return celeba->all.items[i];
@@ -183,7 +183,7 @@ static bool refuse_lacking(const Table *table, const Table *other, const char *f
 /* A table that lacks a row is truncated if the picture is there. If it is not, the set was cut down on purpose. */
 static bool match_picture(Celeba *celeba, const char *name, Error *error)
 {
-    const char *file = name_in_folder(name);
+    const char *file = path_name(name);
     const TableRow *row = table_find(&celeba->attributes, file), *partition = table_find(&celeba->partitions, file);
     if (!celeba->hq && !row != !partition)
         return row ? refuse_lacking(&celeba->partitions, &celeba->attributes, file, error)

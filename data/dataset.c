@@ -267,6 +267,7 @@ static bool open_set(Dataset **out, const DataOptions *options, DataSplit split,
     const char *path = split == DATA_VALIDATION && options->val_path ? options->val_path : options->path;
     Dataset *dataset = dataset_new(path ? path : "");
     dataset->only_shapes = only_shapes;
+    path_refresh(dataset->schema.source);
     const bool opened = readers[options->kind].open(dataset, options, split, error) &&
                         apply_options(&dataset->schema, options, error) && hold_out(dataset, options, split, error);
     return keep_if_opened(out, dataset, opened);

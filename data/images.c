@@ -1,4 +1,5 @@
 /* A folder of pictures, either flat or with a subfolder for each class. */
+#include "core/base/escape.h"
 #include "data/album.h"
 
 #include "data/picture.h"
@@ -23,7 +24,7 @@ static bool is_among(const char *word, const char *const *words)
 
 static bool is_picture(Shelf *shelf, const char *name)
 {
-    const char *dot = strrchr(name_in_folder(name), '.'), *ending = dot ? dot + 1 : "";
+    const char *dot = strrchr(path_name(name), '.'), *ending = dot ? dot + 1 : "";
     if (is_among(ending, picture_endings) || is_among(ending, text_endings))
         return is_among(ending, picture_endings);
     ShelfFile file;
@@ -70,7 +71,7 @@ static bool find_classes(Album *album, Arena *arena, int32_t *labels, Error *err
             loose = file;
         } else if (!prefix || !text_starts_with(file, prefix)) {
             prefix = text_format(arena, "%.*s/", length, file);
-            LIST_PUSH(arena, album->names, text_format(arena, "%.*s", length, file));
+            LIST_PUSH(arena, album->names, escape_bytes(arena, text_format(arena, "%.*s", length, file)));
         }
         labels[i] = (int32_t)album->names.count - 1;
     }

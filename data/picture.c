@@ -5,11 +5,12 @@
 
 #include <assert.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Resizing is done in Pillow's fixed point, so that a model sees the very bytes that it would see under PyTorch. */
 enum { WEIGHT_BITS = 22 };
-enum { BORDER = 2, BORDER_GREY = 128 };
+enum { BORDER = GRID_BORDER, BORDER_GREY = 128, LOSSY_ERROR = 16 };
 
 /* One axis of `stored` pixels is scaled to `scaled`, of which the middle `kept` are wanted. */
 typedef struct {
@@ -124,4 +125,18 @@ Picture picture_grid(Arena *arena, const Picture *pictures, int64_t count, Grid 
                        pictures[i].pixels + (channel * cell.height + y) * cell.width, (size_t)cell.width);
     }
     return (Picture){cell.channels, height, width, sheet};
+}
+
+bool picture_has_border(Picture picture, bool lossy)
+{
+    bool has_content = false;
+    const uint8_t *pixel = picture.pixels;
+    for (int64_t line = 0; line < picture.channels * picture.height; line++)
+        for (int64_t x = 0, y = line % picture.height; x < picture.width; x++, pixel++) {
+            const bool is_grey = abs(*pixel - BORDER_GREY) <= (lossy ? LOSSY_ERROR : 0);
+            if (!is_grey && int_min(int_min(x, picture.width - 1 - x), int_min(y, picture.height - 1 - y)) < BORDER)
+                return false;
+            has_content |= *pixel != BORDER_GREY;
+        }
+    return has_content;
 }

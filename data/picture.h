@@ -24,7 +24,9 @@ bool picture_can_write(const char *path);
 bool picture_write(Picture picture, const char *path, Error *error);
 /* `captions` is a key, its UTF-8 text, the next key and so on, then NULL. A PNG records them. */
 bool picture_write_captioned(Picture picture, const char *const *captions, const char *path, Error *error);
-/* [channels, height, width] of a PNG file that was written here, from its header alone. */
+/* Whether a file says that it was written here, as a PNG does; or has the very header of the JPEGs that are. */
+bool picture_is_signed(Mapping file);
+/* [channels, height, width] of a PNG file that was written here, from its header alone. Zeros if it is no PNG. */
 Shape picture_png_shape(Mapping png);
 
 /* Scales a picture, keeping its proportions, until it just covers `height` by `width`, and cuts that from the centre.
@@ -43,5 +45,9 @@ typedef struct {
     int64_t columns; /* 0 makes a group about square */
 } Grid;
 
+enum { GRID_BORDER = 2 }; /* pixels */
+
 /* Lays out pictures of one size with thin borders. A single picture is returned as it is. */
 Picture picture_grid(Arena *arena, const Picture *pictures, int64_t count, Grid grid);
+/* Whether it has a grid's outer border: exactly, or as nearly as a `lossy` format keeps it. */
+bool picture_has_border(Picture picture, bool lossy);

@@ -30,6 +30,11 @@ bool picture_can_write(const char *path)
     return has_extension(path, ".png") || has_extension(path, ".jpg") || has_extension(path, ".jpeg");
 }
 
+bool picture_is_signed(Mapping file)
+{
+    return png_codec.is_signed(file) || jpeg_codec.is_signed(file);
+}
+
 bool picture_write(Picture picture, const char *path, Error *error)
 {
     return picture_write_captioned(picture, NULL, path, error);

@@ -6,6 +6,8 @@
 #include "core/io/safetensors.h"
 #include "data/dataset.h"
 
+#include <sys/stat.h>
+
 /* ROW(name, the side of its pictures when data.size is unset, or 0 for the stored size) */
 #define DATA_KINDS(ROW)                                                                                                \
     ROW(celeba, 32)                                                                                                    \
@@ -18,6 +20,9 @@
 /* Makes up one row of a column, in the type and on the scale that the model takes. */
 typedef void DrawRow(void *out, const Column *column, uint64_t seed, int64_t row);
 
+/* A column up to this size is cheap to scan, and is kept in memory, where nothing that happens to its file matters. */
+enum { MOST_RESIDENT_BYTES = 32 << 20 };
+
 /* Where a column's rows are: in an array, or nowhere until they are drawn. */
 typedef struct {
     DType dtype;
@@ -25,6 +30,7 @@ typedef struct {
     const uint8_t *array;
     const char *path; /* of the array's file, for messages */
     bool streamed;    /* the array is in `mapped`, but its rows are read through `descriptor` and never scanned */
+    const uint64_t *checksums; /* of each row, if it is streamed from a cache */
     DrawRow *draw;
     uint64_t seed; /* for `draw` */
 } Source;
@@ -40,6 +46,7 @@ struct Dataset {
     const char *cache;
     Safetensors mapped; /* closed with the set */
     int descriptor;     /* of the same file, or -1; closed likewise */
+    struct stat as_opened; /* that file */
 };
 
 /* `<name>_open` adds the columns that it finds at `dataset->schema.source`, which is data.path or data.val_path. */
@@ -58,5 +65,7 @@ bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow 
 bool tensors_attach(Dataset *dataset, const char *path, Error *error);
 /* For files with no validation split of their own. It refuses if the options give nothing to validate on. */
 bool dataset_note_unsplit(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
+/* As Source has them. */
+uint64_t row_checksum(const void *row, int64_t size);
 /* data.size, or the kind's default; of rank 0 for the stored size. */
 Shape dataset_size(const DataOptions *options);

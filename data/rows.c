@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 Batch batch_new(Arena *arena, const Schema *schema, int64_t count)
 {
@@ -14,6 +15,25 @@ Batch batch_new(Arena *arena, const Schema *schema, int64_t count)
     for (int i = 0; i < schema->column_count; i++)
         batch.columns[i] = arena_alloc(arena, (size_t)count, (size_t)column_bytes(&schema->columns[i]));
     return batch;
+}
+
+uint64_t row_checksum(const void *row, int64_t size)
+{
+    return XXH3_64bits(row, (size_t)size);
+}
+
+static bool check_unchanged(const Dataset *dataset, const Source *source, int64_t row, Mapping bytes, Error *error)
+{
+    if (source->checksums)
+        return row_checksum(bytes.bytes, bytes.size) == source->checksums[row] ||
+               error_input(error, "row %" PRId64 " of %s is damaged; remove that file, and the same command makes it again",
+                           row, dataset->mapped.path);
+    struct stat now;
+    const struct timespec then = dataset->as_opened.st_mtim;
+    return (fstat(dataset->descriptor, &now) == 0 && now.st_size == dataset->as_opened.st_size &&
+            now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec) ||
+           error_input(error, "%s has changed since it was opened; if it still holds the same rows, run the command again",
+                       source->path);
 }
 
 /* Pages touched through a mapping stay resident, so an epoch would draw a whole large file into the process. */
@@ -30,11 +50,11 @@ static bool find_stored(const uint8_t **out, Arena *arena, const Dataset *datase
     for (int64_t done = 0; done < size;) {
         const ssize_t got = pread(dataset->descriptor, copy + done, (size_t)(size - done), offset + done);
         if (got == 0 || (got < 0 && errno != EINTR))
-            return error_input(error, "cannot read row %" PRId64 " of %s: %s", row, source->path,
+            return error_input(error, "cannot read row %" PRId64 " of %s: %s", row, dataset->mapped.path,
                                got ? strerror(errno) : "the file has shrunk since it was opened; restore it");
         done += got > 0 ? got : 0;
     }
-    return true;
+    return check_unchanged(dataset, source, row, (Mapping){copy, size}, error);
 }
 
 static void read_pixels(uint8_t *out, Arena *arena, const Column *column, const Source *source, const uint8_t *stored)

@@ -41,12 +41,6 @@ bool name_is_hidden(const char *name)
     return false;
 }
 
-const char *name_in_folder(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool refuse_zip(const char *path, int code, Error *error)
 {
     Mapping file;

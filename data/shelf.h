@@ -29,5 +29,3 @@ void shelf_release(ShelfFile *file);
 
 /* Whether a name, or a folder on its path, starts with a dot or is one that file managers leave behind. */
 bool name_is_hidden(const char *name);
-/* What follows the last slash. */
-const char *name_in_folder(const char *path);

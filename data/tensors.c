@@ -1,6 +1,7 @@
 /* A safetensors file with one row per sample. It is never read whole, so it may be larger than memory. */
 #include "data/reader.h"
 
+#include "core/base/escape.h"
 #include "core/base/integer.h"
 #include "core/config/number.h"
 
@@ -11,9 +12,6 @@
 #include <string.h>
 
 #define ENDING ".safetensors"
-
-/* A column up to this size is cheap to scan and to keep in memory. */
-enum { MOST_RESIDENT_BYTES = 32 << 20 };
 
 static bool refuse_names(Dataset *dataset, Error *error)
 {
@@ -38,9 +36,14 @@ static bool add_columns(Dataset *dataset, Error *error)
         const StoredTensor *array = safetensors_find(&dataset->mapped, *name);
         if (!array)
             continue;
-        if (!dataset_add_array(dataset, *array, dataset->schema.source, error))
+        StoredTensor column = *array;
+        const bool streamed = stored_bytes(array) > MOST_RESIDENT_BYTES;
+        if (!streamed)
+            column.data = arena_copy(&dataset->arena, array->data, (size_t)stored_bytes(array));
+        file_forget(&dataset->mapped.mapping);
+        if (!dataset_add_array(dataset, column, dataset->schema.source, error))
             return false;
-        dataset->sources[dataset->schema.column_count - 1].streamed = stored_bytes(array) > MOST_RESIDENT_BYTES;
+        dataset->sources[dataset->schema.column_count - 1].streamed = streamed;
     }
     return dataset->schema.column_count > 0 || refuse_names(dataset, error);
 }
@@ -106,7 +109,7 @@ Metadatum tensors_names(Arena *arena, const char *column, const char *const *nam
 {
     json_t *list = json_array();
     for (int64_t i = 0; i < count; i++)
-        json_array_append_new(list, json_string(names[i]));
+        json_array_append_new(list, json_string(escape_bytes(arena, names[i])));
     const size_t length = json_dumpb(list, NULL, 0, JSON_COMPACT);
     char *text = ARENA_NEW(arena, char, length + 1);
     json_dumpb(list, text, length, JSON_COMPACT);
@@ -143,7 +146,7 @@ bool tensors_attach(Dataset *dataset, const char *path, Error *error)
     if (!safetensors_open(&dataset->mapped, path, error))
         return false;
     dataset->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (dataset->descriptor < 0)
+    if (dataset->descriptor < 0 || fstat(dataset->descriptor, &dataset->as_opened) != 0)
         return error_input(error, "cannot read %s: %s", path, strerror(errno));
     if (!add_columns(dataset, error))
         return false;

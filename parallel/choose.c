@@ -104,7 +104,7 @@ static void choose(Search *search)
     PlanChoice *choice = &search->choice;
     *choice = (PlanChoice){.micro_batch = 1, .sample_batch = 1};
     if (training && training->micro_batch != OPTION_AUTO)
-        choice->micro_batch = training->micro_batch;
+        choice->micro_batch = int_min(training->micro_batch, training->batch);
     if (training && training->recompute == OPTION_AUTO)
         settle(search, &choice->recompute, 0, layers, backend->memory_bytes);
     else if (training)

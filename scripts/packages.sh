@@ -28,6 +28,16 @@ links() {
     "${compiler[@]}" "$scratch/probe.c" -o "$scratch/probe" "${flags[@]}" "${@:2}"
 }
 
+# Debian has mpicc in one package, and what it points to in another.
+finds_mpi() {
+    local shown word wanted=()
+    shown=$("${MPICC:-mpicc}" -show) || return 1
+    for word in $shown; do
+        [[ $word != -[ILl]* ]] || wanted+=("$word")
+    done
+    links mpi.h "${wanted[@]}"
+}
+
 tidy_finds_openmp() {
     probe_source omp.h
     clang-tidy --checks='-*,misc-unused-parameters' "$scratch/probe.c" -- -fopenmp
@@ -55,7 +65,7 @@ group_build() {
     # SentencePiece's header is C++, which takes long to try, so its library stands for it.
     need libsentencepiece-dev links stdio.h -lsentencepiece
     need g++ "${compiler[@]}" -x c++ -fsyntax-only -include cstddef /dev/null
-    need mpi-default-dev "${MPICC:-mpicc}" -show
+    need mpi-default-dev finds_mpi
 }
 
 group_test() {

@@ -74,16 +74,13 @@ static bool parse_word(Invocation *call, const Command *command, const char *arg
                            "spaces, or in quotes",
                            argument, command->name, command_operands(command).text);
     call->operand = path_expand(call->arena, argument);
+    path_refresh(call->operand);
     return true;
 }
 
 bool invocation_parse(Invocation *out, Arena *arena, const Command *command, char *const *arguments, Error *error)
 {
     *out = (Invocation){.arena = arena};
-    for (char *const *next = arguments; *next; next++)
-        out->wants_help |= text_equal(*next, "--help") || text_equal(*next, "-h");
-    if (out->wants_help)
-        return true;
     for (char *const *next = arguments; *next; next++)
         if (!(**next == '-' ? parse_flag(out, command, &next, error) : parse_word(out, command, *next, error)))
             return false;

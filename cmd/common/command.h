@@ -26,7 +26,6 @@ typedef struct {
     const char *operand, *output;
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
     LIST(GivenFlag) flags;        /* those without a key */
-    bool wants_help;
     bool stopped_early; /* set by the command: there is more to do, and a checkpoint to do it from */
 } Invocation;
 

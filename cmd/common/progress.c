@@ -49,7 +49,8 @@ static void draw_bar(double share, const char *text)
     memset(bar, '#', (size_t)(share * length));
     snprintf(line, sizeof line, "[%s] %s", bar, text);
     /* A line that reached the last column would wrap, and could not be drawn over. */
-    note("\r%.*s\033[K", columns - 1, line);
+    if (!notes_muted())
+        fprintf(stderr, "\r%.*s\033[K", columns - 1, line);
 }
 
 void progress_show(Progress *progress, double done, const char *remark)

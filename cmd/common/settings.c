@@ -2,6 +2,7 @@
 #include "cmd/common/settings.h"
 
 #include "cmd/common/build.h"
+#include "cmd/common/run_config.h"
 #include "core/config/print.h"
 #include "models/models.h"
 
@@ -177,7 +178,7 @@ static const Option sample_options[] = {
      .help = "a safetensors file with a row of noise, of cond or labels, or of both, for each sample"},
     {"out", OPTION_PATH(SampleSettings, out), .fallback = "null",
      .help = "a grid (.png, .jpg), a folder of pictures (ending in /) or tensors (.safetensors)"},
-    {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false", .help = "replaces pictures in the out folder"},
+    {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false", .help = "replaces pictures in the out folder, and files that are not earlier samples"},
     {0},
 };
 
@@ -243,8 +244,7 @@ const Option *settings_option(const char *key)
 /* For a config that is not there: one of a like name, beside it or among the examples. */
 static const char *suggest_config(Arena *arena, const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path,
-               *ending = strchr(name, '.') ? "" : ".yaml";
+    const char *name = path_name(path), *ending = strchr(name, '.') ? "" : ".yaml";
     const char *nearest = path_nearest(arena, text_format(arena, "%s%s", path, ending)),
                *examples = build_configs(arena);
     if (!nearest && examples)
@@ -283,7 +283,7 @@ void settings_set(Config *config, const char *key, const char *text, const char 
 
 static const char *default_run_folder(Arena *arena, const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+    const char *name = path_name(path), *dot = strrchr(name, '.');
     return text_format(arena, "runs/%.*s", (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
 }
 
@@ -294,6 +294,11 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
         return false;
     if (!out->run.dir)
         out->run.dir = default_run_folder(arena, path);
+    const char *home = call && !invocation_sets(call, "run", "dir") ? run_config_folder(arena, path) : NULL;
+    if (home && !path_same(home, out->run.dir)) {
+        note("%s lies in a run folder, so run.dir is %s, and not %s as it says\n", path, home, out->run.dir);
+        out->run.dir = home;
+    }
     return true;
 }
 

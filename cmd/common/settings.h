@@ -3,7 +3,7 @@
 
 #include "cmd/common/command.h"
 #include "cmd/common/session.h"
-#include "core/io/checkpoint.h"
+#include "core/io/checkpoint_save.h"
 #include "data/dataset.h"
 
 typedef struct {
@@ -120,7 +120,8 @@ bool settings_open(Config *out, Arena *arena, const char *path, Error *error);
 bool settings_read(Settings *out, Config config, const Invocation *call, Error *error);
 /* Sets a key, over what the config has so far. `source` names the setting's origin in messages. */
 void settings_set(Config *config, const char *key, const char *text, const char *source);
-/* Opens and reads. Where the file gives no run.dir, it is runs/ and the file's name. */
+/* Opens and reads. Where the file gives no run.dir, it is runs/ and the file's name. A run folder's own config stands
+ * for that folder, wherever it has been copied or moved, unless the call gives a run.dir. */
 bool settings_load(Settings *out, Arena *arena, const char *path, const Invocation *call, Error *error);
 
 /* Lists the keys that differ and start with one of the `prefixes`, a line each: "\n    optim.lr: 0.1 -> 0.2".

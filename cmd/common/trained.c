@@ -3,6 +3,7 @@
 
 #include "cmd/common/agreement.h"
 #include "core/base/host.h"
+#include "core/io/manifest.h"
 #include "core/io/weights.h"
 
 #include <inttypes.h>
@@ -13,7 +14,7 @@ typedef struct {
     const char *val_path;
 } Edits;
 
-/* A config stands for its run folder. */
+/* A config stands for its run folder, and a checkpoint's for that checkpoint. */
 static bool follow_config(Trained *trained, Edits *edits, const Invocation *call, Error *error)
 {
     Config config;
@@ -25,7 +26,11 @@ static bool follow_config(Trained *trained, Edits *edits, const Invocation *call
         return false;
     const Branch *sample = tree_find(config.tree, "sample");
     *edits = (Edits){sample ? tree_pair(call->arena, *sample) : NULL, settings.data.val_path};
-    trained->run = settings.run.dir;
+    const char *beside = path_parent(call->arena, call->operand);
+    const bool is_checkpoints = text_equal(path_name(call->operand), CONFIG_FILE) &&
+                                path_is_file(path_join(call->arena, beside, MANIFEST_FILE));
+    trained->run = is_checkpoints && !invocation_sets(call, "run", "dir") ? beside : settings.run.dir;
+    path_refresh(trained->run);
     if (!path_is_folder(trained->run))
         return error_input(error, "%s has not been trained: there is no %s; run 'ftrain train' on it, or give run.dir",
                            call->operand, trained->run);

@@ -1,4 +1,5 @@
 /* Measures this machine, and writes the description that step-time estimates are made from. */
+#include "cmd/common/outputs.h"
 #include "cmd/doctor/doctor.h"
 #include "core/base/file.h"
 #include "core/base/host.h"
@@ -8,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define SIGNATURE "# Measured by ftrain doctor"
 
 /* Every figure is the best of so many passes over them all, so that a busy spell spoils none for good. */
 enum { PASSES = 5 };
@@ -185,19 +188,36 @@ static bool measure(Probes *probes, Doctor *doctor, Error *error)
     return alone || doctor->backend->disconnect(doctor->backend, error);
 }
 
-bool doctor_describe(Doctor *doctor, Arena *arena, const char *path, Error *error)
+static bool is_description(const char *path, const void *context)
+{
+    (void)context;
+    Mapping file;
+    Error unreadable;
+    const bool is = file_map(&file, path, &unreadable) && memmem(file.bytes, (size_t)file.size, SIGNATURE, strlen(SIGNATURE)) == file.bytes;
+    file_unmap(&file);
+    return is;
+}
+
+static bool create(NewFile *out, Arena *arena, const char *path, bool force, Error *error)
+{
+    const OutputRule rule = output_rule(arena, NULL, force);
+    const OutputFile output = {"name", path, "a description that doctor wrote", .is_same_kind = is_description};
+    return output_check(&path, arena, &rule, output, error) && file_create(out, arena, path, error);
+}
+
+bool doctor_describe(Doctor *doctor, Arena *arena, const char *path, bool force, Error *error)
 {
     const bool leads = team_leads(doctor->team);
     NewFile file = {0};
     Probes probes = {0};
     Machine machine;
-    bool done = (!leads || file_create(&file, arena, path, error)) &&
+    bool done = (!leads || create(&file, arena, path, force, error)) &&
                 hardware_open(&doctor->backend, &doctor->hardware, doctor->team, error) &&
                 machine_load(&machine, arena, machine_guess(doctor->backend), error) && measure(&probes, doctor, error);
     if (done && leads) {
         describe(&machine, &probes, doctor);
         const char *text = text_format(
-            arena, "# Measured by ftrain doctor, for ftrain plan --hardware.%s\n%s",
+            arena, SIGNATURE ", for ftrain plan --hardware.%s\n%s",
             team_seat(doctor->team).size > 1 ? "" : " The links between ranks are assumed: mpirun measures them.",
             machine_text(arena, &machine));
         done = file_write_at(&file, 0, text, (int64_t)strlen(text), error) && file_commit(&file, error);

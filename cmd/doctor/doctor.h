@@ -31,7 +31,7 @@ bool doctor_time_variant(double *seconds, Backend *backend, const Variant *varia
 /* ---- describe.c ---- */
 
 /* Opens the device, times it, and writes a hardware description. All ranks call it together. */
-bool doctor_describe(Doctor *doctor, Arena *arena, const char *path, Error *error);
+bool doctor_describe(Doctor *doctor, Arena *arena, const char *path, bool force, Error *error);
 
 /* ---- report.c. All ranks make these calls together. ---- */
 

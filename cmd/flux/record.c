@@ -36,7 +36,7 @@ const char *const *record_caption(const void *context, Arena *arena, int64_t fir
                   flux->config.transformer.guided ? json_real(options->guidance) : json_null(), "text_length",
                   options->text_length, "tiled", flux->settings.sample.tiled, "precision",
                   precision_names[record->hardware.precision]);
-    const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), "Software", "ftrain", NULL};
+    const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), NULL};
     return arena_copy(arena, captions, sizeof captions);
 }
 
@@ -45,7 +45,26 @@ static double thousandths(double number)
     return round(1000 * number) / 1000;
 }
 
-bool record_write_results(const Record *record, Arena *arena, const char *path, Error *error)
+static bool holds_results(const char *path, const void *context)
+{
+    (void)context;
+    json_t *results = json_load_file(path, 0, NULL);
+    const bool holds = json_object_get(results, "peak_vram_per_gpu_gb");
+    json_decref(results);
+    return holds;
+}
+
+bool record_check_results(const char **target, Arena *arena, const SinkRequest *pictures, Error *error)
+{
+    const char *path = pictures->path;
+    const char *name = text_ends_with(path, "/")
+                           ? path_join(arena, path, "flux_results.json")
+                           : text_format(arena, "%.*s_results.json", (int)(strrchr(path, '.') - path), path);
+    return output_check(target, arena, &pictures->rule,
+                        (OutputFile){"--out", name, "a record of FLUX's times", .is_same_kind = holds_results}, error);
+}
+
+bool record_write_results(const Record *record, Arena *arena, const SinkRequest *pictures, Error *error)
 {
     const Flux *flux = record->flux;
     const int64_t width = pixels(flux, flux->options.width), height = pixels(flux, flux->options.height);
@@ -66,8 +85,7 @@ bool record_write_results(const Record *record, Arena *arena, const char *path, 
         thousandths(record->seconds / (double)(record->batches * flux->options.steps)), "peak_vram_per_gpu_gb", peaks,
         "peak_max_gpu_gb", thousandths(most), "total_vram_gb", thousandths(total));
     const char *text = text_format(arena, "%s\n", json_text(arena, results, JSON_INDENT(2)));
-    const char *name = text_ends_with(path, "/")
-                           ? path_join(arena, path, "flux_results.json")
-                           : text_format(arena, "%.*s_results.json", (int)(strrchr(path, '.') - path), path);
-    return file_replace(name, text, (int64_t)strlen(text), error);
+    const char *target = NULL;
+    return record_check_results(&target, arena, pictures, error) &&
+           file_replace(target, text, (int64_t)strlen(text), error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cmd/flux/prompts.h"
+#include "cmd/sample/sink.h"
 
 typedef struct {
     const Flux *flux;
@@ -17,4 +18,6 @@ typedef struct {
 /* A sink's `caption`, whose context is a Record. */
 const char *const *record_caption(const void *context, Arena *arena, int64_t first, int64_t count);
 /* Writes <name>_results.json for the output `path`. */
-bool record_write_results(const Record *record, Arena *arena, const char *path, Error *error);
+bool record_write_results(const Record *record, Arena *arena, const SinkRequest *pictures, Error *error);
+/* Finds that file, and checks it by the pictures' rule. */
+bool record_check_results(const char **target, Arena *arena, const SinkRequest *pictures, Error *error);

@@ -1,5 +1,6 @@
 /* From prompts to pictures. Each phase is loaded once, does its part for all of them, and is freed before the next. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/process.h"
 #include "cmd/flux/record.h"
 #include "cmd/flux/runner.h"
 #include "cmd/flux/tiles.h"
@@ -53,7 +54,8 @@ static bool open_sink(Drawing *drawing, Error *error)
     const Tiling *tiling = &drawing->tiling;
     const Shape picture = SHAPE(3, tiling->latents.dim[1] * tiling->cell, tiling->latents.dim[2] * tiling->cell);
     drawing->decodes = !sample->out || !text_ends_with(sample->out, ".safetensors");
-    const SinkRequest request = {.path = sample->out ? sample->out : sink_unused_path(drawing->arena, "flux", ".png"),
+    const SinkRequest request = {.path = sample->out ? sample->out : "flux.png",
+.is_default = !sample->out,
                                  .subject = {.name = "samples",
                                              .dtype = DTYPE_F32,
                                              .shape = drawing->decodes ? picture : tiling->latents,
@@ -61,10 +63,13 @@ static bool open_sink(Drawing *drawing, Error *error)
                                  .conditions = &no_conditions,
                                  .first = drawing->first,
                                  .count = drawing->count,
-                                 .force = sample->force,
+                                 .rule = output_rule(drawing->arena, &drawing->flux.settings, sample->force),
                                  .caption = record_caption,
                                  .context = &drawing->record};
-    return !team_leads(drawing->team) || sink_open(&drawing->sink, drawing->arena, request, error);
+    const char *results = NULL;
+    return !team_leads(drawing->team) ||
+           (sink_open(&drawing->sink, drawing->arena, request, error) &&
+            (request.is_default || record_check_results(&results, drawing->arena, &request, error)));
 }
 
 /* So that a missing shard, or too little memory for the last phase, does not show only after the others have run. */
@@ -273,7 +278,7 @@ static bool draw(Drawing *drawing, Error *error)
         arena_free(&round.arena);
     }
     return done && (!sink || (sink->finish(sink, error) &&
-                              record_write_results(&drawing->record, drawing->arena, sink->request.path, error)));
+                              record_write_results(&drawing->record, drawing->arena, &sink->request, error)));
 }
 
 bool flux_sample(const Invocation *call, Error *error)
@@ -281,7 +286,7 @@ bool flux_sample(const Invocation *call, Error *error)
     Drawing drawing = {.arena = call->arena, .team = call->team};
     const bool done = prepare(&drawing, call, error) && draw(&drawing, error);
     if (done && drawing.sink)
-        printf("%s\n", drawing.sink->request.path);
+        process_print_path(drawing.sink->request.path);
     if (drawing.sink && drawing.sink->close)
         drawing.sink->close(drawing.sink);
     dataset_close(drawing.inputs);

@@ -1,12 +1,36 @@
 /* Chooses a sink by the ending of its path. */
 #include "cmd/sample/sink.h"
 
-const char *sink_unused_path(Arena *arena, const char *stem, const char *ending)
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+bool sink_check_target(Sink *sink, OutputFile output, Error *error)
 {
-    const char *path = text_format(arena, "%s%s", stem, ending);
-    for (int number = 2; path_is_file(path); number++)
-        path = text_format(arena, "%s_%d%s", stem, number, ending);
-    return path;
+    const SinkRequest *request = &sink->request;
+    output.flag = "--out";
+    output.path = sink->target = request->path;
+    return request->is_default || output_check(&sink->target, sink->arena, &request->rule, output, error);
+}
+
+/* Of samplers that end together, only one can create a file of each name. */
+bool sink_take_name(Sink *sink, Error *error)
+{
+    SinkRequest *request = &sink->request;
+    const char *ending = strrchr(request->path, '.');
+    const char *stem = text_format(sink->arena, "%.*s", (int)(ending - request->path), request->path);
+    while (request->is_default) {
+        path_refresh(stem);
+        sink->target = request->path = path_unused(sink->arena, stem, ending);
+        const int file = open(request->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file < 0 && errno != EEXIST)
+            return error_system(error, "cannot write %s: %s", request->path, strerror(errno));
+        request->is_default = file < 0;
+        if (file >= 0)
+            close(file);
+    }
+    return true;
 }
 
 bool sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error)

@@ -20,7 +20,7 @@ static bool tensor_begin(Sink *sink, Error *error)
         [TENSOR_TRAJECTORY] = {"trajectory", request->subject.dtype, shape_prepend(request->frames, shape), NULL}};
     const Contents contents = {.tensors = tensors, .count = request->frames ? 2 : 1};
     return folder_create(path_parent(sink->arena, request->path), error) &&
-           safetensors_create(&((TensorSink *)sink)->writer, request->path, contents, error);
+           safetensors_create(&((TensorSink *)sink)->writer, sink->target, contents, error);
 }
 
 static bool write_rows(TensorSink *self, int tensor, int64_t frame, const Batch *given, const void *samples,
@@ -53,7 +53,11 @@ static bool tensor_write_frame(Sink *sink, const Batch *given, int64_t frame, co
 
 static bool tensor_finish(Sink *sink, Error *error)
 {
-    return safetensors_commit(&((TensorSink *)sink)->writer, error);
+    SafetensorsWriter *writer = &((TensorSink *)sink)->writer;
+    if (!sink_take_name(sink, error))
+        return false;
+    writer->file.path = sink->target;
+    return safetensors_commit(writer, error);
 }
 
 static void tensor_close(Sink *sink)
@@ -62,25 +66,22 @@ static void tensor_close(Sink *sink)
 }
 
 /* Earlier samples can be made again. Weights and data sets, which have the same ending, cannot. */
-static bool holds_other_tensors(const char *path)
+static bool holds_samples(const char *path, const void *context)
 {
+    (void)context;
     Safetensors file;
     Error unreadable;
-    if (!path_is_file(path) || !safetensors_open(&file, path, &unreadable))
-        return false;
-    const bool other = !safetensors_find(&file, "samples");
+    const bool holds = safetensors_open(&file, path, &unreadable) && safetensors_find(&file, "samples") &&
+                       file.contents.count == 1 + (safetensors_find(&file, "trajectory") != NULL);
     safetensors_close(&file);
-    return other;
+    return holds;
 }
 
 bool tensor_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error)
 {
-    if (!request.force && holds_other_tensors(request.path))
-        return error_input(error, "%s holds tensors that are not samples; give another --out, or --force to replace it",
-                           request.path);
     TensorSink *self = ARENA_NEW(arena, TensorSink, 1);
-    self->sink = (Sink){request, arena, tensor_begin, tensor_write, tensor_write_frame, tensor_finish, tensor_close};
+    self->sink = (Sink){request, arena, tensor_begin, tensor_write, tensor_write_frame, tensor_finish, .close = tensor_close};
     self->scaled = ARENA_NEW(arena, float, shape_count(request.subject.shape));
     *out = &self->sink;
-    return true;
+    return sink_check_target(*out, (OutputFile){.kind = "a file of samples", .is_same_kind = holds_samples}, error);
 }

@@ -2,6 +2,8 @@
 #include "cmd/train/trainer.h"
 
 #include "cmd/plan/words.h"
+#include "cmd/train/stop.h"
+#include "core/team/launcher.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -9,11 +11,13 @@
 static void print_run(const Trainer *trainer)
 {
     const Start *start = &trainer->start;
-    note("run     %s", trainer->folder.path);
+    const bool is_renamed = start->folder && !text_equal(path_name(start->folder), step_name(start->checkpoint.step).text);
+    note("run     %s", trainer->folder.name);
     if (start->borrowed)
         note(", starting at step %" PRId64 " of %s", start->checkpoint.step, start->folder);
     else if (start->folder)
-        note(", resuming from step %" PRId64, start->checkpoint.step);
+        note(", resuming from step %" PRId64 "%s%s", start->checkpoint.step, is_renamed ? ", in " : "",
+             is_renamed ? path_name(start->folder) : "");
     else if (trainer->settings.train.init)
         note(", starting with the weights of %s", trainer->settings.train.init);
     note("\n");
@@ -69,4 +73,8 @@ void trainer_print_banner(const Trainer *trainer)
     const Tally tally = plan_tally(trainer->session.plan);
     note("        %s\n", memory_text(trainer->arena, &tally.memory));
     note("work    %s\n", work_text(trainer->arena, &tally));
+    const char *launcher = launcher_find().name;
+    if (launcher)
+        note("stop    with `touch %s`; after Ctrl-C or a closed terminal, %s may kill the job before it has saved\n",
+             path_join(trainer->arena, trainer->folder.name, STOP_FILE), launcher);
 }

@@ -1,5 +1,6 @@
 /* The training loop: steps, and the metrics, checkpoints, validation and previews between them. */
 #include "cmd/common/progress.h"
+#include "cmd/train/health.h"
 #include "cmd/train/rates.h"
 #include "cmd/train/save.h"
 #include "cmd/train/stop.h"
@@ -8,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <unistd.h>
 
 /* One bad batch is worth skipping. This many in a row mean that the run has diverged. */
 enum { MOST_SKIPS_IN_A_ROW = 10 };
@@ -16,7 +18,7 @@ enum { MOST_SKIPS_IN_A_ROW = 10 };
 enum { PAUSE_ALLOWANCE = 20 };
 
 /* What one rank may notice, and all must act on at the same step. */
-enum { WISH_STOP = 1 << 0, WISH_SAVE = 1 << 1, STILL_WRITING = 1 << 2 };
+enum { WISH_STOP = 1 << 0, WISH_SAVE = 1 << 1, STILL_SAVING = 1 << 2 };
 
 typedef struct {
     Trainer *trainer;
@@ -28,13 +30,17 @@ typedef struct {
     bool bad_data; /* on this rank. It should not cost the steps since the last checkpoint, so it is reported last. */
     Error data_error;
     const char *stop_file;
+    double looked_at; /* when this machine last forgot that there was none */
     int64_t first_step; /* at which this launch began */
     Save save;
-    bool written; /* all ranks have written their shares of that */
-    int64_t saved_step;
+    bool save_is_idle;  /* no rank is writing or reading that */
+    int64_t saved_step; /* whose save has begun, or -1 if the last was lost */
+    int64_t whole_step; /* of the newest checkpoint that this launch has found whole, or -1 */
+    bool prunes_again;  /* at the next healthy step, which will vouch for that one */
     double saved_at, step_began;
-    double data_seconds; /* spent waiting for the loader since the last step finished */
-    int skips_in_a_row;
+    double data_seconds;                /* spent waiting for the loader since the last step finished */
+    bool warned;                        /* of an explosion, since the last healthy step */
+    bool diverged;                      /* which all ranks find together */
     double recent_loss, recent_seconds; /* running means for the progress line; NaN until there is a value */
 } Loop;
 
@@ -45,44 +51,82 @@ static void watch(const Loop *loop, const char *work, int64_t step, int allowanc
     team_watch(loop->trainer->team, allowance * loop->trainer->settings.run.stall_limit, label);
 }
 
+/* No step follows the last of a launch, so that one vouches for its own weights. */
+static void prune(Loop *loop, bool is_last)
+{
+    const Checkpoint *now = &loop->trainer->now;
+    const int64_t healthy = now->health.healthy_step + (is_last && now->health.healthy_step == now->step);
+    save_prune(loop->trainer, loop->whole_step, healthy);
+    loop->prunes_again = healthy <= loop->whole_step;
+}
+
 static bool finish_save(Loop *loop, Error *error)
 {
     if (!loop->save.weights)
         return true;
     watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
-    return save_finish(&loop->save, loop->trainer, error);
+    bool whole = false;
+    if (!save_finish(&loop->save, loop->trainer, &whole, error))
+        return false;
+    if (whole) {
+        loop->whole_step = loop->saved_step;
+        prune(loop, false);
+    } else {
+        loop->saved_step = -1;
+        loop->wishes |= WISH_SAVE;
+    }
+    /* A rank that went on to fail would end the job before the checkpoint had its name. */
+    team_barrier(loop->trainer->team);
+    return true;
 }
 
-static bool finish_save_if_written(Loop *loop, Error *error)
+/* Takes a save as far as it goes without waiting. */
+static bool advance_save(Loop *loop, Error *error)
 {
-    return !loop->written || finish_save(loop, error);
+    if (!loop->save.weights || !loop->save_is_idle)
+        return true;
+    watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
+    if (!save_read_back(&loop->save, loop->trainer, error))
+        return false;
+    loop->save_is_idle = !team_any(loop->trainer->team, save_is_busy(&loop->save));
+    return !loop->save_is_idle || finish_save(loop, error);
 }
 
 /* Does nothing if this step's save has begun already. Only one that training follows is worth a snapshot. */
 static bool save(Loop *loop, Error *error)
 {
     const Trainer *trainer = loop->trainer;
-    loop->wishes &= ~WISH_SAVE;
-    if (loop->saved_step == trainer->now.step)
-        return true;
-    if (!finish_save(loop, error))
+    const bool has_begun = loop->saved_step == trainer->now.step;
+    if (!has_begun && !finish_save(loop, error))
         return false;
+    loop->wishes &= ~WISH_SAVE;
+    if (has_begun)
+        return true;
     loop->saved_step = trainer->now.step;
     watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
     if (!save_begin(&loop->save, trainer, !trainer->now.finished && !(loop->wishes & WISH_STOP), error))
         return false;
-    loop->written = !team_any(trainer->team, save_is_writing(&loop->save));
-    const bool saved = finish_save_if_written(loop, error);
+    loop->save_is_idle = !team_any(trainer->team, save_is_busy(&loop->save));
+    const bool saved = advance_save(loop, error);
     loop->saved_at = host_seconds();
     return saved;
 }
 
-static bool is_asked_to_stop(const Loop *loop)
+static bool has_stop_file(Loop *loop)
+{
+    if (host_seconds() - loop->looked_at >= 1) {
+        folder_refresh(loop->trainer->folder.path);
+        loop->looked_at = host_seconds();
+    }
+    return path_is_file(loop->stop_file);
+}
+
+static bool is_asked_to_stop(Loop *loop)
 {
     const Trainer *trainer = loop->trainer;
     const double limit = trainer->settings.run.time_limit;
     return stop_requested() || (limit > 0 && host_seconds() - trainer->launched_at >= limit) ||
-           (team_leads(trainer->team) && path_is_file(loop->stop_file));
+           (team_leads(trainer->team) && has_stop_file(loop));
 }
 
 static void agree(Loop *loop)
@@ -93,9 +137,9 @@ static void agree(Loop *loop)
     /* A launch takes a step in any case, so that it has a checkpoint, and a series of short ones gets somewhere. */
     const bool stop = loop->bad_data || (loop->queued_step > loop->first_step && is_asked_to_stop(loop));
     const unsigned news = team_any(loop->trainer->team, (stop ? WISH_STOP : 0) | (overdue ? WISH_SAVE : 0) |
-                                                            (save_is_writing(&loop->save) ? STILL_WRITING : 0));
-    loop->wishes |= news & ~STILL_WRITING;
-    loop->written = !(news & STILL_WRITING);
+                                                            (save_is_busy(&loop->save) ? STILL_SAVING : 0));
+    loop->wishes |= news & ~STILL_SAVING;
+    loop->save_is_idle = !(news & STILL_SAVING);
 }
 
 static bool is_multiple(int64_t step, int64_t every)
@@ -130,19 +174,36 @@ static void show_progress(Loop *loop, const StepRecord *record)
     progress_show(&loop->progress, (double)record->step, remark.text);
 }
 
-static bool check_finite(Loop *loop, const StepRecord *record, Error *error)
+static void warn_of_explosion(Loop *loop)
 {
-    loop->skips_in_a_row = record->result.skipped ? loop->skips_in_a_row + 1 : 0;
-    if (loop->skips_in_a_row == MOST_SKIPS_IN_A_ROW)
-        return error_system(error,
-                            "the gradient was not finite for %d steps in a row, up to step %" PRId64
-                            "; check the data, or lower optim.lr or set optim.clip and run again with --resume",
-                            MOST_SKIPS_IN_A_ROW, record->step);
-    if (loop->skips_in_a_row == 1) {
+    const Trainer *trainer = loop->trainer;
+    const Health *health = &trainer->now.health;
+    Arena arena = {0};
+    progress_break(&loop->progress);
+    warning("the loss has exploded: at step %" PRId64 " it averages %.3g, and was %.3g; if it does not recover, %s",
+            trainer->now.step, health->recent_loss, health->least_loss,
+            run_folder_reword(&trainer->folder, &arena, health_advice(&arena, health, trainer->folder.path)));
+    arena_free(&arena);
+    loop->warned = true;
+}
+
+static bool check_health(Loop *loop, const StepRecord *record, Error *error)
+{
+    const Checkpoint *now = &loop->trainer->now;
+    const Health *health = &now->health;
+    if (health->healthy_step == record->step) {
+        loop->warned = false;
+        if (loop->prunes_again)
+            prune(loop, false);
+    }
+    if (health_has_exploded(health) && (!loop->warned || now->finished))
+        warn_of_explosion(loop);
+    if (health->skips_in_a_row == 1) {
         progress_break(&loop->progress);
         warning("step %" PRId64 " was skipped, because its gradient is not finite", record->step);
     }
-    return true;
+    loop->diverged = record->result.skipped && health->skips_in_a_row % MOST_SKIPS_IN_A_ROW == 0;
+    return !loop->diverged || health_check_finite(now, loop->trainer->folder.path, error);
 }
 
 static double rate_factor(const Trainer *trainer, int64_t done)
@@ -198,8 +259,9 @@ static bool finish_step(Loop *loop, Error *error)
     record.data_seconds = loop->data_seconds;
     loop->data_seconds = 0;
     now->finished = now->step == trainer->last_step;
+    health_add(&now->health, now->step, &record.result);
     show_progress(loop, &record);
-    return log_step(&trainer->log, &record, error) && check_finite(loop, &record, error);
+    return log_step(&trainer->log, &record, error) && check_health(loop, &record, error);
 }
 
 static bool report_data_error(const Loop *loop, Error *error)
@@ -214,7 +276,7 @@ static bool look_up(void *context, bool *stops, Error *error)
     Loop *loop = context;
     agree(loop);
     *stops = loop->wishes & WISH_STOP;
-    return finish_save_if_written(loop, error);
+    return advance_save(loop, error);
 }
 
 static bool validate(Loop *loop, Error *error)
@@ -238,7 +300,7 @@ static bool preview(Loop *loop, Error *error)
     const int64_t step = trainer->now.step;
     Interruption interruption = {.ask = look_up, .context = loop};
     watch(loop, "the preview of step", step, PAUSE_ALLOWANCE);
-    if (!previews_draw(&trainer->previews, &trainer->session, step, &interruption, error))
+    if (!previews_draw(&trainer->previews, &trainer->session, trainer->folder.path, step, &interruption, error))
         return false;
     if (!interruption.stopped)
         log_preview(&trainer->log, step);
@@ -277,7 +339,7 @@ static bool advance(Loop *loop, Error *error)
 static bool run_steps(Loop *loop, Error *error)
 {
     while (!loop->trainer->now.finished && !(is_idle(loop) && loop->wishes & WISH_STOP)) {
-        if (!advance(loop, error) || !finish_save_if_written(loop, error))
+        if (!advance(loop, error) || !advance_save(loop, error))
             return false;
         if (!loop->wishes || !is_idle(loop))
             continue;
@@ -286,13 +348,19 @@ static bool run_steps(Loop *loop, Error *error)
             return false;
         loop->step_began = host_seconds();
     }
-    if (!finish_save(loop, error) || (team_leads(loop->trainer->team) && !path_remove(loop->stop_file, error)))
+    /* The second save is for a first that was lost. */
+    if (!finish_save(loop, error) || !save(loop, error))
         return false;
+    if (loop->prunes_again)
+        prune(loop, true);
+    if (team_leads(loop->trainer->team) && path_is_file(loop->stop_file) && unlink(loop->stop_file) != 0)
+        warning("cannot remove " STOP_FILE ", which will stop the next launch too: %m");
     if (loop->bad_data)
         return report_data_error(loop, error);
     /* Ranks that stopped for another's bad data wait here to hear of it. */
     team_barrier(loop->trainer->team);
-    return true;
+    const Checkpoint *now = &loop->trainer->now;
+    return !now->finished || health_check_finite(now, loop->trainer->folder.path, error);
 }
 
 bool trainer_loop(Trainer *trainer, Error *error)
@@ -304,6 +372,7 @@ bool trainer_loop(Trainer *trainer, Error *error)
                  .stop_file = path_join(trainer->arena, trainer->folder.path, STOP_FILE),
                  .step_began = host_seconds(),
                  .saved_step = trainer->now.step,
+                 .whole_step = -1,
                  .saved_at = host_seconds(),
                  .recent_loss = NAN,
                  .recent_seconds = NAN};
@@ -314,7 +383,7 @@ bool trainer_loop(Trainer *trainer, Error *error)
     progress_break(&loop.progress);
     /* A failure that all ranks have met together should not cost the checkpoint that is under way. */
     Error later;
-    if (!done && (team_seat(trainer->team).size == 1 || loop.skips_in_a_row == MOST_SKIPS_IN_A_ROW))
+    if (!done && (team_seat(trainer->team).size == 1 || loop.diverged))
         finish_save(&loop, &later);
     save_abandon(&loop.save);
     team_watch(trainer->team, 0, (Label){""});

@@ -43,14 +43,36 @@ static off_t bytes_through(FILE *file, int64_t step, MetricsReader reader)
     return kept;
 }
 
+/* From where the file is to its end. */
+static bool keep_dropped(FILE *file, const char *path, Error *error)
+{
+    Metrics dropped = {.path = path};
+    char *line = NULL;
+    size_t room = 0;
+    bool kept = true;
+    for (ssize_t length; kept && (length = getline(&line, &room, file)) > 0 && line[length - 1] == '\n';) {
+        dropped.file = dropped.file ? dropped.file : fopen(path, "ae");
+        kept = dropped.file && fputs(line, dropped.file) >= 0;
+    }
+    kept = ((kept && (!dropped.file || fflush(dropped.file) == 0)) || fail(&dropped, error)) &&
+           metrics_sync(&dropped, error);
+    free(line);
+    metrics_close(&dropped);
+    return kept;
+}
+
 bool metrics_open(Metrics *out, Arena *arena, const char *run, int64_t step, MetricsReader reader, Error *error)
 {
     out->path = path_join(arena, run, METRICS_FILE);
     out->file = fopen(out->path, "a+e");
-    const bool ready = out->file && fseek(out->file, 0, SEEK_SET) == 0 &&
-                       ftruncate(fileno(out->file), bytes_through(out->file, step, reader)) == 0 &&
-                       fseek(out->file, 0, SEEK_END) == 0;
-    return ready || fail(out, error);
+    if (!out->file || fseek(out->file, 0, SEEK_SET) != 0)
+        return fail(out, error);
+    const off_t kept = bytes_through(out->file, step, reader);
+    if (ferror(out->file) || fseeko(out->file, kept, SEEK_SET) != 0)
+        return fail(out, error);
+    return keep_dropped(out->file, path_join(arena, run, DROPPED_METRICS_FILE), error) &&
+           ((!ferror(out->file) && ftruncate(fileno(out->file), kept) == 0 && fseek(out->file, 0, SEEK_END) == 0) ||
+            fail(out, error));
 }
 
 /* JSON has no word for infinity or NaN. */

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #define METRICS_FILE "metrics.jsonl"
+#define DROPPED_METRICS_FILE "metrics_dropped.jsonl"
 
 /* Zeroed, as it is on all ranks but the first, it drops what is written to it. */
 typedef struct {
@@ -51,8 +52,8 @@ typedef struct {
     void *context;
 } MetricsReader;
 
-/* Keeps the lines up to `step`, showing each to the reader, and drops the rest, since the run is about to do those
- * steps again. */
+/* Keeps the lines up to `step`, showing each to the reader, and moves the rest to the end of
+ * DROPPED_METRICS_FILE, since the run is about to do those steps again. */
 bool metrics_open(Metrics *out, Arena *arena, const char *run, int64_t step, MetricsReader reader, Error *error);
 bool metrics_write(const Metrics *metrics, const MetricsText *line, Error *error);
 /* Before a checkpoint, so that no crash leaves one with steps that the file lacks. */

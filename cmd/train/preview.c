@@ -26,7 +26,6 @@ bool previews_open(Previews *out, Arena *arena, const Settings *settings, const 
     if (out->samplings.count == 0)
         return true;
     out->every = settings->preview.every;
-    out->run = settings->run.dir;
     Schema *schema = ARENA_NEW(arena, Schema, 1);
     *schema = schema_select(&model->data, (const char *[]){model->traits.subject, model->traits.condition}, 2);
     out->real = batch_new(arena, schema, settings->preview.count);
@@ -63,7 +62,7 @@ static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Ses
     return true;
 }
 
-static bool draw(const Previews *previews, Arena *arena, Session *session, int64_t step, Interruption *interruption,
+static bool draw(const Previews *previews, Arena *arena, Session *session, const char *run, int64_t step, Interruption *interruption,
                  Error *error)
 {
     const Batch *real = &previews->real;
@@ -76,15 +75,15 @@ static bool draw(const Previews *previews, Arena *arena, Session *session, int64
     add_pictures(&pictures, arena, real->schema->columns[0], real->columns[0], real->count);
     const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};
     const Picture grid = picture_grid(arena, pictures.items, pictures.count, layout);
-    const char *folder = path_join(arena, previews->run, PREVIEWS_FOLDER);
-    return folder_create(folder, error) && picture_write(grid, preview_path(arena, previews->run, step), error) &&
+    const char *folder = path_join(arena, run, PREVIEWS_FOLDER);
+    return folder_create(folder, error) && picture_write(grid, preview_path(arena, run, step), error) &&
            picture_write(grid, path_join(arena, folder, "latest.png"), error);
 }
 
-bool previews_draw(const Previews *previews, Session *session, int64_t step, Interruption *interruption, Error *error)
+bool previews_draw(const Previews *previews, Session *session, const char *run, int64_t step, Interruption *interruption, Error *error)
 {
     Arena arena = {0};
-    const bool drawn = draw(previews, &arena, session, step, interruption, error);
+    const bool drawn = draw(previews, &arena, session, run, step, interruption, error);
     arena_free(&arena);
     return drawn;
 }

@@ -1,25 +1,20 @@
-/* Tells a run folder from any other, locks it, and creates it. */
+/* Tells a run folder from any other, locks it, creates it, and follows it. */
 #include "cmd/train/run_folder.h"
 
+#include "cmd/common/run_config.h"
 #include "cmd/train/metrics.h"
 #include "cmd/train/stop.h"
 #include "core/io/checkpoint.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* The kernel drops the lock with the process. Where the file system has no locks, the run goes without. */
-static bool lock(RunFolder *folder, Error *error)
-{
-    folder->lock = opendir(folder->path);
-    if (!folder->lock)
-        return error_input(error, "cannot use %s as run.dir: %s; give another", folder->path, strerror(errno));
-    if (flock(dirfd(folder->lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        return error_input(error, "another ftrain is training in %s; stop it, or give a new run.dir", folder->path);
-    return true;
-}
+/* ---- Whose it is ---- */
 
 /* Besides hidden files, a folder that counts as empty may hold what a crash in run_folder_claim leaves. */
 static bool is_harmless(Arena *arena, const char *folder, const char *name)
@@ -29,64 +24,163 @@ static bool is_harmless(Arena *arena, const char *folder, const char *name)
     if (text_equal(name, CHECKPOINTS_FOLDER))
         return folder_list(&inside, arena, path_join(arena, folder, name), &unreadable) && inside.count == 0;
     return *name == '.' || text_equal(name, "lost+found") || text_equal(name, STOP_FILE) ||
-           text_equal(name, CONFIG_FILE ".partial");
+           text_equal(name, CONFIG_FILE ".partial") || text_ends_with(name, UNFINISHED_ENDING);
 }
 
-static bool holds_run(Arena *arena, const char *path)
+static bool look(RunFolder *folder, Arena *arena, Error *error)
 {
-    const char *newest = checkpoint_newest(arena, path);
-    const bool has_output = path_is_folder(path_join(arena, path, CHECKPOINTS_FOLDER)) ||
-                            path_is_file(path_join(arena, path, METRICS_FILE));
-    return newest || (has_output && path_is_file(path_join(arena, path, CONFIG_FILE)));
-}
-
-bool run_folder_open(RunFolder *out, Arena *arena, const char *path, bool writes, Error *error)
-{
-    *out = (RunFolder){.path = path};
-    if (!path_is_folder(path) && !path_is_file(path))
-        return true;
     NameList names;
-    if ((writes && !lock(out, error)) || !folder_list(&names, arena, path, error))
+    if (!folder_list(&names, arena, folder->name, error))
         return false;
-    out->holds_run = holds_run(arena, path);
-    for (int64_t i = 0; !out->holds_run && i < names.count; i++)
-        if (!is_harmless(arena, path, names.items[i]))
+    folder->holds_run = checkpoint_newest(arena, folder->name) || run_config_is_in(arena, folder->name);
+    for (int64_t i = 0; !folder->holds_run && i < names.count; i++)
+        if (!is_harmless(arena, folder->name, names.items[i]))
             return error_input(error, "%s is not a run folder, and holds files such as %s; give a new or empty run.dir",
-                               path, names.items[i]);
+                               folder->name, names.items[i]);
     return true;
+}
+
+/* ---- The lock ---- */
+
+static bool open_folder(RunFolder *folder, Error *error)
+{
+    folder->folder = open(folder->name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder->folder >= 0 ||
+           error_input(error, "cannot use %s as run.dir: %s; give another", folder->name, strerror(errno));
+}
+
+/* What the job that last claimed the folder wrote in its lock, or "". */
+static Label read_holder(const RunFolder *folder)
+{
+    Label holder = {""};
+    folder_refresh(folder->path);
+    const int file = openat(folder->folder, LOCK_FILE, O_RDONLY | O_CLOEXEC);
+    if (file >= 0) {
+        (void)!read(file, holder.text, sizeof holder.text - 1);
+        close(file);
+    }
+    return holder;
+}
+
+/* NFS shares only the locks on files. That on the folder is for one in which this user cannot make a file, and for
+ * older releases. The kernel drops both with the process. */
+static bool lock(RunFolder *folder, Arena *arena, Error *error)
+{
+    const char *path = path_join(arena, folder->name, LOCK_FILE);
+    const bool is_new = !path_exists(path);
+    const bool busy = flock(folder->folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    folder->locked = busy ? LOCK_BUSY : file_lock(&folder->lock, path, false);
+    folder->owns_lock_file = is_new && folder->lock >= 0;
+    if (folder->locked != LOCK_BUSY)
+        return true;
+    const Label holder = read_holder(folder);
+    return error_input(error, "another ftrain is training in %s%s%s; stop it, or give a new run.dir", folder->name,
+                       *holder.text ? ", as " : "", holder.text);
+}
+
+/* The name in the lock is the last defence where locks are not shared, or one was lost with the server. */
+static bool sign_lock(RunFolder *folder, Arena *arena, Error *error)
+{
+    if (folder->locked != LOCK_TAKEN)
+        warning("%s cannot be locked, so a second run in it would not be refused", folder->name);
+    if (folder->lock < 0)
+        return true;
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, HOST_NAME_MAX);
+    snprintf(folder->holder.text, sizeof folder->holder.text, "process %d on %s", getpid(), host);
+    folder->owns_lock_file = true;
+    const char *path = path_join(arena, folder->name, LOCK_FILE);
+    return file_write_at(&(NewFile){.descriptor = folder->lock, .path = path}, 0, folder->holder.text,
+                         sizeof folder->holder.text, error) &&
+           (fsync(folder->lock) == 0 || error_system(error, "cannot write %s: %s", path, strerror(errno)));
+}
+
+bool run_folder_check_held(const RunFolder *folder, Error *error)
+{
+    const Label holder = read_holder(folder);
+    struct stat status;
+    if (fstat(folder->folder, &status) != 0 || status.st_nlink == 0)
+        return error_system(error, "%s has been deleted, or moved to another disk", folder->name);
+    return !*holder.text || !*folder->holder.text || text_equal(holder.text, folder->holder.text) ||
+           error_system(error, "another ftrain has taken %s over, as %s", folder->name, holder.text);
+}
+
+/* ---- Opening and closing ---- */
+
+bool run_folder_open(RunFolder *out, Arena *arena, const char *name, bool writes, Error *error)
+{
+    *out = (RunFolder){.name = name, .path = name, .folder = -1, .lock = -1};
+    path_refresh(name);
+    if (!path_is_folder(name) && !path_is_file(name))
+        return true;
+    /* Nothing is made in a stranger's folder, and what is in a run's may change until it is locked. */
+    return !writes ? look(out, arena, error)
+                   : open_folder(out, error) && look(out, arena, error) && lock(out, arena, error) &&
+                         look(out, arena, error);
+}
+
+static void pin(RunFolder *folder, Arena *arena)
+{
+    const char *pinned = text_format(arena, "/proc/self/fd/%d/", folder->folder);
+    if (path_is_folder(pinned))
+        folder->path = pinned;
+}
+
+static bool create(RunFolder *folder, Arena *arena, Error *error)
+{
+    return folder_create(folder->name, error) && open_folder(folder, error) && lock(folder, arena, error) &&
+           look(folder, arena, error) &&
+           (!folder->holds_run ||
+            error_input(error, "another ftrain has trained in %s since this one started; run the command again",
+                        folder->name));
 }
 
 bool run_folder_claim(RunFolder *folder, Arena *arena, const char *config, Error *error)
 {
+    if ((folder->folder < 0 && !create(folder, arena, error)) || !sign_lock(folder, arena, error))
+        return false;
+    pin(folder, arena);
     return folder_create(path_join(arena, folder->path, CHECKPOINTS_FOLDER), error) &&
-           (folder->lock || lock(folder, error)) &&
-           file_replace(path_join(arena, folder->path, CONFIG_FILE), config, (int64_t)strlen(config), error);
+           run_config_write(arena, folder->path, config, error);
 }
 
-/* NFS remembers for up to a minute that a name was missing, unless the folder that would hold it is opened. */
-static void look_again(Arena *arena, const char *path)
+bool run_folder_join(RunFolder *folder, Arena *arena, Error *error)
 {
-    for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
-        DIR *folder = opendir(slash == path ? "." : text_format(arena, "%.*s", (int)(slash - path), path));
-        if (folder)
-            closedir(folder);
-    }
+    const char *checkpoints = path_join(arena, folder->name, CHECKPOINTS_FOLDER);
+    path_refresh(checkpoints);
+    if (access(checkpoints, W_OK) != 0)
+        return error_input(
+            error,
+            "cannot write in %s, which rank 0 has made: %s; give a run.dir on a file system that all machines share",
+            checkpoints, strerror(errno));
+    if (!open_folder(folder, error))
+        return false;
+    pin(folder, arena);
+    return true;
 }
 
-bool run_folder_join(const RunFolder *folder, Arena *arena, Error *error)
+const char *run_folder_reword(const RunFolder *folder, Arena *arena, const char *text)
 {
-    const char *checkpoints = path_join(arena, folder->path, CHECKPOINTS_FOLDER);
-    look_again(arena, checkpoints);
-    return access(checkpoints, W_OK) == 0 ||
-           error_input(
-               error,
-               "cannot write in %s, which rank 0 has made: %s; give a run.dir on a file system that all machines share",
-               checkpoints, strerror(errno));
+    if (folder->path == folder->name)
+        return text;
+    char moved[PATH_MAX];
+    const bool has_moved = !path_same(folder->name, folder->path) && realpath(folder->path, moved);
+    const char *now = path_join(arena, has_moved ? moved : folder->name, ""), *reworded = "";
+    for (const char *found; (found = strstr(text, folder->path)); text = found + strlen(folder->path))
+        reworded = text_format(arena, "%s%.*s%s", reworded, (int)(found - text), text, now);
+    return text_format(arena, "%s%s", reworded, text);
 }
 
 void run_folder_close(RunFolder *folder)
 {
-    if (folder->lock)
-        closedir(folder->lock);
-    folder->lock = NULL;
+    if (!folder->name)
+        return;
+    const Label holder = folder->owns_lock_file ? read_holder(folder) : (Label){""};
+    if (folder->owns_lock_file && text_equal(holder.text, folder->holder.text))
+        unlinkat(folder->folder, LOCK_FILE, 0);
+    if (folder->lock >= 0)
+        close(folder->lock);
+    if (folder->folder >= 0)
+        close(folder->folder);
+    *folder = (RunFolder){0};
 }

@@ -1,4 +1,4 @@
-/* Takes the ranks through the stages of saving in checkpoint.h. */
+/* Takes the ranks through the stages of saving in checkpoint_save.h. */
 #include "cmd/train/save.h"
 
 #include "core/base/integer.h"
@@ -6,62 +6,90 @@
 
 #include <inttypes.h>
 
-static bool fail(Save *save, Error *error)
+/* If the folder is no longer this job's, that is the cause of whatever went wrong. */
+static bool fail(Save *save, const Trainer *trainer, Error *error)
 {
     save_abandon(save);
+    if (team_leads(trainer->team))
+        run_folder_check_held(&trainer->folder, error);
     error->fault = FAULT_SYSTEM;
     return error_context(error, "cannot save step %" PRId64, save->checkpoint.step);
 }
 
-bool save_begin(Save *out, const Trainer *trainer, bool overlaps, Error *error)
+bool save_begin(Save *save, const Trainer *trainer, bool overlaps, Error *error)
 {
-    *out = (Save){.checkpoint = trainer->now};
+    *save = (Save){.checkpoint = trainer->now, .draft = checkpoint_draft_name(), .in_turns = save->in_turns};
+    team_broadcast(trainer->team, &save->draft, sizeof save->draft);
     const Session *session = &trainer->session;
     const char *run = trainer->folder.path;
+    const SaveMethod method = save->in_turns                                    ? SAVE_IN_TURNS
+                              : overlaps && session->plan->memory.snapshot > 0 ? SAVE_SNAPSHOT
+                                                                                : SAVE_TOGETHER;
     Arena arena = {0};
-    const bool begun =
-        (!team_leads(trainer->team) || (log_sync(&trainer->log, error) && checkpoint_begin(&arena, run, error))) &&
-        weights_save_begin(&out->weights, session->runtime, trainer->team, checkpoint_draft(&arena, run),
-                           overlaps && session->plan->memory.snapshot > 0, error);
+    const bool begun = (!team_leads(trainer->team) || (run_folder_check_held(&trainer->folder, error) &&
+                                                       log_sync(&trainer->log, error) &&
+                                                       checkpoint_begin(run, save->draft, error))) &&
+                       weights_save_begin(&save->weights, session->runtime, trainer->team,
+                                          checkpoint_draft(&arena, run, save->draft), method, error);
     arena_free(&arena);
-    return begun || fail(out, error);
+    return begun || fail(save, trainer, error);
 }
 
-bool save_is_writing(const Save *save)
+bool save_read_back(Save *save, const Trainer *trainer, Error *error)
 {
-    return save->weights && weights_save_is_writing(save->weights);
+    return weights_save_read_back(save->weights, error) || fail(save, trainer, error);
 }
 
-static bool commit(Save *save, const Trainer *trainer, Arena *arena, Error *error)
+bool save_is_busy(const Save *save)
 {
-    Checksums sums = {0};
-    if (!weights_save_finish(save->weights, &sums, arena, error))
-        return false;
+    return save->weights && weights_save_is_busy(save->weights);
+}
+
+static bool commit(const Save *save, const Trainer *trainer, const Checksums *sums, Arena *arena, Error *error)
+{
     /* Without these, a checkpoint has the same bytes wherever it was trained, and in however many launches. */
     Settings settings = trainer->settings;
     settings.run.dir = NULL;
     settings.run.time_limit = 0;
-    return !team_leads(trainer->team) ||
-           checkpoint_commit(&save->checkpoint, config_text(arena, settings_sections, &settings), &sums,
-                             trainer->folder.path, error);
+    return run_folder_check_held(&trainer->folder, error) &&
+           checkpoint_commit(&save->checkpoint, config_text(arena, settings_sections, &settings), sums,
+                             trainer->folder.path, save->draft, error);
 }
 
-bool save_finish(Save *save, const Trainer *trainer, Error *error)
+static bool drop_unsound(Save *save, const Trainer *trainer, Error *error)
 {
-    if (!save->weights)
-        return true;
-    Arena arena = {0};
-    const bool committed = commit(save, trainer, &arena, error);
-    arena_free(&arena);
-    if (!committed)
-        return fail(save, error);
-    save_abandon(save);
-    if (team_leads(trainer->team) &&
-        !checkpoint_prune(trainer->folder.path, trainer->settings.checkpoint.retention, error))
+    if (team_leads(trainer->team) && !checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
-    /* A rank that went on to fail would end the job before the checkpoint had its name. */
-    team_barrier(trainer->team);
+    if (save->in_turns)
+        return error_system(error, "it does not read back as it was written, so the disk of %s loses data; the earlier "
+                                   "checkpoints are kept", trainer->folder.name);
+    warning("step %" PRId64 " did not read back as it was written; saving again, and from now on one rank at a time",
+            save->checkpoint.step);
+    save->in_turns = true;
     return true;
+}
+
+bool save_finish(Save *save, const Trainer *trainer, bool *whole, Error *error)
+{
+    Arena arena = {0};
+    Checksums sums = {0};
+    bool finished = weights_save_finish(save->weights, whole, &sums, &arena, error);
+    save_abandon(save);
+    finished = finished && (*whole ? !team_leads(trainer->team) || commit(save, trainer, &sums, &arena, error)
+                                   : drop_unsound(save, trainer, error));
+    arena_free(&arena);
+    return finished || fail(save, trainer, error);
+}
+
+void save_prune(const Trainer *trainer, int64_t newest, int64_t healthy_step)
+{
+    const RunFolder *folder = &trainer->folder;
+    Arena arena = {0};
+    Error error;
+    if (team_leads(trainer->team) &&
+        !checkpoint_prune(folder->path, trainer->settings.checkpoint.retention, newest, healthy_step, &error))
+        warning("an old checkpoint stays: %s", run_folder_reword(folder, &arena, error.message));
+    arena_free(&arena);
 }
 
 void save_abandon(Save *save)
@@ -86,9 +114,9 @@ static int64_t most_added(const Trainer *trainer)
 
 bool save_check_room(const Trainer *trainer, Error *error)
 {
-    const char *run = trainer->folder.path;
+    const char *run = trainer->folder.name;
     /* A save that was cut short may be what fills the disk. */
-    if (!path_remove(checkpoint_draft(trainer->arena, run), error))
+    if (!checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
     const int64_t room = folder_free_bytes(path_join(trainer->arena, run, CHECKPOINTS_FOLDER));
     const int64_t size = weights_saved_bytes(trainer->session.plan->state), count = most_added(trainer);

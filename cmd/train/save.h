@@ -8,15 +8,22 @@
 typedef struct {
     WeightsSave *weights;
     Checkpoint checkpoint;
+    Label draft;
+    bool in_turns; /* ever since a checkpoint did not read back */
 } Save;
 
 /* Of the trainer's present step. With `overlaps`, a rank whose plan has room for a snapshot returns before its share is
  * written. */
-bool save_begin(Save *out, const Trainer *trainer, bool overlaps, Error *error);
-/* Whether save_finish would have to wait for this rank's share. */
-bool save_is_writing(const Save *save);
-/* Gives the checkpoint its name, and only then prunes the older ones. Does nothing if none is under way. */
-bool save_finish(Save *save, const Trainer *trainer, Error *error);
+bool save_begin(Save *save, const Trainer *trainer, bool overlaps, Error *error);
+/* Once all shares are written: starts to read them back, unless that has begun. */
+bool save_read_back(Save *save, const Trainer *trainer, Error *error);
+/* Whether this rank is still writing or reading. */
+bool save_is_busy(const Save *save);
+/* Gives the checkpoint its name, if it is whole as stored. The first that is not is dropped with a warning, and the
+ * caller must save again. */
+bool save_finish(Save *save, const Trainer *trainer, bool *whole, Error *error);
+/* Of the checkpoints up to step `newest`. A failure is only warned of. */
+void save_prune(const Trainer *trainer, int64_t newest, int64_t healthy_step);
 /* Drops one that is under way. It waits for no other rank. */
 void save_abandon(Save *save);
 

@@ -12,37 +12,41 @@ static const char *const result_keys[] = {"data.",       "optim.",       "schedu
 static const char *const model_keys[] = {"model.", NULL};
 
 /* Ranks that see different checkpoints cannot check one together. agree_on_weights refuses them. */
-static bool all_see(Team *team, int64_t step)
-{
-    const int64_t least = team_least(team, step);
-    return -team_least(team, -step) == least;
-}
-
 static bool find_sound(Start *start, Arena *arena, Team *team, const char *run, Error *error)
 {
-    const Steps steps = checkpoint_steps(arena, run);
-    start->folder = checkpoint_newest(arena, run);
-    for (int64_t i = steps.count - 1; all_see(team, i < 0 ? -1 : steps.items[i]); i--) {
-        start->folder = i < 0 ? start->folder : checkpoint_path(arena, run, steps.items[i]);
-        if (!start->folder || checksums_verify(start->folder, CHECK_ALL_FILES, team, error))
+    const SavedSteps history = checkpoint_history(arena, run);
+    start->folder = history.count ? history.items[history.count - 1].folder : NULL;
+    for (int64_t i = history.count - 1; team_agrees(team, i < 0 ? -1 : history.items[i].step) && i >= 0; i--) {
+        start->folder = history.items[i].folder;
+        start->named_step = history.items[i].step;
+        if (checksums_verify(start->folder, CHECK_ALL_FILES, team, error))
             return true;
-        if (i <= 0)
+        if (i == 0)
             return error_input(error,
                                "%s, and there is no earlier checkpoint; restore it, give a new run.dir or, if you "
                                "changed it on purpose, delete its " CHECKSUMS_FILE,
                                error->message);
-        warning("%s; falling back to step %" PRId64, error->message, steps.items[i - 1]);
+        warning("%s; falling back to step %" PRId64, error->message, history.items[i - 1].step);
         LIST_PUSH(arena, start->damaged, start->folder);
     }
     return true;
 }
 
-bool start_settle(const Start *start, Arena *arena, const char *run, Error *error)
+/* Later saves would count as older than it, and every resume would come back here. */
+static bool check_name(const Start *start, Error *error)
+{
+    const int64_t step = start->checkpoint.step;
+    return !start->folder || start->borrowed || start->named_step <= step ||
+           error_input(error, "%s holds step %" PRId64 "; rename it to %s, or to a name such as %s_best", start->folder,
+                       step, step_name(step).text, step_name(step).text);
+}
+
+bool start_settle(const Start *start, const char *run, Error *error)
 {
     for (int64_t i = 0; i < start->damaged.count; i++)
-        if (!checkpoint_set_aside(arena, start->damaged.items[i], error))
+        if (!checkpoint_set_aside(start->damaged.items[i], DAMAGED_ENDING, error))
             return false;
-    return checkpoint_link_latest(run, error);
+    return !start->folder || start->borrowed || checkpoint_link_latest(run, path_name(start->folder), error);
 }
 
 static bool find_borrowed(Start *start, Arena *arena, const char *from, const RunFolder *run, Error *error)
@@ -50,12 +54,12 @@ static bool find_borrowed(Start *start, Arena *arena, const char *from, const Ru
     const char *folder = NULL;
     if (!checkpoint_find(&folder, arena, path_expand(arena, from), error))
         return error_context(error, "--from");
-    if (path_same(path_join(arena, folder, ".."), path_join(arena, run->path, CHECKPOINTS_FOLDER)))
+    if (path_same(path_join(arena, folder, ".."), path_join(arena, run->name, CHECKPOINTS_FOLDER)))
         return error_input(error, "--from starts a new run, but %s is in run.dir, %s; give a new run.dir", from,
-                           run->path);
+                           run->name);
     /* The same command run again resumes, and that holds for one with --from too. */
     if (start->folder) {
-        warning("%s has checkpoints of its own, so --from is not used; to start from %s, give a new run.dir", run->path,
+        warning("%s has checkpoints of its own, so --from is not used; to start from %s, give a new run.dir", run->name,
                 from);
         return true;
     }
@@ -89,13 +93,13 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     Arena *arena = call->arena;
     const bool resume = invocation_flag(call, "--resume");
     *out = (Start){.accepts_changes = resume};
-    if (!find_sound(out, arena, call->team, run->path, error))
+    if (!find_sound(out, arena, call->team, run->name, error))
         return false;
     /* A run that was stopped before its first checkpoint is known by its config alone. */
-    const char *own = out->folder ? out->folder : run->path, *from = invocation_flag(call, "--from");
+    const char *own = out->folder ? out->folder : run->name, *from = invocation_flag(call, "--from");
     if ((from && !find_borrowed(out, arena, from, run, error)) ||
         (out->borrowed && !checkpoint_verify(out->folder, call->team, error)) ||
-        (out->folder && !checkpoint_read(&out->checkpoint, arena, out->folder, error)))
+        (out->folder && !checkpoint_read(&out->checkpoint, arena, out->folder, error)) || !check_name(out, error))
         return false;
     if (run->holds_run && (!settings_load(&out->settings, arena, path_join(arena, own, CONFIG_FILE), NULL, error) ||
                            !check_same_run(arena, &out->settings, settings, resume, error)))

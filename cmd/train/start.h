@@ -7,6 +7,7 @@
 
 typedef struct {
     const char *folder;    /* the checkpoint's, or NULL at step 0 */
+    int64_t named_step;    /* by its name, if it is this run's */
     bool borrowed;         /* it is another run's */
     bool accepts_changes;  /* by --resume or --from */
     Checkpoint checkpoint; /* zeros at step 0 */
@@ -21,7 +22,7 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
 bool start_check_data(const Start *start, const Dataset *dataset, Error *error);
 
 /* For the first rank, once the launch is sure to go ahead: sets damaged checkpoints aside, and mends `latest`. */
-bool start_settle(const Start *start, Arena *arena, const char *run, Error *error);
+bool start_settle(const Start *start, const char *run, Error *error);
 
 /* The run's last step: train.steps, or the step at which train.epochs are complete. */
 int64_t start_last_step(const Start *start, const TrainSettings *train, int64_t rows);

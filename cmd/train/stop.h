@@ -1,5 +1,5 @@
-/* Requests to stop. After stop_listen, a first SIGINT, SIGTERM or SIGUSR1 is only noted, and a second ends the process.
- */
+/* Requests to stop. After stop_listen the signals that end a process, from a terminal or a scheduler, are only noted.
+ * A second SIGINT or SIGTERM ends it all the same, but not SIGTERM under a launcher, which sends that by itself. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,5 @@
 /* A file of this name in the run folder is a request too. It is removed once it has been granted. */
 #define STOP_FILE "STOP"
 
-/* With `announces`, the first is answered at once on stderr. That would mislead in a job of several ranks, whose
- * launcher also sends SIGTERM when one of them has died. */
-void stop_listen(bool announces);
+void stop_listen(void);
 bool stop_requested(void);

@@ -1,8 +1,10 @@
 /* Formats errors and warnings. */
 #include "core/base/error.h"
 
+#include "core/base/escape.h"
+
 #include <stdarg.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool muted; /* set once, before any thread starts */
@@ -51,13 +53,28 @@ void notes_mute(void)
     muted = true;
 }
 
+bool notes_muted(void)
+{
+    return muted;
+}
+
 void note(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    if (!muted)
-        vfprintf(stderr, format, arguments);
+    char *text = NULL;
+    if (!muted && vasprintf(&text, format, arguments) >= 0) {
+        print_escaped(stderr, text);
+        free(text);
+    }
     va_end(arguments);
+}
+
+void print_escaped(FILE *out, const char *text)
+{
+    Arena arena = {0};
+    fputs(escape_lines(&arena, text), out);
+    arena_free(&arena);
 }
 
 void warning(const char *format, ...)

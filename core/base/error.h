@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
@@ -23,9 +24,12 @@ bool error_system(Error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Puts "context: " before the message already there. */
 bool error_context(Error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* Prints on stderr, as fprintf would. */
+/* As fputs would, but no byte of the text is taken by a terminal for a command. */
+void print_escaped(FILE *out, const char *text);
+/* Prints so on stderr. */
 void note(const char *format, ...) PRINTF_LIKE(1);
 /* From now on this process prints no notes and no warnings. All ranks reach the same ones, and one says them. */
 void notes_mute(void);
+bool notes_muted(void);
 /* Prints a line on stderr about something that does not stop the work. */
 void warning(const char *format, ...) PRINTF_LIKE(1);

@@ -1,4 +1,4 @@
-/* POSIX file calls, with messages that name the path. */
+/* POSIX calls on paths and folders, and for reading files, with messages that name the path. */
 #include "core/base/file.h"
 
 #include "core/base/text.h"
@@ -26,6 +26,12 @@ char *path_parent(Arena *arena, const char *path)
     return text_copy(arena, dirname(text_copy(arena, path)));
 }
 
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 char *path_expand(Arena *arena, const char *path)
 {
     const char *home = getenv("HOME");
@@ -46,6 +52,51 @@ bool path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool path_is_link(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+bool path_exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool path_check_replaceable(const char *path, Error *error)
+{
+    struct stat status;
+    return stat(path, &status) != 0 || S_ISREG(status.st_mode) ||
+           error_input(error, "%s is %s, and only a plain file is ever replaced; give another name", path,
+                       S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+}
+
+const char *path_unused(Arena *arena, const char *stem, const char *ending)
+{
+    const char *path = text_format(arena, "%s%s", stem, ending);
+    for (int number = 2; path_exists(path); number++)
+        path = text_format(arena, "%s_%d%s", stem, number, ending);
+    return path;
+}
+
+void folder_refresh(const char *path)
+{
+    const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder >= 0)
+        close(folder);
+}
+
+void path_refresh(const char *path)
+{
+    Arena arena = {0};
+    folder_refresh(*path == '/' ? "/" : ".");
+    for (const char *slash = strchr(path + (*path == '/'), '/'); slash; slash = strchr(slash + 1, '/'))
+        folder_refresh(text_format(&arena, "%.*s", (int)(slash - path), path));
+    folder_refresh(path);
+    arena_free(&arena);
+}
+
 bool path_same(const char *a, const char *b)
 {
     struct stat first, second;
@@ -56,7 +107,7 @@ bool path_same(const char *a, const char *b)
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status, (void)kind, (void)place;
-    return remove(path);
+    return remove(path) == 0 || errno == EBUSY || errno == ENOTEMPTY || errno == ENOENT ? 0 : -1;
 }
 
 bool path_remove(const char *path, Error *error)
@@ -80,6 +131,7 @@ bool folder_create(const char *path, Error *error)
 {
     Arena arena = {0};
     char *prefix = path_join(&arena, path, "");
+    path_refresh(path);
     bool made = true;
     for (char *slash = strchr(prefix + 1, '/'); made && slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
@@ -120,7 +172,7 @@ bool folder_list(NameList *out, Arena *arena, const char *path, Error *error)
 
 const char *path_nearest(Arena *arena, const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    const char *name = path_name(path);
     NameList names = {0};
     Error unused;
     if (!*name || !folder_list(&names, arena, path_parent(arena, path), &unused))
@@ -176,9 +228,8 @@ static bool refuse_missing(const char *path, Error *error)
 {
     Arena arena = {0};
     NameList names = {0};
-    const char *slash = strrchr(path, '/');
     const char *nearest = folder_list(&names, &arena, path_parent(&arena, path), error)
-                              ? text_nearest(slash ? slash + 1 : path, names.items, names.count)
+                              ? text_nearest(path_name(path), names.items, names.count)
                               : NULL;
     error_input(error, "cannot read %s: %s; %s", path, strerror(ENOENT),
                 nearest        ? text_format(&arena, "did you mean %s?", nearest)
@@ -220,75 +271,4 @@ bool file_refuse_lfs_pointer(const Mapping *mapping, Error *error)
     if (mapping->size >= (int64_t)strlen(start) && memcmp(mapping->bytes, start, strlen(start)) == 0)
         return error_input(error, "this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder");
     return true;
-}
-
-static bool open_temporary(NewFile *out, Arena *arena, const char *path, bool joined, Error *error)
-{
-    *out = (NewFile){0};
-    const char *temporary = text_format(arena, "%s.partial", path);
-    const int descriptor = open(temporary, O_WRONLY | O_CLOEXEC | (joined ? 0 : O_CREAT | O_TRUNC), 0666);
-    if (descriptor < 0)
-        return error_system(error, "cannot write %s: %s%s", path, strerror(errno),
-                            joined && errno == ENOENT ? "; it must be on a file system that all ranks share" : "");
-    *out = (NewFile){descriptor, text_copy(arena, path), temporary, joined};
-    return true;
-}
-
-bool file_create(NewFile *out, Arena *arena, const char *path, Error *error)
-{
-    return open_temporary(out, arena, path, false, error);
-}
-
-bool file_join(NewFile *out, Arena *arena, const char *path, Error *error)
-{
-    return open_temporary(out, arena, path, true, error);
-}
-
-bool file_write_at(const NewFile *file, int64_t offset, const void *bytes, int64_t size, Error *error)
-{
-    for (int64_t done = 0; done < size;) {
-        const ssize_t written =
-            pwrite(file->descriptor, (const char *)bytes + done, (size_t)(size - done), offset + done);
-        if (written < 0 && errno != EINTR)
-            return error_system(error, "cannot write %s: %s", file->path, strerror(errno));
-        done += written > 0 ? written : 0;
-    }
-    return true;
-}
-
-bool file_sync(const NewFile *file, Error *error)
-{
-    return fsync(file->descriptor) == 0 || error_system(error, "cannot write %s: %s", file->path, strerror(errno));
-}
-
-bool file_commit(NewFile *file, Error *error)
-{
-    if (!file_sync(file, error) || !(file->joined || path_rename(file->temporary, file->path, error))) {
-        file_discard(file);
-        return false;
-    }
-    close(file->descriptor);
-    file->temporary = NULL;
-    return true;
-}
-
-void file_discard(NewFile *file)
-{
-    if (!file->temporary)
-        return;
-    close(file->descriptor);
-    if (!file->joined)
-        unlink(file->temporary);
-    file->temporary = NULL;
-}
-
-bool file_replace(const char *path, const void *bytes, int64_t size, Error *error)
-{
-    Arena arena = {0};
-    NewFile file;
-    const bool done = file_create(&file, &arena, path, error) && file_write_at(&file, 0, bytes, size, error) &&
-                      file_commit(&file, error);
-    file_discard(&file);
-    arena_free(&arena);
-    return done;
 }

@@ -158,6 +158,13 @@ const Tree *layer_of(Arena *arena, const char *key, const Tree *value, Origin or
     return tree_pair(arena, (Branch){rest, origin, value});
 }
 
+/* Whether YAML has left a part of a plain value out, as a comment, an anchor or a tag. Nobody types those here. */
+static bool lost_text(const Tree *value, const char *yaml)
+{
+    const bool is_plain = (value->kind == TREE_SCALAR || value->kind == TREE_NULL) && !strchr("'\"", *yaml);
+    return is_plain && !text_starts_with(yaml, "!!") && (strchr("#&!", *yaml) || strstr(yaml, " #") || strstr(yaml, "\t#"));
+}
+
 bool layer_parse(const Tree **out, Arena *arena, const char *argument, Error *error)
 {
     const Origin origin = {.source = "the command line"};
@@ -170,7 +177,7 @@ bool layer_parse(const Tree **out, Arena *arena, const char *argument, Error *er
     const Tree *value = tree_scalar(arena, yaml);
     if (!text_equal(yaml, "~") && !tree_parse(&value, arena, yaml, origin.source, error))
         return error_context(error, "cannot read %s", argument);
-    *out = layer_of(arena, key, value, origin);
+    *out = layer_of(arena, key, lost_text(value, yaml) ? tree_scalar(arena, yaml) : value, origin);
     return true;
 }
 

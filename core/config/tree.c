@@ -1,6 +1,7 @@
 /* Builds trees from libyaml's events, and explains what it refuses. */
 #include "core/config/tree.h"
 
+#include "core/base/escape.h"
 #include "core/base/file.h"
 #include "core/base/integer.h"
 
@@ -334,11 +335,9 @@ const char *tree_quote(Arena *arena, const char *text)
 {
     if (!needs_quotes(text))
         return text;
-    char *escaped = arena_alloc(arena, strlen(text) + 1, sizeof "\\xFF"), *end = escaped;
-    for (const unsigned char *next = (const unsigned char *)text; *next; next++) {
-        if (*next == '"' || *next == '\\')
+    char *escaped = arena_alloc(arena, strlen(text) + 1, 2), *end = escaped;
+    for (; *text; *end++ = *text++)
+        if (*text == '"' || *text == '\\')
             *end++ = '\\';
-        end += snprintf(end, sizeof "\\xFF", iscntrl(*next) ? "\\x%02X" : "%c", *next);
-    }
-    return text_format(arena, "\"%s\"", escaped);
+    return text_format(arena, "\"%s\"", escape_line(arena, escaped));
 }

@@ -41,7 +41,7 @@ endif
 CUDA_LOADER_SOURCES := $(addprefix core/cuda/,embedded.c load.c self_check.c)
 # These make up the shared object.
 CUDA_C_SOURCES := $(filter-out $(CUDA_LOADER_SOURCES),$(wildcard core/cuda/*.c core/cuda/*/*.c)) \
-	$(addprefix core/base/,arena.c dtype.c error.c host.c shape.c text.c)
+	$(addprefix core/base/,arena.c dtype.c error.c escape.c host.c shape.c text.c)
 CUDA_KERNEL_SOURCES := $(wildcard core/cuda/*/*.cu)
 # Wrappers of libraries, for which the simulator has stand-ins of its own.
 CUDA_WRAPPER_SOURCES :=
@@ -51,7 +51,7 @@ CUDA_LIBRARY_DIR := $(firstword $(wildcard $(CUDA_ROOT)/lib64 $(CUDA_ROOT)/lib))
 TOOLKIT_CPPFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_ROOT)/include)) $(CPPFLAGS)
 CUDA_CPPFLAGS := -I. -D_GNU_SOURCE -I$(CUDA_FOUND) $(TOOLKIT_CPPFLAGS)
 # pip's toolkit has no libcublasLt.so.
-CUDA_LDLIBS := -lcudart_static -l:libcublasLt.so.$(CUDA_MAJOR) -ldl -lrt -lm -pthread
+CUDA_LDLIBS := -lcudart_static -l:libcublasLt.so.$(CUDA_MAJOR) $(filter -L%,$(LDFLAGS)) -lutf8proc -ldl -lrt -lm -pthread
 # Files that every object waits for, such as headers that are fetched.
 CUDA_PREREQUISITES := $(BUILD)/stamps/cuda
 # A part of the backend that needs another library adds to the variables above.

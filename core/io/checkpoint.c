@@ -1,20 +1,27 @@
-/* Finds, names, links and prunes checkpoint folders. */
+/* Finds a run's checkpoints, wherever the folder has been and whatever they are now called. */
 #include "core/io/checkpoint.h"
 
-#include "core/base/file.h"
+#include "core/base/integer.h"
 #include "core/io/manifest.h"
+#include "core/io/weights.h"
 
-#include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define LATEST_LINK "latest"
-/* Whatever is half written or half deleted has this name, so the next save clears up after a crash. */
-#define PARTIAL_NAME ".partial"
+static const char *const file_names[] = {MANIFEST_FILE, WEIGHTS_FILE,   EMA_FILE,   OPTIMIZER_FILE,
+                                         KEPT_FILE,     CHECKSUMS_FILE, CONFIG_FILE};
+
+bool checkpoint_owns(const char *name)
+{
+    for (int i = 0; i < COUNT_OF(file_names); i++)
+        if (text_equal(name, file_names[i]))
+            return true;
+    return false;
+}
 
 Label step_name(int64_t step)
 {
@@ -23,9 +30,40 @@ Label step_name(int64_t step)
     return name;
 }
 
-static const char *entry_path(Arena *arena, const char *run, const char *name)
+/* The step whose name this is, or -1. */
+static int64_t step_named(const char *name)
+{
+    const int64_t step = strtoll(name + strcspn(name, "0123456789"), NULL, 10);
+    return text_equal(name, step_name(step).text) ? step : -1;
+}
+
+const char *checkpoint_entry(Arena *arena, const char *run, const char *name)
 {
     return path_join(arena, path_join(arena, run, CHECKPOINTS_FOLDER), name);
+}
+
+const char *checkpoint_path(Arena *arena, const char *run, int64_t step)
+{
+    return checkpoint_entry(arena, run, step_name(step).text);
+}
+
+static NameList list_entries(Arena *arena, const char *run)
+{
+    const char *folder = path_join(arena, run, CHECKPOINTS_FOLDER);
+    NameList names;
+    Error no_folder;
+    path_refresh(folder);
+    folder_list(&names, arena, folder, &no_folder);
+    return names;
+}
+
+/* With one file it is a damaged checkpoint, and with none it is some other folder. */
+static bool has_any_file(Arena *arena, const char *folder)
+{
+    for (int i = 0; i < COUNT_OF(file_names); i++)
+        if (path_exists(path_join(arena, folder, file_names[i])))
+            return true;
+    return false;
 }
 
 static int compare_steps(const void *a, const void *b)
@@ -37,36 +75,59 @@ static int compare_steps(const void *a, const void *b)
 Steps checkpoint_steps(Arena *arena, const char *run)
 {
     Steps steps = {0};
-    NameList names;
-    Error no_folder;
-    folder_list(&names, arena, path_join(arena, run, CHECKPOINTS_FOLDER), &no_folder);
-    for (int64_t i = 0; i < names.count; i++) {
-        const int64_t step = strtoll(names.items[i] + strcspn(names.items[i], "0123456789"), NULL, 10);
-        if (text_equal(names.items[i], step_name(step).text))
-            LIST_PUSH(arena, steps, step);
-    }
+    const NameList names = list_entries(arena, run);
+    for (int64_t i = 0; i < names.count; i++)
+        if (step_named(names.items[i]) >= 0 && has_any_file(arena, checkpoint_entry(arena, run, names.items[i])))
+            LIST_PUSH(arena, steps, step_named(names.items[i]));
     if (steps.count)
         qsort(steps.items, (size_t)steps.count, sizeof *steps.items, compare_steps);
     return steps;
 }
 
-const char *checkpoint_path(Arena *arena, const char *run, int64_t step)
+/* Of the checkpoints under other names, the newest that may carry the run on. Its step is -1 if there is none. */
+static SavedStep find_renamed(Arena *arena, const char *run, int64_t newest_named)
 {
-    return entry_path(arena, run, step_name(step).text);
+    const char *latest = checkpoint_entry(arena, run, LATEST_LINK);
+    char target[PATH_MAX] = "";
+    const int64_t linked = readlink(latest, target, sizeof target - 1) > 0 ? step_named(path_name(target)) : -1;
+    const NameList names = list_entries(arena, run);
+    SavedStep best = {-1, NULL};
+    for (int64_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *folder = checkpoint_entry(arena, run, name);
+        Checkpoint checkpoint;
+        Error unreadable;
+        if (*name == '.' || step_named(name) >= 0 || strstr(name, DAMAGED_ENDING) ||
+            !manifest_read(&checkpoint, arena, folder, &unreadable))
+            continue;
+        const bool is_latest = checkpoint.step == linked || path_same(folder, latest);
+        if (checkpoint.step >= int_max(best.step, newest_named + 1) && (is_latest || newest_named < 0))
+            best = (SavedStep){checkpoint.step, folder};
+    }
+    return best;
+}
+
+SavedSteps checkpoint_history(Arena *arena, const char *run)
+{
+    /* The names are surer than the link, which moves last, and which some ways of copying drop or make a folder of. */
+    const Steps steps = checkpoint_steps(arena, run);
+    SavedSteps history = {0};
+    for (int64_t i = 0; i < steps.count; i++)
+        LIST_PUSH(arena, history, (SavedStep){steps.items[i], checkpoint_path(arena, run, steps.items[i])});
+    const SavedStep renamed = find_renamed(arena, run, steps.count ? steps.items[steps.count - 1] : -1);
+    if (renamed.folder)
+        LIST_PUSH(arena, history, renamed);
+    return history;
 }
 
 const char *checkpoint_newest(Arena *arena, const char *run)
 {
-    /* The names are surer than the link, which moves last, and which some ways of copying drop or make a folder of. */
-    const Steps steps = checkpoint_steps(arena, run);
-    if (steps.count)
-        return checkpoint_path(arena, run, steps.items[steps.count - 1]);
-    const char *latest = entry_path(arena, run, LATEST_LINK);
-    return path_is_folder(latest) ? latest : NULL;
+    const SavedSteps history = checkpoint_history(arena, run);
+    return history.count ? history.items[history.count - 1].folder : NULL;
 }
 
 bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error *error)
 {
+    path_refresh(path);
     *folder = path_is_file(path_join(arena, path, MANIFEST_FILE)) ? path : checkpoint_newest(arena, path);
     if (*folder)
         return true;
@@ -88,84 +149,4 @@ bool checkpoint_verify(const char *folder, Team *team, Error *error)
     return checksums_verify(folder, CHECK_PRESENT_FILES, team, error) ||
            error_input(error, "%s; use another checkpoint or, if you changed it on purpose, delete its " CHECKSUMS_FILE,
                        error->message);
-}
-
-bool checkpoint_set_aside(Arena *arena, const char *folder, Error *error)
-{
-    const char *aside = text_format(arena, "%s_damaged", folder);
-    for (int number = 2; access(aside, F_OK) == 0; number++)
-        aside = text_format(arena, "%s_damaged_%d", folder, number);
-    return path_rename(folder, aside, error);
-}
-
-const char *checkpoint_draft(Arena *arena, const char *run)
-{
-    return entry_path(arena, run, PARTIAL_NAME);
-}
-
-bool checkpoint_begin(Arena *arena, const char *run, Error *error)
-{
-    return path_remove(checkpoint_draft(arena, run), error) && folder_create(checkpoint_draft(arena, run), error);
-}
-
-static bool link_latest(Arena *arena, const char *run, int64_t step, Error *error)
-{
-    const char *latest = entry_path(arena, run, LATEST_LINK), *partial = entry_path(arena, run, PARTIAL_NAME);
-    struct stat status;
-    const bool is_copy = lstat(latest, &status) == 0 && S_ISDIR(status.st_mode);
-    if (!is_copy && path_same(latest, checkpoint_path(arena, run, step)))
-        return true;
-    if (!path_remove(partial, error))
-        return false;
-    /* On a file system without links the run goes on, since nothing here depends on this one. */
-    if (symlink(step_name(step).text, partial) != 0)
-        return errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS ||
-               error_system(error, "cannot link %s: %s", latest, strerror(errno));
-    return (!is_copy || path_remove(latest, error)) && path_rename(partial, latest, error);
-}
-
-bool checkpoint_link_latest(const char *run, Error *error)
-{
-    Arena arena = {0};
-    const Steps steps = checkpoint_steps(&arena, run);
-    const bool linked = !steps.count || link_latest(&arena, run, steps.items[steps.count - 1], error);
-    arena_free(&arena);
-    return linked;
-}
-
-bool checkpoint_commit(const Checkpoint *checkpoint, const char *config, const Checksums *weights, const char *run,
-                       Error *error)
-{
-    Arena arena = {0};
-    const char *partial = entry_path(&arena, run, PARTIAL_NAME);
-    const bool committed =
-        file_replace(path_join(&arena, partial, CONFIG_FILE), config, (int64_t)strlen(config), error) &&
-        manifest_write(checkpoint, partial, error) && checksums_write(partial, weights, error) &&
-        folder_sync(partial, error) && path_rename(partial, checkpoint_path(&arena, run, checkpoint->step), error) &&
-        link_latest(&arena, run, checkpoint->step, error);
-    arena_free(&arena);
-    return committed;
-}
-
-static bool prune_step(Arena *arena, const char *run, int64_t step, Error *error)
-{
-    const char *folder = checkpoint_path(arena, run, step), *partial = entry_path(arena, run, PARTIAL_NAME);
-    /* One that cannot be read might be a finished one, so it stays too. */
-    Checkpoint checkpoint;
-    Error unreadable;
-    if (!manifest_read(&checkpoint, arena, folder, &unreadable) || checkpoint.finished)
-        return true;
-    return path_rename(folder, partial, error) && path_remove(partial, error);
-}
-
-bool checkpoint_prune(const char *run, Retention retention, Error *error)
-{
-    Arena arena = {0};
-    const Steps steps = checkpoint_steps(&arena, run);
-    bool pruned = true;
-    for (int64_t i = 0; pruned && retention.keep >= 0 && i < steps.count && steps.count - i > retention.keep; i++)
-        if (retention.keep_every == 0 || steps.items[i] % retention.keep_every != 0)
-            pruned = prune_step(&arena, run, steps.items[i], error);
-    arena_free(&arena);
-    return pruned;
 }

@@ -13,6 +13,7 @@
 
 #define CHECKPOINTS_FOLDER "checkpoints"
 #define CONFIG_FILE "config.yaml"
+#define LATEST_LINK "latest"
 
 /* Raise it when an older ftrain would misread a new checkpoint. All earlier versions stay readable. */
 enum { CHECKPOINT_FORMAT = 1 };
@@ -31,6 +32,13 @@ typedef struct {
     int64_t count;
 } KeptRows;
 
+/* How the loss has gone. Zeroed, no step has been seen. */
+typedef struct {
+    double recent_loss, least_loss; /* a running mean, and the lowest that it has been */
+    int64_t healthy_step;           /* the latest that was healthy, which vouches for the weights before it */
+    int64_t skips_in_a_row;
+} Health;
+
 /* All but the tensors of weights.h and the config. */
 typedef struct {
     int64_t step, samples_seen;
@@ -39,6 +47,7 @@ typedef struct {
     int64_t rows; /* of the data */
     KeptRows kept;
     Choices choices;
+    Health health;
 } Checkpoint;
 
 /* "step_000100", which names checkpoints and previews. */
@@ -46,33 +55,31 @@ Label step_name(int64_t step);
 
 typedef LIST(int64_t) Steps;
 
-/* Those that a run has saved, in rising order. A folder that has been renamed, as to step_000100_best, is not one. */
+/* Those that a run has saved, in rising order, and that still have the names of their steps. */
 Steps checkpoint_steps(Arena *arena, const char *run);
+/* The path of a name in a run's checkpoints folder, and that of a step there. */
+const char *checkpoint_entry(Arena *arena, const char *run, const char *name);
 const char *checkpoint_path(Arena *arena, const char *run, int64_t step);
-/* A run's newest checkpoint folder, or NULL. */
+/* Whether a checkpoint may have a file of this name. */
+bool checkpoint_owns(const char *name);
+
+typedef struct {
+    int64_t step;
+    const char *folder;
+} SavedStep;
+
+typedef LIST(SavedStep) SavedSteps;
+
+/* The checkpoints that a run can carry on from, newest last. One under another name, such as step_000100_best, counts
+ * only if `latest` shows it to be the newest, or if no other is left: it might be another run's. */
+SavedSteps checkpoint_history(Arena *arena, const char *run);
+/* The last folder of those, or NULL. */
 const char *checkpoint_newest(Arena *arena, const char *run);
 /* The checkpoint folder that a user means by `path`: itself, or the newest of that run. */
 bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error *error);
 bool checkpoint_read(Checkpoint *out, Arena *arena, const char *folder, Error *error);
-
 /* Refuses a folder with a damaged file, but not one that lacks some. All ranks call it together. */
 bool checkpoint_verify(const char *folder, Team *team, Error *error);
-/* Renames a checkpoint to step_000100_damaged, so that it is neither resumed from nor pruned. */
-bool checkpoint_set_aside(Arena *arena, const char *folder, Error *error);
 
-/* Saving has three stages, so that any number of writers can take part in the second:
- * checkpoint_begin makes the draft, an empty folder; a save of weights.h fills it; checkpoint_commit adds the rest,
- * gives the folder its name and moves `latest`. A crash at any point leaves the earlier checkpoints as they were. */
-const char *checkpoint_draft(Arena *arena, const char *run);
-bool checkpoint_begin(Arena *arena, const char *run, Error *error);
-bool checkpoint_commit(const Checkpoint *checkpoint, const char *config, const Checksums *weights, const char *run,
-                       Error *error);
-/* Points `latest` at the newest checkpoint, which a crash may have kept checkpoint_commit from doing. */
-bool checkpoint_link_latest(const char *run, Error *error);
-
-typedef struct {
-    int64_t keep;       /* how many of the newest stay; a negative number means all */
-    int64_t keep_every; /* so do the multiples of this, unless it is 0 */
-} Retention;
-
-bool checkpoint_prune(const char *run, Retention retention, Error *error);
+/* Ends the name of a checkpoint that is neither resumed from nor pruned. */
+#define DAMAGED_ENDING "_damaged"

@@ -5,11 +5,15 @@
 #include "core/base/integer.h"
 
 #include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-enum { WORD = 4, DIGITS = 16, MOST_FILES = 16, WINDOW = 1 << 22 };
+enum { WORD = 4, DIGITS = 16, MOST_FILES = 16, WINDOW = 1 << 18, LONGEST_LIST = 1 << 22 };
 
 /* No stage loses a bit, so two words in one place never give the same. Checkpoints on disk depend on these numbers. */
 static uint64_t mix(int64_t place, uint32_t word)
@@ -34,17 +38,37 @@ uint64_t checksum_part(int64_t offset, const void *bytes, int64_t size)
     return sum + (size % WORD ? mix(first + whole, rest) : 0);
 }
 
-/* Of one of so many equal parts of a file, with only a window of it in memory at a time. */
-static uint64_t sum_part(const Mapping *file, int part, int parts)
+static bool sum_range(uint64_t *out, int descriptor, Range bytes)
 {
-    const Range windows = range_part(divide_up(file->size, WINDOW), 1, part, parts);
-    uint64_t sum = 0;
-    for (int64_t at = windows.begin * WINDOW; at < windows.end * WINDOW; at += WINDOW) {
-        const Mapping window = {file->bytes + at, int_min(WINDOW, file->size - at)};
-        sum += checksum_part(at, window.bytes, window.size);
-        file_forget(&window);
+    Arena arena = {0};
+    char *window = ARENA_NEW(&arena, char, int_min(WINDOW, range_length(bytes)));
+    bool read = true;
+    for (int64_t at = bytes.begin; read && at < bytes.end; at += WINDOW) {
+        const int64_t size = int_min(WINDOW, bytes.end - at);
+        errno = EIO; /* for a file that ends early */
+        read = pread(descriptor, window, (size_t)size, at) == size;
+        *out += checksum_part(at, window, size);
     }
-    return sum;
+    arena_free(&arena);
+    return read;
+}
+
+bool checksum_read(uint64_t *out, const char *path, int64_t size, FilePart which, Error *error)
+{
+    *out = 0;
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    bool read = descriptor >= 0 && fstat(descriptor, &status) == 0;
+    if (read && which.uncached)
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    if (read && status.st_size != size)
+        read = error_input(error, "%s has %" PRId64 " bytes, but was saved with %" PRId64, path_name(path),
+                           (int64_t)status.st_size, size);
+    else if (!read || !sum_range(out, descriptor, range_part(size, WINDOW, which.part, which.parts)))
+        read = error_input(error, "cannot read %s: %s", path, strerror(errno));
+    if (descriptor >= 0)
+        close(descriptor);
+    return read;
 }
 
 static const char *last_line(Arena *arena, const void *lines, int64_t size)
@@ -57,7 +81,7 @@ static uint64_t sum_unless_known(const Mapping *file, const char *name, const Ch
     for (int64_t i = 0; i < known->count; i++)
         if (text_equal(known->items[i].name, name))
             return known->items[i].sum;
-    return sum_part(file, 0, 1);
+    return checksum_part(0, file->bytes, file->size);
 }
 
 static bool write_list(Arena *arena, const char *folder, const Checksums *known, Error *error)
@@ -98,7 +122,7 @@ static char *read_lines(Arena *arena, const char *path)
     file_map(&list, path, &unreadable);
     const int64_t size = list.size - (DIGITS + 1);
     const bool sound = size > 0 && memcmp(list.bytes + size, last_line(arena, list.bytes, size), DIGITS + 1) == 0;
-    char *lines = sound ? text_format(arena, "%.*s", (int)int_min(size, WINDOW), (const char *)list.bytes) : NULL;
+    char *lines = sound ? text_format(arena, "%.*s", (int)int_min(size, LONGEST_LIST), (const char *)list.bytes) : NULL;
     file_unmap(&list);
     return lines;
 }
@@ -120,14 +144,9 @@ static bool sum_listed(Checksums *listed, uint64_t *sums, Arena *arena, const ch
         const char *name = next + strspn(next, " "), *path = path_join(arena, folder, name);
         if (scope == CHECK_PRESENT_FILES && !path_is_file(path))
             continue;
-        Mapping file;
-        if (!file_map(&file, path, error))
+        const FilePart own = {.part = seat.local_rank, .parts = seat.local_size};
+        if (!checksum_read(&sums[listed->count], path, size, own, error))
             return false;
-        const int64_t found = file.size;
-        sums[listed->count] = found == size ? sum_part(&file, seat.local_rank, seat.local_size) : 0;
-        file_unmap(&file);
-        if (found != size)
-            return error_input(error, "%s has %" PRId64 " bytes, but was saved with %" PRId64, name, found, size);
         LIST_PUSH(arena, *listed, (Checksum){name, sum});
     }
     return true;

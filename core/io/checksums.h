@@ -18,6 +18,14 @@ typedef LIST(Checksum) Checksums;
  */
 uint64_t checksum_part(int64_t offset, const void *bytes, int64_t size);
 
+typedef struct {
+    int part, parts; /* which of so many equal parts of the file */
+    bool uncached;   /* from where it is stored, and not from what this machine remembers of it */
+} FilePart;
+
+/* What a part of a file adds to its checksum. A file of another size is refused. */
+bool checksum_read(uint64_t *out, const char *path, int64_t size, FilePart which, Error *error);
+
 /* Lists every file of a folder in its CHECKSUMS_FILE. Those that are not `known` are read. */
 bool checksums_write(const char *folder, const Checksums *known, Error *error);
 

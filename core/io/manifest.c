@@ -1,15 +1,16 @@
 /* Turns a Checkpoint into JSON and back. */
 #include "core/io/manifest.h"
 
+#include "core/base/escape.h"
 #include "core/io/safetensors.h"
 
 #include <inttypes.h>
 #include <jansson.h>
-
-#define KEPT_FILE "attributes.safetensors"
+#include <string.h>
 
 /* Jansson's patterns, for both packing and unpacking. Unpacking passes over keys that a later ftrain has added. */
-#define TOP_PATTERN "{s:I, s:I, s:I, s:b, s:o, s:o}"
+#define TOP_PATTERN(optional) "{s:I, s:I, s:I, s:b, s:o, s:o, s" optional "o}"
+#define HEALTH_PATTERN "{s:f, s:f, s:I, s:I}"
 #define DATA_PATTERN "{s:I, s:I, s:o, s:o, s:o}"
 #define COLUMN_PATTERN "{s:s, s:s, s:o, s:f, s:f}"
 #define CHOICES_PATTERN(optional) "{s:s, s:s, s:I, s:I, s:I, s:I, s:I, s" optional "I, s" optional "s}"
@@ -25,24 +26,11 @@ static int64_t attribute_count(const Schema *schema)
     return cond ? shape_count(cond->shape) : 0;
 }
 
-/* Names come from users' files, in any encoding, but JSON must be UTF-8. */
-static json_t *pack_name(Arena *arena, const char *name)
-{
-    json_t *exact = json_string(name);
-    if (exact)
-        return exact;
-    char *plain = text_copy(arena, name);
-    for (char *next = plain; *next; next++)
-        if ((unsigned char)*next > 127)
-            *next = '?';
-    return json_string(plain);
-}
-
 static json_t *pack_names(Arena *arena, const char *const *names, int64_t count)
 {
     json_t *list = names ? json_array() : json_null();
     for (int64_t i = 0; names && i < count; i++)
-        json_array_append_new(list, pack_name(arena, names[i]));
+        json_array_append_new(list, json_string(escape_bytes(arena, names[i])));
     return list;
 }
 
@@ -68,16 +56,42 @@ static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
     json_t *choices = json_pack(CHOICES_PATTERN(":"), "device", used->device, "precision", used->precision, "threads",
                                 used->threads, "micro_batch", used->micro_batch, "recompute", used->recompute, "cores",
                                 used->cores, "memory", used->memory, "ranks", used->ranks, "layout", used->layout);
-    return json_pack(TOP_PATTERN, "format", (json_int_t)CHECKPOINT_FORMAT, "step", checkpoint->step, "samples_seen",
+    const Health *health = &checkpoint->health;
+    return json_pack(TOP_PATTERN(":"), "format", (json_int_t)CHECKPOINT_FORMAT, "step", checkpoint->step, "samples_seen",
                      checkpoint->samples_seen, "finished", checkpoint->finished, "data",
-                     pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices);
+                     pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices, "health",
+        json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss, "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
 }
 
-static bool write_kept(const Checkpoint *checkpoint, const char *path, Error *error)
+static bool read_kept(Checkpoint *out, Arena *arena, const char *path, Error *error)
 {
+    const int64_t width = attribute_count(&out->data);
+    if (width == 0)
+        return true;
+    Safetensors file;
+    if (!safetensors_open(&file, path, error))
+        return false;
+    const StoredTensor *cond = safetensors_find(&file, "cond");
+    const int64_t count = cond ? cond->shape.dim[0] : 0;
+    const bool fits = count > 0 && cond->dtype == DTYPE_F32 && shape_equal(cond->shape, SHAPE(count, width));
+    if (fits)
+        out->kept = (KeptRows){arena_copy(arena, cond->data, (size_t)stored_bytes(cond)), count};
+    safetensors_close(&file);
+    return fits ||
+           error_input(error, KEPT_FILE " has no rows of %" PRId64 " attributes; use another checkpoint", width);
+}
+
+static bool write_kept(Arena *arena, const Checkpoint *checkpoint, const char *path, Error *error)
+{
+    if (checkpoint->kept.count == 0)
+        return true;
     const Shape shape = SHAPE(checkpoint->kept.count, attribute_count(&checkpoint->data));
     const StoredTensor cond = {"cond", DTYPE_F32, shape, checkpoint->kept.values};
-    return !checkpoint->kept.count || safetensors_save(path, (Contents){.tensors = &cond, .count = 1}, error);
+    Checkpoint stored = *checkpoint;
+    return safetensors_save(path, (Contents){.tensors = &cond, .count = 1}, error) &&
+           read_kept(&stored, arena, path, error) &&
+           ((stored.kept.count == checkpoint->kept.count && memcmp(stored.kept.values, cond.data, (size_t)stored_bytes(&cond)) == 0) ||
+            error_system(error, "cannot write %s: it does not read back as it was written", path));
 }
 
 bool manifest_write(const Checkpoint *checkpoint, const char *folder, Error *error)
@@ -90,7 +104,7 @@ bool manifest_write(const Checkpoint *checkpoint, const char *folder, Error *err
     const bool written = (size > 0 && json_dumpb(root, text, size, JSON_INDENT(2)) == size
                               ? file_replace(path_join(&arena, folder, MANIFEST_FILE), text, (int64_t)size + 1, error)
                               : error_system(error, "out of memory while writing " MANIFEST_FILE)) &&
-                         write_kept(checkpoint, path_join(&arena, folder, KEPT_FILE), error);
+                         write_kept(&arena, checkpoint, path_join(&arena, folder, KEPT_FILE), error);
     json_decref(root);
     arena_free(&arena);
     return written;
@@ -163,6 +177,16 @@ static bool unpack_choices(Choices *out, Arena *arena, json_t *object)
     return out->micro_batch > 0 && out->recompute >= 0;
 }
 
+/* Without the record, a run is taken to have been healthy. */
+static bool unpack_health(Health *out, json_t *object, int64_t step)
+{
+    out->healthy_step = step;
+    return !object || (json_unpack(object, HEALTH_PATTERN, "recent_loss", &out->recent_loss, "least_loss",
+                                   &out->least_loss, "healthy_step", &out->healthy_step, "skips_in_a_row",
+                                   &out->skips_in_a_row) == 0 && out->healthy_step <= step &&
+                       out->skips_in_a_row >= 0 && out->skips_in_a_row <= step);
+}
+
 static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
 {
     /* The version comes first, since a newer format may have changed all the rest. */
@@ -172,32 +196,14 @@ static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
                            "it has format version %" PRId64 ", and this ftrain reads up to %d; use a newer ftrain",
                            format, CHECKPOINT_FORMAT);
     int finished = 0;
-    json_t *data = NULL, *choices = NULL;
-    if (json_unpack(root, TOP_PATTERN, "format", &format, "step", &out->step, "samples_seen", &out->samples_seen,
-                    "finished", &finished, "data", &data, "choices", &choices) != 0 ||
+    json_t *data = NULL, *choices = NULL, *health = NULL;
+    if (json_unpack(root, TOP_PATTERN("?"), "format", &format, "step", &out->step, "samples_seen", &out->samples_seen,
+                    "finished", &finished, "data", &data, "choices", &choices, "health", &health) != 0 ||
         out->step < 0 || out->samples_seen < 0 || !unpack_data(out, arena, data) ||
-        !unpack_choices(&out->choices, arena, choices))
+        !unpack_choices(&out->choices, arena, choices) || !unpack_health(&out->health, health, out->step))
         return error_input(error, MANIFEST_FILE " has a missing or impossible value; use another checkpoint");
     out->finished = finished;
     return true;
-}
-
-static bool read_kept(Checkpoint *out, Arena *arena, const char *path, Error *error)
-{
-    const int64_t width = attribute_count(&out->data);
-    if (width == 0)
-        return true;
-    Safetensors file;
-    if (!safetensors_open(&file, path, error))
-        return false;
-    const StoredTensor *cond = safetensors_find(&file, "cond");
-    const int64_t count = cond ? cond->shape.dim[0] : 0;
-    const bool fits = count > 0 && cond->dtype == DTYPE_F32 && shape_equal(cond->shape, SHAPE(count, width));
-    if (fits)
-        out->kept = (KeptRows){arena_copy(arena, cond->data, (size_t)stored_bytes(cond)), count};
-    safetensors_close(&file);
-    return fits ||
-           error_input(error, KEPT_FILE " has no rows of %" PRId64 " attributes; use another checkpoint", width);
 }
 
 bool manifest_read(Checkpoint *out, Arena *arena, const char *folder, Error *error)

@@ -4,6 +4,7 @@
 #include "core/io/checkpoint.h"
 
 #define MANIFEST_FILE "checkpoint.json"
+#define KEPT_FILE "attributes.safetensors"
 
 bool manifest_write(const Checkpoint *checkpoint, const char *folder, Error *error);
 /* Refuses a newer format, and anything that manifest_write could not have written. */

@@ -264,42 +264,40 @@ static bool describe_contents(json_t *header, Contents contents, const TensorPla
     return true;
 }
 
-static bool write_header(SafetensorsWriter *writer, const json_t *header, Error *error)
+static bool pack_header(SafetensorsWriter *writer, const json_t *header, Error *error)
 {
     const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
     const int64_t padded = round_up((int64_t)length, WIDEST_ELEMENT);
     if (length == 0 || padded > MAX_HEADER_BYTES)
-        return error_system(error, "cannot write %s: its header is too large", writer->file.path);
-    writer->body = LENGTH_BYTES + padded;
+        return error_system(error, "its header is too large");
+    writer->size = writer->body = LENGTH_BYTES + padded;
+    for (int64_t i = 0; i < writer->count; i++)
+        writer->size += writer->places[i].count * writer->places[i].element_bytes;
     char *bytes = memset(ARENA_NEW(&writer->arena, char, writer->body), ' ', (size_t)writer->body);
     memcpy(bytes, &padded, LENGTH_BYTES);
     json_dumpb(header, bytes + LENGTH_BYTES, length, JSON_COMPACT);
     writer->header = bytes;
-    return writer->file.joined || file_write_at(&writer->file, 0, bytes, writer->body, error);
+    return true;
 }
 
-static bool open_writer(SafetensorsWriter *out, const char *path, Contents contents, bool joins, Error *error)
+bool safetensors_lay_out(SafetensorsWriter *out, const char *path, Contents contents, Error *error)
 {
     *out = (SafetensorsWriter){.count = contents.count};
     out->places = place_tensors(&out->arena, contents);
     json_t *header = json_object();
-    const bool begun =
-        (describe_contents(header, contents, out->places, error) || error_context(error, "cannot write %s", path)) &&
-        (joins ? file_join : file_create)(&out->file, &out->arena, path, error) && write_header(out, header, error);
+    const bool packed = describe_contents(header, contents, out->places, error) && pack_header(out, header, error);
     json_decref(header);
-    if (!begun)
-        safetensors_discard(out);
-    return begun;
+    return packed || error_context(error, "cannot write %s", path);
 }
 
 bool safetensors_create(SafetensorsWriter *out, const char *path, Contents contents, Error *error)
 {
-    return open_writer(out, path, contents, false, error);
-}
-
-bool safetensors_join(SafetensorsWriter *out, const char *path, Contents contents, Error *error)
-{
-    return open_writer(out, path, contents, true, error);
+    const bool begun = safetensors_lay_out(out, path, contents, error) &&
+                       file_create(&out->file, &out->arena, path, error) &&
+                       file_write_at(&out->file, 0, out->header, out->body, error);
+    if (!begun)
+        safetensors_discard(out);
+    return begun;
 }
 
 int64_t safetensors_offset(const SafetensorsWriter *writer, int64_t index, int64_t element)

@@ -50,15 +50,15 @@ typedef struct {
     struct TensorPlace *places;
     int64_t count;
     const char *header;
-    int64_t body; /* where the header ends */
+    int64_t body, size; /* where the header ends, and where the file does */
     Arena arena;
 } SafetensorsWriter;
 
 /* Writes the header. Names are distinct, `data` is ignored, and `contents` need not outlive the call.
  * On failure there is nothing to discard. */
 bool safetensors_create(SafetensorsWriter *out, const char *path, Contents contents, Error *error);
-/* For another process, once the file is created with the same contents. It commits its part before the creator does. */
-bool safetensors_join(SafetensorsWriter *out, const char *path, Contents contents, Error *error);
+/* Only works out the header and the places, for a file that is written in another way. Discard it afterwards. */
+bool safetensors_lay_out(SafetensorsWriter *out, const char *path, Contents contents, Error *error);
 /* Where in the file an element of tensor number `index` lies. */
 int64_t safetensors_offset(const SafetensorsWriter *writer, int64_t index, int64_t element);
 /* Writes elements [first, first + count) of tensor number `index` in the contents, from `elements`, which have that

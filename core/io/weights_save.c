@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 
 /* Where a file's tensor comes from. */
 typedef struct {
@@ -19,7 +20,7 @@ typedef struct {
     LIST(StoredTensor) tensors;
     LIST(Origin) origins;
     SafetensorsWriter writer;
-    uint64_t sum; /* of what this rank has written */
+    uint64_t written, read; /* the checksums of this rank's share, and of the part that it has read back */
 } SavedFile;
 
 /* Bytes on their way into a file. */
@@ -36,18 +37,19 @@ struct WeightsSave {
     Team *team;
     SavedFile files[MOST_FILES];
     int file_count;
-    bool snapshot;
+    FilePart to_read;
+    bool snapshot, reading;
     LIST(Piece) pieces; /* of the snapshot */
     pthread_t thread;
     bool has_thread;
-    atomic_bool writing, cancelled;
+    atomic_bool busy, cancelled;
     bool failed; /* this and the files are the thread's until it is joined */
     Error failure;
 };
 
 static bool write_piece(Piece piece, Error *error)
 {
-    piece.file->sum += checksum_part(piece.offset, piece.bytes, piece.size);
+    piece.file->written += checksum_part(piece.offset, piece.bytes, piece.size);
     return file_write_at(&piece.file->writer.file, piece.offset, piece.bytes, piece.size, error);
 }
 
@@ -124,84 +126,140 @@ static void list_file(WeightsSave *save, const char *folder, const char *name, u
     }
 }
 
-/* The first rank makes the files, and the others then join in. */
-static bool open_files(WeightsSave *save, Error *error)
+/* Ranks that reach the files through one mount of one machine share one cache, which is as good as what is stored. */
+static bool share_a_cache(Team *team, const char *folder)
 {
-    const bool leads = team_leads(save->team);
-    if (!leads)
-        team_barrier(save->team);
+    const Seat seat = team_seat(team);
+    struct stat status;
+    return team_agrees(team, stat(folder, &status) == 0 ? (int64_t)status.st_dev : seat.rank) &&
+           seat.local_size == seat.size;
+}
+
+static bool allocate_files(WeightsSave *save, const char *folder, Error *error)
+{
     for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
         const Contents contents = {.tensors = file->tensors.items, .count = file->tensors.count};
-        if (!(leads ? safetensors_create : safetensors_join)(&file->writer, file->path, contents, error))
+        if (!safetensors_lay_out(&file->writer, file->path, contents, error) ||
+            (team_leads(save->team) && !file_allocate(file->path, file->writer.size, error)))
             return false;
-        file->sum = leads ? checksum_part(0, file->writer.header, file->writer.body) : 0;
     }
-    if (leads)
-        team_barrier(save->team);
+    team_barrier(save->team);
+    path_refresh(folder);
+    const Seat seat = team_seat(save->team);
+    save->to_read = (FilePart){seat.rank, seat.size, .uncached = !share_a_cache(save->team, folder)};
     return true;
 }
 
-static void *write_snapshot(void *context)
+/* Writes it, or takes its snapshot. */
+static bool add_share(WeightsSave *save, Error *error)
+{
+    for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
+        if (!file_join(&file->writer.file, file->path, error) ||
+            (team_leads(save->team) &&
+             !add_piece(save, (Piece){file, 0, file->writer.body, file->writer.header}, error)))
+            return false;
+        for (int64_t i = 0; i < file->tensors.count; i++)
+            if (!add_tensor(save, file, i, error))
+                return false;
+    }
+    return true;
+}
+
+/* ---- What a thread may do. It leaves a failure in the save. ---- */
+
+static void *read_part(void *context)
+{
+    WeightsSave *save = context;
+    for (SavedFile *file = save->files; file < save->files + save->file_count && !save->failed && !save->cancelled;
+         file++)
+        save->failed = !checksum_read(&file->read, file->path, file->writer.size, save->to_read, &save->failure);
+    save->busy = false;
+    return NULL;
+}
+
+static void *write_share(void *context)
 {
     WeightsSave *save = context;
     for (int64_t i = 0; i < save->pieces.count && !save->failed && !save->cancelled; i++)
         save->failed = !write_piece(save->pieces.items[i], &save->failure);
     for (int i = 0; i < save->file_count && !save->failed && !save->cancelled; i++)
-        save->failed = !file_sync(&save->files[i].writer.file, &save->failure);
-    save->writing = false;
+        save->failed = !file_commit(&save->files[i].writer.file, &save->failure);
+    if (save->reading)
+        return read_part(save);
+    save->busy = false;
     return NULL;
 }
 
-bool weights_save_begin(WeightsSave **out, Runtime *runtime, Team *team, const char *folder, bool snapshot,
-                        Error *error)
+static void start_work(WeightsSave *save, void *(*work)(void *))
 {
-    Mover mover = mover_open(runtime);
-    WeightsSave *save = *out = ARENA_NEW(&mover.arena, WeightsSave, 1);
-    *save = (WeightsSave){.mover = mover, .team = team, .snapshot = snapshot};
-    list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_WEIGHT));
-    list_file(save, folder, OPTIMIZER_FILE, ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND));
-    if (mover.state->optimizer->ema != 0)
-        list_file(save, folder, EMA_FILE, ROLE_BIT(ROLE_EMA));
-    if (!open_files(save, error))
-        return false;
-    for (SavedFile *file = save->files; file < save->files + save->file_count; file++)
-        for (int64_t i = 0; i < file->tensors.count; i++)
-            if (!add_tensor(save, file, i, error))
-                return false;
-    save->writing = snapshot;
-    save->has_thread = snapshot && pthread_create(&save->thread, NULL, write_snapshot, save) == 0;
-    if (snapshot && !save->has_thread)
-        write_snapshot(save);
-    return true;
+    save->busy = true;
+    save->has_thread = save->snapshot && pthread_create(&save->thread, NULL, work, save) == 0;
+    if (!save->has_thread)
+        work(save);
 }
 
-bool weights_save_is_writing(const WeightsSave *save)
-{
-    return save->writing;
-}
-
-static void join_thread(WeightsSave *save)
+static bool await_work(WeightsSave *save, Error *error)
 {
     if (save->has_thread)
         pthread_join(save->thread, NULL);
     save->has_thread = false;
+    if (save->failed)
+        *error = save->failure;
+    return !save->failed;
 }
 
-bool weights_save_finish(WeightsSave *save, Checksums *sums, Arena *arena, Error *error)
+/* ---- The stages ---- */
+
+bool weights_save_begin(WeightsSave **out, Runtime *runtime, Team *team, const char *folder, SaveMethod method,
+                        Error *error)
 {
-    join_thread(save);
-    if (save->failed) {
-        *error = save->failure;
+    const Seat seat = team_seat(team);
+    Mover mover = mover_open(runtime);
+    WeightsSave *save = *out = ARENA_NEW(&mover.arena, WeightsSave, 1);
+    /* A rank that is alone has nobody to wait for between writing and reading. */
+    *save = (WeightsSave){.mover = mover, .team = team, .snapshot = method == SAVE_SNAPSHOT, .reading = seat.size == 1};
+    list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_WEIGHT));
+    list_file(save, folder, OPTIMIZER_FILE, ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND));
+    if (mover.state->optimizer->ema != 0)
+        list_file(save, folder, EMA_FILE, ROLE_BIT(ROLE_EMA));
+    if (!allocate_files(save, folder, error))
         return false;
-    }
-    /* The first rank gives a file its name once the others have synced their shares. */
-    const bool leads = team_leads(save->team);
+    for (int turn = 0; method == SAVE_IN_TURNS && turn < seat.rank; turn++)
+        team_barrier(team);
+    if (!add_share(save, error))
+        return false;
+    start_work(save, write_share);
+    for (int turn = seat.rank; method == SAVE_IN_TURNS && turn < seat.size; turn++)
+        team_barrier(team);
+    return true;
+}
+
+bool weights_save_read_back(WeightsSave *save, Error *error)
+{
+    if (save->reading)
+        return true;
+    if (!await_work(save, error))
+        return false;
+    team_barrier(save->team);
+    save->reading = true;
+    start_work(save, read_part);
+    return true;
+}
+
+bool weights_save_is_busy(const WeightsSave *save)
+{
+    return save->busy;
+}
+
+bool weights_save_finish(WeightsSave *save, bool *whole, Checksums *sums, Arena *arena, Error *error)
+{
+    if (!weights_save_read_back(save, error) || !await_work(save, error))
+        return false;
+    *whole = true;
     for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
-        if (!(leads ? file_sync(&file->writer.file, error) : safetensors_commit(&file->writer, error)))
-            return false;
-        LIST_PUSH(arena, *sums, (Checksum){file->name, team_sum(save->team, file->sum)});
-        if (leads && !safetensors_commit(&file->writer, error))
-            return false;
+        const uint64_t written = team_sum(save->team, file->written);
+        *whole &= team_sum(save->team, file->read) == written;
+        LIST_PUSH(arena, *sums, (Checksum){file->name, written});
     }
     return true;
 }
@@ -211,7 +269,8 @@ void weights_save_close(WeightsSave *save)
     if (!save)
         return;
     save->cancelled = true;
-    join_thread(save);
+    Error too_late;
+    await_work(save, &too_late);
     for (int i = 0; i < save->file_count; i++)
         safetensors_discard(&save->files[i].writer);
     Arena arena = save->mover.arena;

@@ -82,10 +82,10 @@ static bool lower_rank_failed(const Team *team)
 
 static void print_failure(const Team *team, const Error *error)
 {
-    if (team->seat.rank == 0)
-        fprintf(stderr, "ftrain: %s\n", error->message);
-    else
-        fprintf(stderr, "ftrain: rank %d: %s\n", team->seat.rank, error->message);
+    Arena arena = {0};
+    const char *rank = team->seat.rank == 0 ? "" : text_format(&arena, "rank %d: ", team->seat.rank);
+    print_escaped(stderr, text_format(&arena, "ftrain: %s%s\n", rank, error->message));
+    arena_free(&arena);
 }
 
 static _Noreturn void end_job(int status)
@@ -217,13 +217,14 @@ bool team_open(Team **out, Error *error)
     start_mpi(team);
     if (team->seat.rank > 0)
         notes_mute();
-    if (team->seat.size > 1)
+    if (team->seat.size > 1 || (launcher.tasks == 0 && launcher.task == 0))
         return true;
-    team->bystander = launcher.task > 0;
+    team->bystander = launcher.task > 0 && launcher.tasks > 0;
+    const char *count = launcher.tasks ? text_format(&team->arena, "%d", launcher.tasks) : "several";
     return error_input(error,
-                       "%s started %d tasks, but MPI sees only one, so each would run alone; use the mpirun of the MPI "
+                       "%s started %s tasks, but MPI sees only one, so each would run alone; use the mpirun of the MPI "
                        "that ftrain was built with, or give srun --mpi=pmix or --mpi=pmi2",
-                       launcher.name, launcher.tasks);
+                       launcher.name, count);
 }
 
 void team_close(Team *team)
@@ -327,6 +328,12 @@ int64_t team_least(Team *team, int64_t number)
 {
     reduce(team, &number, MPI_INT64_T, MPI_MIN);
     return number;
+}
+
+bool team_agrees(Team *team, int64_t number)
+{
+    const int64_t least = team_least(team, number);
+    return -team_least(team, -number) == least;
 }
 
 uint64_t team_sum(Team *team, uint64_t number)

@@ -54,6 +54,8 @@ void team_gather_locally(Team *team, const void *mine, int64_t size, void *all);
 /* The bits that any rank has set. */
 unsigned team_any(Team *team, unsigned bits);
 int64_t team_least(Team *team, int64_t number);
+/* Whether all have the same. It is not INT64_MIN. */
+bool team_agrees(Team *team, int64_t number);
 /* Modulo 2^64. */
 uint64_t team_sum(Team *team, uint64_t number);
 

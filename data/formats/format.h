@@ -29,6 +29,8 @@ typedef struct {
     bool (*decode)(uint8_t *pixels, Mapping file, Extent extent);
     /* Puts a file's bytes in the arena. False for lack of memory. NULL for a format that is only read. */
     bool (*encode)(Mapping *out, Arena *arena, Raster raster);
+    /* Whether `encode` wrote the file, which may be of any format. */
+    bool (*is_signed)(Mapping file);
 } Codec;
 
 extern const Codec bmp_codec, jpeg_codec, png_codec, webp_codec;

@@ -83,4 +83,24 @@ static bool encode_jpeg(Mapping *out, Arena *arena, Raster raster)
     return made;
 }
 
-const Codec jpeg_codec = {check_jpeg, decode_jpeg, encode_jpeg};
+/* All before the scan follows from the encoder's settings, but for the extent. Cameras and editors have others. */
+static bool is_signed_jpeg(Mapping file)
+{
+    enum { EXTENT_AT = 5, EXTENT_BYTES = 4 };
+    Arena arena = {0};
+    bool same = false;
+    for (int channels = 1; channels <= RGB && !same; channels += RGB - 1) {
+        Mapping own;
+        if (!encode_jpeg(&own, &arena, (Raster){(uint8_t[RGB]){0}, {1, 1}, channels, NULL}))
+            break;
+        const int64_t extent = (uint8_t *)memmem(own.bytes, (size_t)own.size, "\xFF\xC0", 2) - own.bytes + EXTENT_AT;
+        const int64_t scan = (uint8_t *)memmem(own.bytes, (size_t)own.size, "\xFF\xDA", 2) - own.bytes;
+        same = file.size > scan;
+        for (int64_t at = 0; same && at < scan; at++)
+            same = file.bytes[at] == own.bytes[at] || (at >= extent && at < extent + EXTENT_BYTES);
+    }
+    arena_free(&arena);
+    return same;
+}
+
+const Codec jpeg_codec = {check_jpeg, decode_jpeg, encode_jpeg, is_signed_jpeg};

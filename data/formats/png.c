@@ -135,6 +135,7 @@ static bool write_pixels(png_structp png, png_infop info, const Raster *raster)
             .compression = PNG_ITXT_COMPRESSION_NONE, .key = (char *)caption[0], .text = (char *)caption[1]};
         png_set_text(png, info, &text, 1);
     }
+    png_set_text(png, info, &(png_text){.compression = PNG_ITXT_COMPRESSION_NONE, .key = "Software", .text = "ftrain"}, 1);
     png_write_info(png, info);
     for (int64_t row = 0; row < raster->extent.height; row++)
         png_write_row(png, raster->pixels + row * raster->extent.width * raster->channels);
@@ -154,12 +155,18 @@ static bool encode_png(Mapping *out, Arena *arena, Raster raster)
     return made;
 }
 
-const Codec png_codec = {check_png, decode_png, encode_png};
+static bool is_signed_png(Mapping file)
+{
+    static const char chunk[] = "iTXtSoftware\0\0\0\0\0ftrain";
+    return holds(file, 0, "\x89PNG") && memmem(file.bytes, (size_t)file.size, chunk, sizeof chunk - 1);
+}
+
+const Codec png_codec = {check_png, decode_png, encode_png, is_signed_png};
 
 Shape picture_png_shape(Mapping png)
 {
     enum { WIDTH_AT = 16, HEIGHT_AT = 20, COLOURS_AT = 25 };
-    if (png.size <= COLOURS_AT)
+    if (png.size <= COLOURS_AT || !holds(png, 0, "\x89PNG"))
         return SHAPE(0, 0, 0);
     return SHAPE(png.bytes[COLOURS_AT] == PNG_COLOR_TYPE_GRAY ? 1 : RGB, big_endian(png.bytes + HEIGHT_AT, 4),
                  big_endian(png.bytes + WIDTH_AT, 4));

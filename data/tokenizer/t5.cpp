@@ -47,8 +47,9 @@ bool load(void **self, const Mapping &file, const char *path, Error *error)
 {
     auto *processor = new Processor;
     *self = processor;
-    const std::string_view bytes(reinterpret_cast<const char *>(file.bytes), static_cast<size_t>(file.size));
-    return (has_normaliser(file) && processor->LoadFromSerializedProto(bytes).ok()) ||
+    /* Before 0.1.97 it takes a string_view of its own, and this makes either. */
+    const auto *bytes = reinterpret_cast<const char *>(file.bytes);
+    return (has_normaliser(file) && processor->LoadFromSerializedProto({bytes, static_cast<size_t>(file.size)}).ok()) ||
            error_input(error, "%s: it is truncated, or not a SentencePiece model; copy or download it again", path);
 }
 

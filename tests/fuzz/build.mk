@@ -2,14 +2,14 @@
 
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -std=c11 -I. -D_GNU_SOURCE -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-FUZZ_SHARED := tests/fuzz/libfuzzer/entry.c tests/fuzz/targets.c $(addprefix core/base/,arena.c dtype.c error.c file.c shape.c text.c)
+FUZZ_SHARED := tests/fuzz/libfuzzer/entry.c tests/fuzz/targets.c $(addprefix core/base/,arena.c dtype.c error.c escape.c file.c new_file.c shape.c text.c)
 
 # $(call fuzz_target,NAME,SOURCES,LIBRARIES)
 define fuzz_target
 fuzz: $(BUILD)/fuzz/$(1)
 $(BUILD)/fuzz/$(1): $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,tests/fuzz/$(1).c $(2) $(FUZZ_SHARED))
 	@mkdir -p $$(@D)/corpus/$(1)
-	$$(call show,link)$$(FUZZ_CC) $$(FUZZ_FLAGS) $$(LDFLAGS) -Wl,--defsym=fuzz_chosen=fuzz_$(1) -o $$@ $$^ $(3) -lm
+	$$(call show,link)$$(FUZZ_CC) $$(FUZZ_FLAGS) $$(LDFLAGS) -Wl,--defsym=fuzz_chosen=fuzz_$(1) -o $$@ $$^ $(3) -lutf8proc -lm
 endef
 
 .PHONY: fuzz
@@ -17,7 +17,7 @@ $(eval $(call fuzz_target,safetensors,core/io/safetensors.c,-ljansson))
 $(eval $(call fuzz_target,pickle,$(addprefix core/io/,pickle.c state_dict.c safetensors.c),-ljansson))
 $(eval $(call fuzz_target,exif,data/exif.c))
 $(eval $(call fuzz_target,idx,data/idx_file.c core/base/host.c core/io/safetensors.c,-lz -ljansson))
-$(eval $(call fuzz_target,labels,data/table.c,-lutf8proc))
+$(eval $(call fuzz_target,labels,data/table.c))
 $(eval $(call fuzz_target,config,$(wildcard core/config/*.c),-lyaml))
 
 # clang does not define the macro by which gcc tells arenas that AddressSanitizer is watching.

@@ -4,7 +4,7 @@
 SIM_LIBRARY := $(BUILD)/libftrain-cuda-sim.so
 SIM_STAND_INS := $(addprefix tests/sim/,access.c block.c cublaslt.c device.c fiber.c memory.c product.c stream.c)
 SIM_SOURCES := $(CUDA_C_SOURCES) $(CUDA_KERNEL_SOURCES) $(SIM_STAND_INS) tests/sim/scope.c
-SIM_LDLIBS := -lm -pthread
+SIM_LDLIBS := -lutf8proc -lm -pthread
 # A stand-in that needs more adds to the variables above.
 -include $(wildcard tests/sim/*/build.mk)
 

@@ -24,7 +24,7 @@ static bool close_output(Log *log, int index, Error *error)
 /* Only the first rank's warnings are printed. */
 static void give_up(Log *log, int index, Error *error)
 {
-    warning("training goes on without %s: %s", kinds[index]->name, error->message);
+    warning("training goes on without %s: %s", kinds[index]->name, run_folder_reword(log->setup.folder, log->setup.arena, error->message));
     close_output(log, index, error);
 }
 
@@ -50,7 +50,7 @@ void log_preview(Log *log, int64_t step)
     take_wait(log);
     Arena arena = {0};
     Error error;
-    const char *path = preview_path(&arena, log->setup.folder, step);
+    const char *path = preview_path(&arena, log->setup.folder->path, step);
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if (log->outputs[i] && kinds[i]->preview && path_is_file(path) &&
             !kinds[i]->preview(log->outputs[i], step, path, &error))
@@ -75,7 +75,7 @@ static void find_previews(Past *past, Arena *arena)
 {
     NameList names;
     Error none;
-    if (!folder_list(&names, arena, path_join(arena, past->log->setup.folder, PREVIEWS_FOLDER), &none))
+    if (!folder_list(&names, arena, path_join(arena, past->log->setup.folder->path, PREVIEWS_FOLDER), &none))
         return;
     for (int64_t i = 0; i < names.count; i++) {
         const int64_t step = strtoll(names.items[i] + strcspn(names.items[i], "0123456789"), NULL, 10);
@@ -106,7 +106,7 @@ static bool open_metrics(Log *log, Error *error)
     Past past = {.log = log};
     find_previews(&past, &arena);
     const MetricsReader reader = {recall_line, &past};
-    const bool opened = metrics_open(&log->metrics, setup->arena, setup->folder, setup->logged, reader, error);
+    const bool opened = metrics_open(&log->metrics, setup->arena, setup->folder->path, setup->logged, reader, error);
     recall_previews(&past, setup->logged);
     arena_free(&arena);
     return opened;
@@ -175,5 +175,5 @@ void log_close(Log *log)
     Error error;
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if (!close_output(log, i, &error))
-            warning("%s is not complete: %s", kinds[i]->name, error.message);
+            warning("%s is not complete: %s", kinds[i]->name, run_folder_reword(log->setup.folder, log->setup.arena, error.message));
 }

@@ -7,14 +7,15 @@
 
 #include "cmd/common/settings.h"
 #include "cmd/train/metrics.h"
+#include "cmd/train/run_folder.h"
 
 /* All of it must outlast the log. */
 typedef struct {
     Arena *arena;
     const Settings *settings;
     Session *session;
-    const char *folder; /* the run's, which is claimed already */
-    int64_t logged;     /* what the folder holds of later steps is dropped, since they are about to be done again */
+    const RunFolder *folder; /* claimed already */
+    int64_t logged;          /* what the folder holds of later steps is set aside, since they will be done again */
     int64_t last_step;
 } LogSetup;
 

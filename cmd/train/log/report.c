@@ -2,6 +2,7 @@
 #include "cmd/train/log/curve.h"
 #include "cmd/train/log/output.h"
 #include "cmd/train/preview.h"
+#include "core/base/escape.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
@@ -22,7 +23,7 @@ static const char *const keys[] = {"loss",         "val_loss",           "val_ac
 
 typedef struct {
     const LogSetup *setup;
-    const char *path, *config;
+    const char *path, *name, *config;
     Curve curves[COUNT_OF(keys)];
     int64_t step, skipped;
     /* Of the previews seen, the steps of every `stride`th, and of the newest. */
@@ -82,7 +83,7 @@ static void print_previews(FILE *out, const Report *report)
         const int64_t step = i < report->preview_count ? report->previews[i] : report->newest_preview;
         Mapping file;
         Error gone;
-        if (step == printed || !file_map(&file, preview_path(&arena, report->setup->folder, step), &gone))
+        if (step == printed || !file_map(&file, preview_path(&arena, report->setup->folder->path, step), &gone))
             continue;
         fprintf(out, "%s\n{\"step\": %" PRId64 ", \"png\": \"", printed ? "," : "", step);
         print_base64(out, file);
@@ -99,7 +100,7 @@ static void print_page(FILE *out, const void *subject)
     const Report *report = subject;
     const char *gap = strstr(report_page, PLACEHOLDER);
     fprintf(out, "%.*s{", (int)(gap - report_page), report_page);
-    print_string(out, "name", report->setup->folder);
+    print_string(out, "name", report->name);
     print_string(out, "config", report->config);
     print_string(out, "state", report->state);
     fprintf(out, "\"step\": %" PRId64 ", \"last_step\": %" PRId64 ", \"skipped\": %" PRId64 ", \"time\": %lld,\n",
@@ -117,7 +118,7 @@ static void refresh(Report *report)
         return;
     Error error;
     if (!output_write(report->path, print_page, report, &error))
-        warning("%s", error.message);
+        warning("%s", run_folder_reword(report->setup->folder, report->setup->arena, error.message));
     /* A young run changes fastest. However slow the disk, the page takes no more than a hundredth of the time. */
     const double now = host_seconds(), pause = fmin(60, fmax(5, (now - report->began) / 20));
     report->due = now + fmax(pause, 100 * (now - began));
@@ -130,7 +131,8 @@ static bool report_open(void **out, const LogSetup *setup, Error *error)
     (void)error;
     Report *report = *out = ARENA_NEW(setup->arena, Report, 1);
     report->setup = setup;
-    report->path = path_join(setup->arena, setup->folder, "report.html");
+    report->path = path_join(setup->arena, setup->folder->path, "report.html");
+    report->name = escape_line(setup->arena, setup->folder->name);
     report->config = config_text(setup->arena, settings_sections, setup->settings);
     report->stride = 1;
     report->began = host_seconds();

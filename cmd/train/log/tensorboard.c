@@ -164,7 +164,7 @@ static bool board_open(void **out, const LogSetup *setup, Error *error)
         return true;
     Board *board = *out = ARENA_NEW(setup->arena, Board, 1);
     fill_crc_table(board->crc_table);
-    const char *folder = path_join(setup->arena, setup->folder, "tensorboard");
+    const char *folder = path_join(setup->arena, setup->folder->path, "tensorboard");
     NameList names;
     if (!folder_create(folder, error) || !folder_list(&names, setup->arena, folder, error))
         return false;

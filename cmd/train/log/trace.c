@@ -132,11 +132,11 @@ static bool trace_close(void *output, Error *error)
     if (trace->timeline.timed == 0)
         return true;
     const int rank = team_seat(trace->setup->session->team).rank;
-    const char *folder = path_join(&trace->arena, trace->setup->folder, "traces");
+    const char *folder = path_join(&trace->arena, trace->setup->folder->path, "traces");
     const char *path = text_format(&trace->arena, "%s/rank_%d.json", folder, rank);
     const bool written = folder_create(folder, error) && output_write(path, print_trace, trace, error);
     if (written)
-        print_table(&trace->timeline, path);
+        print_table(&trace->timeline, run_folder_reword(trace->setup->folder, &trace->arena, path));
     arena_free(&trace->arena);
     trace->timeline = (Timeline){0};
     return written;

@@ -131,7 +131,7 @@ static bool wandb_open(void **out, const LogSetup *setup, Error *error)
     if (!setup->settings->log.wandb.project)
         return true;
     Arena *arena = setup->arena;
-    const char *folder = path_join(arena, setup->folder, "wandb");
+    const char *folder = path_join(arena, setup->folder->name, "wandb");
     Helper *helper = *out = ARENA_NEW(arena, Helper, 1);
     *helper = (Helper){setup, path_join(arena, folder, "send.py"), path_join(arena, folder, "send.log"), .socket = -1};
     return folder_create(folder, error) && write_request(setup, path_join(arena, folder, "request.json"), error) &&

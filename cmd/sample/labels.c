@@ -1,0 +1,141 @@
+/* Writes labels.csv. Each change opens it afresh and under its lock, which also brings other machines' rows in. */
+#include "cmd/sample/labels.h"
+
+#include "core/base/escape.h"
+#include "core/config/number.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+Label picture_name(int64_t number)
+{
+    Label name;
+    snprintf(name.text, sizeof name.text, "%06" PRId64 ".png", number);
+    return name;
+}
+
+int64_t picture_number(const char *text)
+{
+    const int64_t number = strtoll(text, NULL, 10);
+    return number >= 0 && text_starts_with(text, picture_name(number).text) ? number : -1;
+}
+
+/* ---- Text ---- */
+
+typedef LIST(char) Buffer;
+
+static void put(Arena *arena, Buffer *buffer, const char *text)
+{
+    for (; *text; text++)
+        LIST_PUSH(arena, *buffer, *text);
+}
+
+/* After a comma, on one line, and as text even to a spreadsheet, which would evaluate "=1+1". */
+static void put_name(Arena *arena, Buffer *buffer, const char *name)
+{
+    const char *text = escape_line(arena, name), *start = text + strspn(text, " ");
+    double number = 0;
+    const bool is_formula = *start && strchr("=+-@", *start) && !number_parse_real(&number, start);
+    const char *quote = strpbrk(text, ",\"") ? "\"" : "";
+    put(arena, buffer, text_format(arena, ",%s%s", quote, is_formula ? "'" : ""));
+    for (; *text; text++)
+        put(arena, buffer, *text == '"' ? "\"\"" : (char[]){*text, '\0'});
+    put(arena, buffer, quote);
+}
+
+const char *labels_header(Arena *arena, const Schema *conditions)
+{
+    if (schema_find(conditions, "labels"))
+        return conditions->class_names ? "file,label,name\n" : "file,label\n";
+    const Column *cond = schema_find(conditions, "cond");
+    Buffer header = {0};
+    put(arena, &header, "file");
+    for (int64_t i = 0; cond && i < shape_count(cond->shape); i++)
+        put_name(arena, &header,
+                 conditions->attribute_names ? conditions->attribute_names[i] : text_format(arena, "cond_%" PRId64, i));
+    return text_format(arena, "%.*s\n", (int)header.count, header.items);
+}
+
+static Buffer row_text(Arena *arena, const Batch *given, int64_t row)
+{
+    const Schema *schema = given->schema;
+    const int labels = schema_index(schema, "labels"), cond = schema_index(schema, "cond");
+    Buffer line = {0};
+    put(arena, &line, picture_name(given->first + row).text);
+    if (labels >= 0) {
+        const int32_t label = ((const int32_t *)given->columns[labels])[row];
+        put(arena, &line, text_format(arena, ",%" PRId32, label));
+        if (schema->class_names)
+            put_name(arena, &line, label < schema->classes ? schema->class_names[label] : "");
+    }
+    const int64_t width = cond >= 0 ? shape_count(schema->columns[cond].shape) : 0;
+    for (int64_t i = 0; i < width; i++)
+        put(arena, &line, text_format(arena, ",%.9g", ((const float *)given->columns[cond])[row * width + i]));
+    put(arena, &line, "\n");
+    return line;
+}
+
+/* ---- The file ---- */
+
+/* The file after its header; NULL if it has another. */
+static const char *read_rows(Arena *arena, const char *path, const char *header)
+{
+    Mapping file;
+    Error none;
+    file_map(&file, path, &none);
+    char *text = ARENA_NEW(arena, char, file.size + 1);
+    if (file.size)
+        memcpy(text, file.bytes, (size_t)file.size);
+    file_unmap(&file);
+    return text_starts_with(text, header) ? text + strlen(header) : NULL;
+}
+
+bool labels_has_header(const char *path, const void *header)
+{
+    Arena arena = {0};
+    const bool has = read_rows(&arena, path, header);
+    arena_free(&arena);
+    return has;
+}
+
+static bool lock(int *descriptor, const char *path, Error *error)
+{
+    return file_lock(descriptor, path, true) != LOCK_FAILED ||
+           error_system(error, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool labels_begin(const char *path, const char *header, Range pictures, Error *error)
+{
+    int held = -1;
+    if (!lock(&held, path, error))
+        return false;
+    Arena arena = {0};
+    Buffer kept = {0};
+    put(&arena, &kept, header);
+    for (char *rest = (char *)read_rows(&arena, path, header); rest && *rest;) {
+        const char *line = strsep(&rest, "\n");
+        if (picture_number(line) < pictures.begin || picture_number(line) >= pictures.end) {
+            put(&arena, &kept, line);
+            put(&arena, &kept, "\n");
+        }
+    }
+    const bool begun = file_replace(path, kept.items, kept.count, error);
+    arena_free(&arena);
+    close(held);
+    return begun;
+}
+
+bool labels_add(const char *path, const Batch *given, int64_t row, Error *error)
+{
+    int file = -1;
+    if (!lock(&file, path, error))
+        return false;
+    Arena arena = {0};
+    const Buffer line = row_text(&arena, given, row);
+    const bool added = file_append(file, path, line.items, line.count, error);
+    arena_free(&arena);
+    return (close(file) == 0 || error_system(error, "cannot write %s: %s", path, strerror(errno))) && added;
+}
