@@ -29,7 +29,7 @@ ALL_CPPFLAGS := -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_F
 LANGUAGE_FLAGS := -std=c11 -Wall -Wextra -Wshadow -fopenmp -pthread
 ALL_CFLAGS := $(LANGUAGE_FLAGS) $(CFLAGS)
 LDLIBS += -ldnnl -lyaml -ljansson -lpng -lturbojpeg -lwebp -lz -lzip -lxxhash -lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ \
-	$(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
+	-lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 
 # The CPU kernels are compiled once for each instruction set, and one set is chosen at run time.
 ISAS := portable $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null || true)),avx2 avx512)

@@ -173,8 +173,11 @@ static bool draw(Arena *arena, const Dataset *dataset, const char *path, OutputR
     const Batch spread = batch_new(arena, &schema, int_min(dataset_rows(dataset), SHEET_PICTURES));
     if (!dataset_read_spread(dataset, &spread, error))
         return false;
-    SinkRequest request = {.path = path, .subject = schema.columns[0], .conditions = &schema,
-                           .count = sheet ? spread.count : dataset_rows(dataset), .rule = rule};
+    SinkRequest request = {.path = path,
+                           .subject = schema.columns[0],
+                           .conditions = &schema,
+                           .count = sheet ? spread.count : dataset_rows(dataset),
+                           .rule = rule};
     request.subject.limit = request.subject.dtype == DTYPE_I32 ? token_limit(&spread) : 0;
     Sink *sink = NULL;
     const bool drawn = sink_open(&sink, arena, request, error) && sink->begin(sink, error) &&
@@ -188,7 +191,8 @@ static bool draw(Arena *arena, const Dataset *dataset, const char *path, OutputR
 
 /* ---- The command ---- */
 
-static bool write_out(const Invocation *call, const Settings *settings, const Dataset *dataset, const char *out, Error *error)
+static bool write_out(const Invocation *call, const Settings *settings, const Dataset *dataset, const char *out,
+                      Error *error)
 {
     const char *path = path_expand(call->arena, out);
     OutputRule rule = output_rule(call->arena, settings, invocation_flag(call, "--force"));

@@ -187,7 +187,8 @@ static bool run_doctor(Invocation *call, Error *error)
     const char *description = invocation_flag(call, "--describe");
     if (description && pattern)
         return error_input(error, "--describe times the ops that a description needs; leave out --op");
-    const bool done = description ? doctor_describe(&doctor, call->arena, path_expand(call->arena, description), invocation_flag(call, "--force"), error)
+    const bool done = description ? doctor_describe(&doctor, call->arena, path_expand(call->arena, description),
+                                                    invocation_flag(call, "--force"), error)
                                   : check_pattern(&doctor, call->arena, error) && examine(&doctor, error);
     hardware_close(doctor.reference);
     hardware_close(doctor.backend);

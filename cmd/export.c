@@ -65,7 +65,8 @@ static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const S
     return true;
 }
 
-static bool write_export(Arena *arena, const char *path, const Model *model, WeightFiles *files, DType dtype, Error *error)
+static bool write_export(Arena *arena, const char *path, const Model *model, WeightFiles *files, DType dtype,
+                         Error *error)
 {
     const Parameters *parameters = &model->parameters;
     Extras extras = {0};
@@ -73,8 +74,7 @@ static bool write_export(Arena *arena, const char *path, const Model *model, Wei
         model->kind->extras(&extras, arena, model);
     Tensors tensors = {0};
     for (int64_t i = 0; i < parameters->count; i++)
-        LIST_PUSH(arena, tensors,
-                  (StoredTensor){parameters->items[i].name, dtype, parameters->items[i].shape, NULL});
+        LIST_PUSH(arena, tensors, (StoredTensor){parameters->items[i].name, dtype, parameters->items[i].shape, NULL});
     for (int64_t i = 0; i < extras.count; i++)
         LIST_PUSH(arena, tensors,
                   (StoredTensor){extras.items[i].name, dtype, extras.items[i].shape, extras.items[i].values});

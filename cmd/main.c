@@ -87,7 +87,8 @@ static int answer(char *const *arguments)
     const bool is_version = text_equal(arguments[0], "--version");
     if (is_version)
         build_print(stdout);
-    const bool done = (is_version || print_help(&arena, arguments[is_help(arguments[0])], &error)) && process_flush(&error);
+    const bool done =
+        (is_version || print_help(&arena, arguments[is_help(arguments[0])], &error)) && process_flush(&error);
     if (!done)
         note("ftrain: %s\n", error.message);
     arena_free(&arena);

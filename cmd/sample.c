@@ -49,7 +49,7 @@ static bool open_sink(Generator *generator, Error *error)
     const SampleOptions *options = &generator->sampling.options;
     const char *path = sample->out ? sample->out : default_out(arena, &generator->trained);
     const SinkRequest request = {.path = path,
-.is_default = !sample->out,
+                                 .is_default = !sample->out,
                                  .subject = sample_column(model),
                                  .conditions = &generator->conditions.schema,
                                  .first = sample->first,

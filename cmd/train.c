@@ -57,8 +57,11 @@ static bool open_data(Trainer *trainer, Error *error)
     const Schema *schema = dataset_schema(trainer->dataset);
     const int64_t rows = dataset_rows(trainer->dataset);
     const Checkpoint *start = &trainer->start.checkpoint;
-    trainer->now =
-        (Checkpoint){.step = start->step, .samples_seen = start->samples_seen, .data = *schema, .rows = rows, .health = start->health};
+    trainer->now = (Checkpoint){.step = start->step,
+                                .samples_seen = start->samples_seen,
+                                .data = *schema,
+                                .rows = rows,
+                                .health = start->health};
     trainer->last_step = start_last_step(&trainer->start, &trainer->settings.train, rows);
 
     const Schema cond = schema_select(schema, (const char *[]){"cond"}, 1);

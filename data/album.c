@@ -94,7 +94,9 @@ static uint64_t checksum_of_the_rest(Contents contents)
     uint64_t sum = 0;
     for (const StoredTensor *tensor = contents.tensors; tensor < contents.tensors + contents.count; tensor++) {
         const uint64_t name = row_checksum(tensor->name, (int64_t)strlen(tensor->name));
-        const int64_t size = text_equal(tensor->name, "images") ? 0 : stored_bytes(tensor) - (text_equal(tensor->name, CHECKSUMS) ? 8 : 0);
+        const int64_t size = text_equal(tensor->name, "images")
+                                 ? 0
+                                 : stored_bytes(tensor) - (text_equal(tensor->name, CHECKSUMS) ? 8 : 0);
         sum += XXH3_64bits_withSeed(tensor->data, (size_t)size, name + tensor->dtype);
     }
     for (const Metadatum *note = contents.metadata; note < contents.metadata + contents.metadata_count; note++)

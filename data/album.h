@@ -19,9 +19,9 @@ bool album_open(Dataset *dataset, const Album *album, const DataOptions *options
 /* ---- For album.c ---- */
 
 typedef struct {
-    LIST(int64_t) kept; /* which of the album's files made the rows */
+    LIST(int64_t) kept;       /* which of the album's files made the rows */
     LIST(uint64_t) checksums; /* of those rows */
-    NameList skipped;   /* a line for each of the others: its name and the reason */
+    NameList skipped;         /* a line for each of the others: its name and the reason */
 } Decoded;
 
 /* All ranks decode, and the first gets the result: `out`, and in `spool` the kept pictures, each of the given shape. */

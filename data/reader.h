@@ -44,8 +44,8 @@ struct Dataset {
     bool unsplit;          /* the files have no validation split of their own */
     bool only_shapes;      /* no row will be read, so nothing need be decoded */
     const char *cache;
-    Safetensors mapped; /* closed with the set */
-    int descriptor;     /* of the same file, or -1; closed likewise */
+    Safetensors mapped;    /* closed with the set */
+    int descriptor;        /* of the same file, or -1; closed likewise */
     struct stat as_opened; /* that file */
 };
 

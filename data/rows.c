@@ -26,13 +26,15 @@ static bool check_unchanged(const Dataset *dataset, const Source *source, int64_
 {
     if (source->checksums)
         return row_checksum(bytes.bytes, bytes.size) == source->checksums[row] ||
-               error_input(error, "row %" PRId64 " of %s is damaged; remove that file, and the same command makes it again",
+               error_input(error,
+                           "row %" PRId64 " of %s is damaged; remove that file, and the same command makes it again",
                            row, dataset->mapped.path);
     struct stat now;
     const struct timespec then = dataset->as_opened.st_mtim;
     return (fstat(dataset->descriptor, &now) == 0 && now.st_size == dataset->as_opened.st_size &&
             now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec) ||
-           error_input(error, "%s has changed since it was opened; if it still holds the same rows, run the command again",
+           error_input(error,
+                       "%s has changed since it was opened; if it still holds the same rows, run the command again",
                        source->path);
 }
 

@@ -1,7 +1,8 @@
 /* Turns a prompt into the ids that a text encoder reads, as transformers does.
  *
  * Both kinds read their special tokens from tokenizer_config.json, and such a token written out in a prompt becomes
- * its id. CLIP also reads vocab.json and merges.txt, and T5 reads spiece.model. */
+ * its id. CLIP also reads vocab.json and merges.txt, and T5 reads spiece.model. A folder without those may have
+ * tokenizer.json in their place, which is all that transformers 5 saves. */
 #pragma once
 
 #include "core/base/error.h"

@@ -185,8 +185,13 @@ bool check_heads(int64_t dim, int64_t heads, int64_t multiple, Error *error)
 bool check_patch(const Column *images, int64_t patch, Error *error)
 {
     const int64_t height = images->shape.dim[1], width = images->shape.dim[2];
+    enum { MOST_TOKENS = 1 << 20 };
+    const int64_t tokens = (height / patch) * (width / patch);
     if (height % patch == 0 && width % patch == 0)
-        return true;
+        return tokens <= MOST_TOKENS || error_input(error,
+                                                    "model.patch=%" PRId64 " cuts a sample into %" PRId64
+                                                    " tokens, and the limit is %d; raise it, or use smaller %s",
+                                                    patch, tokens, MOST_TOKENS, images->name);
     Arena arena = {0};
     error_input(error, "model.patch=%" PRId64 " does not divide the %" PRId64 "x%" PRId64 " %s; use %s", patch, height,
                 width, images->name, text_divisors(&arena, height, width));

@@ -221,6 +221,16 @@ static const char *remedy(Arena *arena, const Backend *backend, PlanRequest requ
                        text_bytes(least).text);
 }
 
+bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, Error *error)
+{
+    const int64_t bytes = parameters_size(&request->model->parameters) * dtype_bytes(request->precision);
+    const int64_t each = bytes / int_max(1, request->ranks);
+    return each <= backend->memory_bytes || each - backend->memory_bytes <= backend->host->memory_bytes ||
+           error_input(
+               error, "the weights alone take %s, which no layout fits in memory; use a smaller model or more machines",
+               text_bytes(bytes).text);
+}
+
 bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error)
 {
     const Parallel parallel = request_parallel(request);

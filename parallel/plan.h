@@ -87,6 +87,8 @@ bool plan_fit(PlanChoice *out, const Backend *backend, const PlanRequest *reques
 bool plan_is_too_long(const PlanRequest *request, PlanChoice choice);
 /* What `auto` takes where memory is no limit. */
 int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *request);
+/* Refuses at once a model that no layout could hold, which would take long to plan. */
+bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, Error *error);
 /* Refuses a request whose layout cannot work, or that cannot fit the backend's memory on every rank, and names settings
  * that would. */
 bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error);

@@ -60,6 +60,16 @@ def follow_steps() -> Iterator[dict[str, Any]]:
         yield row
 
 
+def is_a_copy(identity: str) -> bool:
+    """Whether the folder that last sent this W&B run is another, and still has it. One that was only moved is not."""
+    origin = HERE / "origin"
+    with contextlib.suppress(OSError):
+        earlier = Path(os.fsdecode(origin.read_bytes()))
+        if not earlier.samefile(HERE) and (earlier / "progress").read_text().startswith(identity):
+            return True
+    return False
+
+
 def send(progress: Path) -> None:
     """`progress` holds the W&B run's id and the last step that it was given, since W&B takes each step only once."""
     wandb = importlib.import_module("wandb")
@@ -67,23 +77,31 @@ def send(progress: Path) -> None:
     config = request.pop("config")
     request["name"] = request["name"] or RUN.name
     identity, last = progress.read_text().split() or (secrets.token_hex(8), "0")
+    if is_a_copy(identity):
+        identity, last = secrets.token_hex(8), "0"
     with progress.open("r+b", buffering=0) as file:
 
         def record(step: int) -> None:
             os.pwrite(file.fileno(), f"{identity} {step:<20}\n".encode(), 0)
 
         record(int(last))
+        (HERE / "origin").write_bytes(os.fsencode(HERE))
         run = wandb.init(id=identity, resume="allow", dir=str(RUN), **request)
         run.config.update(config, allow_val_change=True)
         # A server knows best what has reached it. Offline there is none to ask.
         first = run.step if run.resumed else int(last) + 1
+        sends_previews = True
         for row in follow_steps():
             step = row.pop("step")
             if step < first:
                 continue
             preview = RUN / "previews" / f"step_{step:06d}.png"
-            if preview.is_file():
-                row["preview"] = wandb.Image(str(preview))
+            if sends_previews and preview.is_file():
+                try:
+                    row["preview"] = wandb.Image(str(preview))
+                except Exception as problem:  # its type varies with the client, and no picture is worth the metrics
+                    sends_previews = importlib.util.find_spec("PIL") is not None
+                    print(f"{preview.name} was not sent ({problem}); previews need 'wandb[media]'", file=sys.stderr)
             run.log({key: value for key, value in row.items() if value is not None}, step=step, commit=True)
             record(step)
         run.finish()

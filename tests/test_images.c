@@ -378,7 +378,7 @@ static void ftrain_data_reports_packs_and_draws(void **state)
     assert_string_equal(packed(scratch, "all.safetensors"), "0:cat 10:cat 20:cat 30:dog 40:dog ");
     assert_failed(FTRAIN(scratch, "data", "a.yaml", "data={kind: tensors, path: all.safetensors, val_fraction: 0.5}",
                          "--out", "all.safetensors"),
-                  2, "the set itself");
+                  2, "is an input");
 
     FTRAIN_OK(scratch, "data", "a.yaml", "--out", "seen/");
     assert_contains(scratch_read(scratch, scratch_path(scratch, "seen/labels.csv"), NULL), "000003.png,1,dog\n");

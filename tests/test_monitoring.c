@@ -118,7 +118,7 @@ static void an_output_that_cannot_be_written_does_not_stop_training(void **state
     tiny_setup(*state, NULL);
     TRAIN(*state, "train.steps=2");
     scratch_text(*state, "run/tensorboard", "in the way");
-    scratch_text(*state, "run/report.html.partial/file", "in the way");
+    scratch_text(*state, "run/report.html.ftrain-partial/file", "in the way");
     assert_failed(TRAIN(*state, "--resume", "log.tensorboard=true"), 0, "without log.tensorboard", "report.html");
     assert_int_equal(read_metric(*state, "run", "loss").count, 6);
 }

@@ -76,7 +76,7 @@ static void a_later_signal_quits_at_once(void **state)
     const pid_t child = fork();
     if (child == 0) {
         close(STDERR_FILENO);
-        stop_listen(true);
+        stop_listen();
         raise(SIGINT);
         for (int i = 0; i < 1000 && stop_requested(); i++) {
             usleep(20000);

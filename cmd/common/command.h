@@ -26,7 +26,7 @@ typedef struct {
     const char *operand, *output;
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
     LIST(GivenFlag) flags;        /* those without a key */
-    bool stopped_early; /* set by the command: there is more to do, and a checkpoint to do it from */
+    bool stopped_early;           /* set by the command: there is more to do, and a checkpoint to do it from */
 } Invocation;
 
 typedef struct {

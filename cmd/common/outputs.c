@@ -43,7 +43,8 @@ static const char *find_objection(Arena *arena, const OutputRule *rule, const Ou
 {
     /* One that a checkpoint lacks would become a part of it. */
     if (checkpoint_owns(path_name(target)) && path_is_file(path_join(arena, path_parent(arena, target), MANIFEST_FILE)))
-        return "is a file in a checkpoint";
+        return path_exists(target) ? "is in a checkpoint, and would be replaced"
+                                   : "would become a part of a checkpoint";
     for (int64_t i = 0; i < rule->inputs.count; i++)
         if (path_same(target, rule->inputs.items[i]))
             return "is an input of this run";
@@ -64,6 +65,6 @@ bool output_check(const char **target, Arena *arena, const OutputRule *rule, Out
     if (!path_check_replaceable(output.path, error))
         return false;
     const char *objection = rule->force ? NULL : find_objection(arena, rule, &output, *target);
-    return !objection || error_input(error, "%s %s; give another %s, or --force to replace it", output.path, objection,
-                                     output.flag);
+    return !objection ||
+           error_input(error, "%s %s; give another %s, or --force to replace it", output.path, objection, output.flag);
 }

@@ -25,6 +25,8 @@ typedef struct {
 static bool decide(Verdict *verdict, Session *session, const PlanRequest *request)
 {
     verdict->parallel = request_parallel(request);
+    if (!plan_check_weights_fit(session->backend, request, &verdict->error))
+        return false;
     if (!verdict->parallel.open || !request->training)
         return plan_choose(&verdict->choice, session->backend, request, &verdict->error);
     const char *named = verdict->parallel.hardware;

@@ -178,7 +178,8 @@ static const Option sample_options[] = {
      .help = "a safetensors file with a row of noise, of cond or labels, or of both, for each sample"},
     {"out", OPTION_PATH(SampleSettings, out), .fallback = "null",
      .help = "a grid (.png, .jpg), a folder of pictures (ending in /) or tensors (.safetensors)"},
-    {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false", .help = "replaces pictures in the out folder, and files that are not earlier samples"},
+    {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false",
+     .help = "replaces pictures in the out folder, and files that are not earlier samples"},
     {0},
 };
 

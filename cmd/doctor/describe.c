@@ -193,7 +193,8 @@ static bool is_description(const char *path, const void *context)
     (void)context;
     Mapping file;
     Error unreadable;
-    const bool is = file_map(&file, path, &unreadable) && memmem(file.bytes, (size_t)file.size, SIGNATURE, strlen(SIGNATURE)) == file.bytes;
+    const bool is = file_map(&file, path, &unreadable) &&
+                    memmem(file.bytes, (size_t)file.size, SIGNATURE, strlen(SIGNATURE)) == file.bytes;
     file_unmap(&file);
     return is;
 }

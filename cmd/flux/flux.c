@@ -3,8 +3,10 @@
 
 #include "cmd/flux/tiles.h"
 #include "core/config/number.h"
+#include "core/io/download.h"
 #include "models/models.h"
 
+#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,12 +14,35 @@
 enum { DEV_STEPS = 28, SCHNELL_STEPS = 4, TEXT_LENGTH = 256, LONGEST_SIDE = 16384 };
 #define GUIDANCE 3.5
 
+static bool holds_pipeline(Arena *arena, const char *folder)
+{
+    return path_is_file(path_join(arena, folder, "model_index.json")) ||
+           path_is_folder(path_join(arena, folder, "transformer"));
+}
+
+/* In a part of Hugging Face's cache that is not one snapshot: a folder of it that the user may mean, or NULL. */
+static const char *suggest_in_cache(Arena *arena, const char *folder)
+{
+    static const char *const patterns[] = {"snapshots/*/model_index.json", "models--*/snapshots/*/model_index.json",
+                                           "hub/models--*/snapshots/*/model_index.json"};
+    const char *found = NULL;
+    for (int i = 0; i < COUNT_OF(patterns) && !found; i++) {
+        glob_t matches;
+        if (glob(path_join(arena, folder, patterns[i]), 0, NULL, &matches) == 0)
+            for (size_t match = 0; match < matches.gl_pathc; match++)
+                found = !found || strcasestr(matches.gl_pathv[match], "flux")
+                            ? path_parent(arena, matches.gl_pathv[match])
+                            : found;
+        globfree(&matches);
+    }
+    return found;
+}
+
 bool flux_is_named(const Invocation *call)
 {
     Arena *arena = call->arena;
     if (path_is_folder(call->operand))
-        return path_is_file(path_join(arena, call->operand, "model_index.json")) ||
-               path_is_folder(path_join(arena, call->operand, "transformer"));
+        return holds_pipeline(arena, download_snapshot(arena, call->operand)) || suggest_in_cache(arena, call->operand);
     Config config;
     Error reported_later;
     if (text_ends_with(call->operand, ".safetensors") || !settings_open(&config, arena, call->operand, &reported_later))
@@ -63,6 +88,11 @@ static bool find_folder(Flux *flux, Arena *arena, Error *error)
     if (!flux->folder)
         return error_input(error, "where is FLUX? Give --model FOLDER, or set FLUX_MODEL, to a copy of "
                                   "black-forest-labs/FLUX.1-dev or FLUX.1-schnell in the diffusers layout");
+    flux->folder = download_snapshot(arena, flux->folder);
+    const char *meant = holds_pipeline(arena, flux->folder) ? NULL : suggest_in_cache(arena, flux->folder);
+    if (meant)
+        return error_input(error, "%s is a cache that may hold several models; name one, such as %s", flux->folder,
+                           meant);
     return path_is_folder(flux->folder) ||
            error_input(error,
                        "%s is not a folder; download FLUX.1 in the diffusers layout, and give its folder as --model",
@@ -137,13 +167,13 @@ static bool read_options(Flux *flux, Arena *arena, Error *error)
 
 static const struct {
     const ModelKind *kind;
-    const char *file, *prefix;
+    const char *stem, *prefix;
 } phase_table[PHASE_COUNT] = {
-    [PHASE_CLIP] = {&flux_clip_kind, "text_encoder/model.safetensors", "text_model."},
-    [PHASE_T5] = {&flux_t5_kind, "text_encoder_2/model.safetensors", NULL},
-    [PHASE_MODULATION] = {&flux_modulation_kind, "transformer/diffusion_pytorch_model.safetensors", NULL},
-    [PHASE_DENOISER] = {&flux_denoiser_kind, "transformer/diffusion_pytorch_model.safetensors", NULL},
-    [PHASE_VAE] = {&flux_vae_kind, "vae/diffusion_pytorch_model.safetensors", NULL},
+    [PHASE_CLIP] = {&flux_clip_kind, "text_encoder/model", "text_model."},
+    [PHASE_T5] = {&flux_t5_kind, "text_encoder_2/model", NULL},
+    [PHASE_MODULATION] = {&flux_modulation_kind, "transformer/diffusion_pytorch_model", NULL},
+    [PHASE_DENOISER] = {&flux_denoiser_kind, "transformer/diffusion_pytorch_model", NULL},
+    [PHASE_VAE] = {&flux_vae_kind, "vae/diffusion_pytorch_model", NULL},
 };
 
 /* The layout is for the denoiser. The others are split as far as they can be among the ranks that it gives one sample,
@@ -185,9 +215,8 @@ static bool open_phase(Flux *flux, PhaseKind kind, Arena *arena, int ranks, Erro
     if (!model_open(&phase->model, arena, phase_table[kind].kind, &flux->config, &(Schema){.source = flux->folder},
                     error))
         return false;
-    const char *file = path_join(arena, flux->folder, phase_table[kind].file),
-               *index = text_format(arena, "%s.index.json", file);
-    phase->weights = (WeightSource){.path = path_is_file(index) ? index : file,
+    const char *stem = path_join(arena, flux->folder, phase_table[kind].stem);
+    phase->weights = (WeightSource){.path = download_weights(arena, stem),
                                     .unused = phase->model.kind->unused,
                                     .prefix = phase_table[kind].prefix,
                                     .remedy = "use unquantised weights, with the config.json that came with them"};

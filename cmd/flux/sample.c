@@ -55,7 +55,7 @@ static bool open_sink(Drawing *drawing, Error *error)
     const Shape picture = SHAPE(3, tiling->latents.dim[1] * tiling->cell, tiling->latents.dim[2] * tiling->cell);
     drawing->decodes = !sample->out || !text_ends_with(sample->out, ".safetensors");
     const SinkRequest request = {.path = sample->out ? sample->out : "flux.png",
-.is_default = !sample->out,
+                                 .is_default = !sample->out,
                                  .subject = {.name = "samples",
                                              .dtype = DTYPE_F32,
                                              .shape = drawing->decodes ? picture : tiling->latents,

@@ -63,7 +63,8 @@ static void print_work(const PlanReport *report)
     if (forecast->ranks > 1)
         printf("bubble    %.1f%% of the time, by the schedule alone\n", 100 * forecast->bubble);
     if (forecast->seconds > 0)
-        printf("estimate  %s on %s%s\n", seconds_text(forecast->seconds).text, escape_line(report->arena, report->target->machine.name),
+        printf("estimate  %s on %s%s\n", seconds_text(forecast->seconds).text,
+               escape_line(report->arena, report->target->machine.name),
                report->settings->parallel.hardware ? "" : "; --hardware names other hardware");
     if (report->problem)
         printf("\nIt does not fit: %s\n", report->problem);

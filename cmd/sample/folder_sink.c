@@ -52,9 +52,9 @@ static bool check_pictures(const SinkRequest *request, Error *error)
         const int64_t number = picture_number(names.items[i]);
         const char *unused = NULL;
         if (number >= numbers.begin && number < numbers.end)
-            clear = output_check(&unused, &arena, &request->rule,
-                                 (OutputFile){"--out", .path = path_join(&arena, request->path, picture_name(number).text)},
-                                 error);
+            clear = output_check(
+                &unused, &arena, &request->rule,
+                (OutputFile){"--out", .path = path_join(&arena, request->path, picture_name(number).text)}, error);
     }
     arena_free(&arena);
     return clear;
@@ -66,7 +66,7 @@ bool folder_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *erro
     self->sink = (Sink){request, arena, folder_begin, folder_write, .finish = folder_finish};
     self->header = labels_header(arena, request.conditions);
     const OutputFile labels = {"--out", path_join(arena, request.path, LABELS_FILE), "a list with the same columns",
-                           labels_has_header, self->header};
+                               labels_has_header, self->header};
     path_refresh(request.path);
     if (!check_pictures(&request, error) || !output_check(&self->labels, arena, &request.rule, labels, error))
         return false;

@@ -45,8 +45,8 @@ static bool grid_finish(Sink *sink, Error *error)
            sink_write_picture(sink, picture, sink->target, sink->request.first, sink->request.count, error);
 }
 
-/* The first release signed no PNG, so one of its is known by a grid's border, or as a lone sample by its size. A picture
- * that is one of a set, in a folder of samples or among the data, is of another kind whoever drew it. */
+/* The first release signed no PNG, so one of its is known by a grid's border, or as a lone sample by its size. A
+ * picture that is one of a set, in a folder of samples or among the data, is of another kind whoever drew it. */
 static bool is_earlier_grid(const char *path, const void *context)
 {
     const SinkRequest *request = context;

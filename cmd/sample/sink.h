@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *path;
-    bool is_default; /* nobody chose the path, so it gains a number if that is needed to replace nothing */
+    bool is_default;          /* nobody chose the path, so it gains a number if that is needed to replace nothing */
     Column subject;           /* what samples are like */
     const Schema *conditions; /* of the batches that they are given */
     int64_t first, count;     /* the samples' numbers */

@@ -80,7 +80,8 @@ static bool holds_samples(const char *path, const void *context)
 bool tensor_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error)
 {
     TensorSink *self = ARENA_NEW(arena, TensorSink, 1);
-    self->sink = (Sink){request, arena, tensor_begin, tensor_write, tensor_write_frame, tensor_finish, .close = tensor_close};
+    self->sink =
+        (Sink){request, arena, tensor_begin, tensor_write, tensor_write_frame, tensor_finish, .close = tensor_close};
     self->scaled = ARENA_NEW(arena, float, shape_count(request.subject.shape));
     *out = &self->sink;
     return sink_check_target(*out, (OutputFile){.kind = "a file of samples", .is_same_kind = holds_samples}, error);

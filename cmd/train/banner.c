@@ -11,7 +11,8 @@
 static void print_run(const Trainer *trainer)
 {
     const Start *start = &trainer->start;
-    const bool is_renamed = start->folder && !text_equal(path_name(start->folder), step_name(start->checkpoint.step).text);
+    const bool is_renamed =
+        start->folder && !text_equal(path_name(start->folder), step_name(start->checkpoint.step).text);
     note("run     %s", trainer->folder.name);
     if (start->borrowed)
         note(", starting at step %" PRId64 " of %s", start->checkpoint.step, start->folder);
@@ -75,6 +76,7 @@ void trainer_print_banner(const Trainer *trainer)
     note("work    %s\n", work_text(trainer->arena, &tally));
     const char *launcher = launcher_find().name;
     if (launcher)
-        note("stop    with `touch %s`; after Ctrl-C or a closed terminal, %s may kill the job before it has saved\n",
+        note("to end  `touch %s`, which saves first; after Ctrl-C or a closed terminal, %s may kill the job before it "
+             "has saved\n",
              path_join(trainer->arena, trainer->folder.name, STOP_FILE), launcher);
 }

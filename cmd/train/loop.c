@@ -30,7 +30,7 @@ typedef struct {
     bool bad_data; /* on this rank. It should not cost the steps since the last checkpoint, so it is reported last. */
     Error data_error;
     const char *stop_file;
-    double looked_at; /* when this machine last forgot that there was none */
+    double looked_at;   /* when this machine last forgot that there was none */
     int64_t first_step; /* at which this launch began */
     Save save;
     bool save_is_idle;  /* no rank is writing or reading that */

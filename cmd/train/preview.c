@@ -62,8 +62,8 @@ static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Ses
     return true;
 }
 
-static bool draw(const Previews *previews, Arena *arena, Session *session, const char *run, int64_t step, Interruption *interruption,
-                 Error *error)
+static bool draw(const Previews *previews, Arena *arena, Session *session, const char *run, int64_t step,
+                 Interruption *interruption, Error *error)
 {
     const Batch *real = &previews->real;
     Pictures pictures = {0};
@@ -80,7 +80,8 @@ static bool draw(const Previews *previews, Arena *arena, Session *session, const
            picture_write(grid, path_join(arena, folder, "latest.png"), error);
 }
 
-bool previews_draw(const Previews *previews, Session *session, const char *run, int64_t step, Interruption *interruption, Error *error)
+bool previews_draw(const Previews *previews, Session *session, const char *run, int64_t step,
+                   Interruption *interruption, Error *error)
 {
     Arena arena = {0};
     const bool drawn = draw(previews, &arena, session, run, step, interruption, error);

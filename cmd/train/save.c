@@ -22,15 +22,15 @@ bool save_begin(Save *save, const Trainer *trainer, bool overlaps, Error *error)
     team_broadcast(trainer->team, &save->draft, sizeof save->draft);
     const Session *session = &trainer->session;
     const char *run = trainer->folder.path;
-    const SaveMethod method = save->in_turns                                    ? SAVE_IN_TURNS
+    const SaveMethod method = save->in_turns                                   ? SAVE_IN_TURNS
                               : overlaps && session->plan->memory.snapshot > 0 ? SAVE_SNAPSHOT
-                                                                                : SAVE_TOGETHER;
+                                                                               : SAVE_TOGETHER;
     Arena arena = {0};
-    const bool begun = (!team_leads(trainer->team) || (run_folder_check_held(&trainer->folder, error) &&
-                                                       log_sync(&trainer->log, error) &&
-                                                       checkpoint_begin(run, save->draft, error))) &&
-                       weights_save_begin(&save->weights, session->runtime, trainer->team,
-                                          checkpoint_draft(&arena, run, save->draft), method, error);
+    const bool begun =
+        (!team_leads(trainer->team) || (run_folder_check_held(&trainer->folder, error) &&
+                                        log_sync(&trainer->log, error) && checkpoint_begin(run, save->draft, error))) &&
+        weights_save_begin(&save->weights, session->runtime, trainer->team, checkpoint_draft(&arena, run, save->draft),
+                           method, error);
     arena_free(&arena);
     return begun || fail(save, trainer, error);
 }
@@ -61,8 +61,10 @@ static bool drop_unsound(Save *save, const Trainer *trainer, Error *error)
     if (team_leads(trainer->team) && !checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
     if (save->in_turns)
-        return error_system(error, "it does not read back as it was written, so the disk of %s loses data; the earlier "
-                                   "checkpoints are kept", trainer->folder.name);
+        return error_system(error,
+                            "it does not read back as it was written, so the disk of %s loses data; the earlier "
+                            "checkpoints are kept",
+                            trainer->folder.name);
     warning("step %" PRId64 " did not read back as it was written; saving again, and from now on one rank at a time",
             save->checkpoint.step);
     save->in_turns = true;

@@ -162,7 +162,8 @@ const Tree *layer_of(Arena *arena, const char *key, const Tree *value, Origin or
 static bool lost_text(const Tree *value, const char *yaml)
 {
     const bool is_plain = (value->kind == TREE_SCALAR || value->kind == TREE_NULL) && !strchr("'\"", *yaml);
-    return is_plain && !text_starts_with(yaml, "!!") && (strchr("#&!", *yaml) || strstr(yaml, " #") || strstr(yaml, "\t#"));
+    return is_plain && !text_starts_with(yaml, "!!") &&
+           (strchr("#&!", *yaml) || strstr(yaml, " #") || strstr(yaml, "\t#"));
 }
 
 bool layer_parse(const Tree **out, Arena *arena, const char *argument, Error *error)

@@ -5,6 +5,9 @@
 #include <assert.h>
 #include <inttypes.h>
 
+/* Far beyond any model, and low enough that sizes in bytes cannot overflow. */
+#define MOST_PARAMETERS 4e12
+
 Graph *sampler_add_phase(Sampler *sampler, int64_t repeats)
 {
     Graph *graph = graph_new(sampler->arena, sampler->precision, sampler->parameters);
@@ -49,6 +52,24 @@ Graph *model_probe(const Model *model, Arena *arena)
     return probe(model, arena, arena_copy(arena, &model->parameters, sizeof model->parameters));
 }
 
+static double elements_of(Shape shape)
+{
+    double elements = 1;
+    for (int64_t axis = 0; axis < shape.rank; axis++)
+        elements *= (double)shape.dim[axis];
+    return elements;
+}
+
+static bool check_size(const Model *model, Error *error)
+{
+    double size = 0;
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        size += elements_of(model->parameters.items[i].shape);
+    return size <= MOST_PARAMETERS ||
+           error_input(error, "this %s has %.3g parameters, and the limit is %.0g; check the keys under model",
+                       model->kind->name, size, MOST_PARAMETERS);
+}
+
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
 {
     *out = (Model){.kind = kind, .arena = arena, .spec = arena_copy(arena, spec, kind->spec_bytes), .data = *data};
@@ -67,7 +88,7 @@ bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spe
         if (node->op == OP_LINEAR)
             out->rows = int_max(out->rows, shape_rows(value_shape(node->in[0])));
     out->inputs = columns_read(graph, &out->data);
-    return true;
+    return check_size(out, error);
 }
 
 bool model_check_sampling(const Model *model, const SampleOptions *options, Error *error)

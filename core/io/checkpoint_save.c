@@ -10,39 +10,51 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Whatever is half written or half deleted has a name that starts so. */
-#define DRAFT_PREFIX ".partial"
+/* Whatever is half written or half deleted is in this folder, so the next save clears up after a crash. */
+#define DRAFTS_FOLDER ".partial"
 
 Label checkpoint_draft_name(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     Label name;
-    snprintf(name.text, sizeof name.text, DRAFT_PREFIX "-%lld.%09ld", (long long)now.tv_sec, now.tv_nsec);
+    snprintf(name.text, sizeof name.text, "%lld.%09ld", (long long)now.tv_sec, now.tv_nsec);
     return name;
 }
 
 const char *checkpoint_draft(Arena *arena, const char *run, Label name)
 {
-    return checkpoint_entry(arena, run, name.text);
+    return path_join(arena, checkpoint_entry(arena, run, DRAFTS_FOLDER), name.text);
 }
 
 bool checkpoint_clear_drafts(const char *run, Error *error)
 {
     Arena arena = {0};
-    NameList names;
-    bool cleared = folder_list(&names, &arena, path_join(&arena, run, CHECKPOINTS_FOLDER), error);
-    for (int64_t i = 0; cleared && i < names.count; i++)
-        if (text_equal(names.items[i], DRAFT_PREFIX) || text_starts_with(names.items[i], DRAFT_PREFIX "-"))
-            cleared = path_remove(checkpoint_entry(&arena, run, names.items[i]), error);
+    const bool cleared = path_remove(checkpoint_entry(&arena, run, DRAFTS_FOLDER), error);
     arena_free(&arena);
     return cleared;
+}
+
+/* An unused path among the drafts, one of which may be under way; or NULL. */
+static const char *spare_path(Arena *arena, const char *run, Error *error)
+{
+    const bool made = folder_create(checkpoint_entry(arena, run, DRAFTS_FOLDER), error);
+    return made ? checkpoint_draft(arena, run, checkpoint_draft_name()) : NULL;
+}
+
+/* Frees the arena too. */
+static bool tidy_up(Arena *arena, const char *run, bool outcome)
+{
+    rmdir(checkpoint_entry(arena, run, DRAFTS_FOLDER));
+    arena_free(arena);
+    return outcome;
 }
 
 bool checkpoint_begin(const char *run, Label draft, Error *error)
 {
     Arena arena = {0};
-    const bool begun = checkpoint_clear_drafts(run, error) && folder_create(checkpoint_draft(&arena, run, draft), error);
+    const bool begun =
+        checkpoint_clear_drafts(run, error) && folder_create(checkpoint_draft(&arena, run, draft), error);
     arena_free(&arena);
     return begun;
 }
@@ -66,7 +78,8 @@ static bool vacate_latest(Arena *arena, const char *run, const char **name, Erro
         return true;
     Checkpoint held;
     Error unreadable;
-    const char *proper = manifest_read(&held, arena, latest, &unreadable) ? checkpoint_path(arena, run, held.step) : latest;
+    const char *proper =
+        manifest_read(&held, arena, latest, &unreadable) ? checkpoint_path(arena, run, held.step) : latest;
     const char *aside = path_exists(proper) ? path_unused(arena, text_format(arena, "%s_copy", latest), "") : proper;
     *name = text_equal(*name, LATEST_LINK) ? path_name(aside) : *name;
     note(LATEST_LINK " was not a link, and is now %s\n", path_name(aside));
@@ -78,9 +91,11 @@ static bool link_latest(Arena *arena, const char *run, const char *name, Error *
     if (!vacate_latest(arena, run, &name, error))
         return false;
     const char *latest = checkpoint_entry(arena, run, LATEST_LINK);
-    const char *draft = checkpoint_draft(arena, run, checkpoint_draft_name());
     if (path_same(latest, checkpoint_entry(arena, run, name)))
         return true;
+    const char *draft = spare_path(arena, run, error);
+    if (!draft)
+        return false;
     /* On a file system without links the run goes on, since nothing here depends on this one. */
     if (symlink(name, draft) != 0)
         return errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS ||
@@ -91,9 +106,7 @@ static bool link_latest(Arena *arena, const char *run, const char *name, Error *
 bool checkpoint_link_latest(const char *run, const char *name, Error *error)
 {
     Arena arena = {0};
-    const bool linked = link_latest(&arena, run, name, error);
-    arena_free(&arena);
-    return linked;
+    return tidy_up(&arena, run, link_latest(&arena, run, name, error));
 }
 
 bool checkpoint_commit(const Checkpoint *checkpoint, const char *config, const Checksums *weights, const char *run,
@@ -106,8 +119,7 @@ bool checkpoint_commit(const Checkpoint *checkpoint, const char *config, const C
         manifest_write(checkpoint, folder, error) && checksums_write(folder, weights, error) &&
         (!path_exists(named) || checkpoint_set_aside(named, "_old", error)) && path_rename(folder, named, error) &&
         link_latest(&arena, run, path_name(named), error);
-    arena_free(&arena);
-    return committed;
+    return tidy_up(&arena, run, committed);
 }
 
 /* ---- Pruning ---- */
@@ -127,12 +139,12 @@ static bool remove_checkpoint(Arena *arena, const char *run, const char *folder,
     const char *foreign = NULL;
     for (int64_t i = 0; i < names.count && !foreign; i++)
         foreign = is_ours(names.items[i]) ? NULL : names.items[i];
-    const char *doomed = foreign ? path_unused(arena, text_format(arena, "%s_rest", folder), "")
-                                 : checkpoint_draft(arena, run, checkpoint_draft_name());
-    if (!path_rename(folder, doomed, error))
+    const char *doomed =
+        foreign ? path_unused(arena, text_format(arena, "%s_rest", folder), "") : spare_path(arena, run, error);
+    if (!doomed || !path_rename(folder, doomed, error))
         return false;
     if (!foreign)
-        return path_remove(doomed, error);
+        return folder_sync(path_parent(arena, folder), error) && path_remove(doomed, error);
     note("%s is pruned; files that are no part of it, such as %s, are in %s\n", path_name(folder), foreign,
          path_name(doomed));
     for (int64_t i = 0; i < names.count; i++)
@@ -180,6 +192,5 @@ bool checkpoint_prune(const char *run, Retention retention, int64_t newest, int6
         if (!milestone && step != healthy && step != healthy_step && may_prune(&arena, folder, step))
             pruned = remove_checkpoint(&arena, run, folder, error);
     }
-    arena_free(&arena);
-    return pruned;
+    return tidy_up(&arena, run, pruned);
 }

@@ -1,5 +1,8 @@
-/* Maps and parses downloaded files. */
+/* Finds, maps and parses downloaded files. */
 #include "core/io/download.h"
+
+#include "core/base/integer.h"
+#include "core/base/text.h"
 
 bool download_map(Mapping *out, const char *path, Error *error)
 {
@@ -28,4 +31,39 @@ bool download_json(json_t **out, const char *path, Error *error)
     }
     *out = root;
     return true;
+}
+
+const char *download_snapshot(Arena *arena, const char *folder)
+{
+    enum { LONGEST_COMMIT = 64 };
+    const char *inside = path_join(arena, folder, "snapshots");
+    const char *snapshots = path_is_folder(inside) ? inside : folder;
+    NameList names;
+    Error none;
+    if (!path_same(snapshots, path_join(arena, snapshots, "../snapshots")) ||
+        !folder_list(&names, arena, snapshots, &none))
+        return folder;
+    Mapping reference;
+    file_map(&reference, path_join(arena, snapshots, "../refs/main"), &none);
+    const char *commit =
+        reference.size ? text_format(arena, "%.*s", (int)int_min(reference.size, LONGEST_COMMIT), reference.bytes) : "";
+    file_unmap(&reference);
+    for (int64_t i = 0; i < names.count; i++)
+        if (names.count == 1 || text_starts_with(commit, names.items[i]))
+            return path_join(arena, snapshots, names.items[i]);
+    return folder;
+}
+
+const char *download_weights(Arena *arena, const char *stem)
+{
+    static const char *const variants[] = {"", ".bf16", ".fp32", ".fp16"};
+    for (int i = 0; i < COUNT_OF(variants); i++) {
+        const char *names[] = {text_format(arena, "%s.safetensors.index%s.json", stem, variants[i]),
+                               text_format(arena, "%s.safetensors%s.index.json", stem, variants[i]),
+                               text_format(arena, "%s%s.safetensors", stem, variants[i])};
+        for (int name = 0; name < COUNT_OF(names); name++)
+            if (path_is_file(names[name]))
+                return names[name];
+    }
+    return text_format(arena, "%s.safetensors", stem);
 }

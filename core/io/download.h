@@ -9,3 +9,10 @@
 bool download_map(Mapping *out, const char *path, Error *error);
 /* Reads such a file as a JSON object, which the caller releases. */
 bool download_json(json_t **out, const char *path, Error *error);
+
+/* The folder that holds a model's files. In Hugging Face's cache that is a snapshot below the folder that people name:
+ * that of the main branch, or else the only one. Any other folder is returned as it is. */
+const char *download_snapshot(Arena *arena, const char *folder);
+/* The file to open for weights that would plainly be called `stem`.safetensors: the index of their shards if they have
+ * one, and a variant such as `stem`.fp16.safetensors if there is nothing else. The plain name if none is there. */
+const char *download_weights(Arena *arena, const char *stem);

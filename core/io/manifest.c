@@ -57,10 +57,11 @@ static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
                                 used->threads, "micro_batch", used->micro_batch, "recompute", used->recompute, "cores",
                                 used->cores, "memory", used->memory, "ranks", used->ranks, "layout", used->layout);
     const Health *health = &checkpoint->health;
-    return json_pack(TOP_PATTERN(":"), "format", (json_int_t)CHECKPOINT_FORMAT, "step", checkpoint->step, "samples_seen",
-                     checkpoint->samples_seen, "finished", checkpoint->finished, "data",
+    return json_pack(TOP_PATTERN(":"), "format", (json_int_t)CHECKPOINT_FORMAT, "step", checkpoint->step,
+                     "samples_seen", checkpoint->samples_seen, "finished", checkpoint->finished, "data",
                      pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices, "health",
-        json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss, "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
+                     json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss,
+                               "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
 }
 
 static bool read_kept(Checkpoint *out, Arena *arena, const char *path, Error *error)
@@ -90,7 +91,8 @@ static bool write_kept(Arena *arena, const Checkpoint *checkpoint, const char *p
     Checkpoint stored = *checkpoint;
     return safetensors_save(path, (Contents){.tensors = &cond, .count = 1}, error) &&
            read_kept(&stored, arena, path, error) &&
-           ((stored.kept.count == checkpoint->kept.count && memcmp(stored.kept.values, cond.data, (size_t)stored_bytes(&cond)) == 0) ||
+           ((stored.kept.count == checkpoint->kept.count &&
+             memcmp(stored.kept.values, cond.data, (size_t)stored_bytes(&cond)) == 0) ||
             error_system(error, "cannot write %s: it does not read back as it was written", path));
 }
 
@@ -181,10 +183,10 @@ static bool unpack_choices(Choices *out, Arena *arena, json_t *object)
 static bool unpack_health(Health *out, json_t *object, int64_t step)
 {
     out->healthy_step = step;
-    return !object || (json_unpack(object, HEALTH_PATTERN, "recent_loss", &out->recent_loss, "least_loss",
-                                   &out->least_loss, "healthy_step", &out->healthy_step, "skips_in_a_row",
-                                   &out->skips_in_a_row) == 0 && out->healthy_step <= step &&
-                       out->skips_in_a_row >= 0 && out->skips_in_a_row <= step);
+    return !object ||
+           (json_unpack(object, HEALTH_PATTERN, "recent_loss", &out->recent_loss, "least_loss", &out->least_loss,
+                        "healthy_step", &out->healthy_step, "skips_in_a_row", &out->skips_in_a_row) == 0 &&
+            out->healthy_step <= step && out->skips_in_a_row >= 0 && out->skips_in_a_row <= step);
 }
 
 static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)

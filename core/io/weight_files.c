@@ -43,7 +43,7 @@ static bool open_files(WeightFiles *files, const char *path, Error *error)
 {
     if (is_torch_file(path))
         return torch_file_open(&files->torch, path, error);
-    return (text_ends_with(path, ".index.json") ? add_indexed_shards : add_shard)(files, path, error);
+    return (text_ends_with(path, ".json") ? add_indexed_shards : add_shard)(files, path, error);
 }
 
 /* Without the source's prefix, and without the parts that PyTorch's wrappers add at any level. */

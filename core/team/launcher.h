@@ -2,7 +2,7 @@
 #pragma once
 
 typedef struct {
-    const char *name; /* NULL if the process was started by hand */
+    const char *name;   /* NULL if the process was started by hand */
     int tasks, task;    /* `tasks` is 0 if it does not say */
     const char *unbind; /* its flag that lets every task run on any core */
 } Launcher;

@@ -135,7 +135,8 @@ static bool write_pixels(png_structp png, png_infop info, const Raster *raster)
             .compression = PNG_ITXT_COMPRESSION_NONE, .key = (char *)caption[0], .text = (char *)caption[1]};
         png_set_text(png, info, &text, 1);
     }
-    png_set_text(png, info, &(png_text){.compression = PNG_ITXT_COMPRESSION_NONE, .key = "Software", .text = "ftrain"}, 1);
+    png_set_text(png, info, &(png_text){.compression = PNG_ITXT_COMPRESSION_NONE, .key = "Software", .text = "ftrain"},
+                 1);
     png_write_info(png, info);
     for (int64_t row = 0; row < raster->extent.height; row++)
         png_write_row(png, raster->pixels + row * raster->extent.width * raster->channels);

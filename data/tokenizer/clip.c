@@ -93,13 +93,35 @@ static bool parse_merge(Merge *out, const Clip *clip, char *line)
     return out->left >= 0 && out->right >= 0 && out->merged >= 0;
 }
 
-static bool read_merges(Clip *clip, Arena *scratch, const char *path, bool *made, Error *error)
+static bool read_merges_file(char **out, Arena *scratch, const char *path, Error *error)
 {
     Mapping file;
     if (!download_map(&file, path, error))
         return false;
-    char *rest = memcpy(ARENA_NEW(scratch, char, file.size + 1), file.bytes, (size_t)file.size);
+    *out = memcpy(ARENA_NEW(scratch, char, file.size + 1), file.bytes, (size_t)file.size);
     file_unmap(&file);
+    return true;
+}
+
+/* The same text, from tokenizer.json's list of such lines, or of pairs. */
+static char *join_merges(Arena *scratch, json_t *merges)
+{
+    NameList lines = {0};
+    size_t size = 1;
+    for (size_t i = 0; i < json_array_size(merges); i++) {
+        const char *left = "?", *right = "?", *line = json_string_value(json_array_get(merges, i));
+        json_unpack(json_array_get(merges, i), "[s, s]", &left, &right);
+        LIST_PUSH(scratch, lines, line ? line : text_format(scratch, "%s %s", left, right));
+        size += strlen(lines.items[i]) + 1;
+    }
+    char *text = ARENA_NEW(scratch, char, size), *end = text;
+    for (int64_t i = 0; i < lines.count; i++)
+        end = stpcpy(stpcpy(end, lines.items[i]), "\n");
+    return text;
+}
+
+static bool parse_merges(Clip *clip, char *rest, const char *path, bool *made, Error *error)
+{
     for (int32_t number = 1; rest; number++) {
         char *line = strsep(&rest, "\n");
         line[strcspn(line, "\r")] = '\0';
@@ -107,10 +129,11 @@ static bool read_merges(Clip *clip, Arena *scratch, const char *path, bool *made
             continue;
         Merge merge = {.line = number};
         if (!parse_merge(&merge, clip, line))
-            return error_input(error,
-                               "%s:%d: this is no pair of tokens from vocab.json, so the file is truncated or another "
-                               "model's; copy or download the folder again",
-                               path, number);
+            return error_input(
+                error,
+                "%s:%d: this is no pair of tokens from the vocabulary, so the file is truncated or another "
+                "model's; copy or download the folder again",
+                path, number);
         made[merge.merged] = true;
         LIST_PUSH(&clip->arena, clip->merges, merge);
     }
@@ -127,21 +150,26 @@ static bool check_all_made(const Clip *clip, const json_t *special, const bool *
     json_t *id = NULL;
     json_object_foreach (clip->ids, token, id)
         if (!made[json_integer_value(id)] && !json_object_get(special, token))
-            return error_input(error, "it is truncated: no line makes vocab.json's '%s'; copy or download it again",
+            return error_input(error, "it is truncated: no merge makes the token '%s'; copy or download it again",
                                token);
     return true;
 }
 
-static bool read_files(Clip *clip, Arena *scratch, const char *folder, const json_t *special, Error *error)
+static bool read_files(Clip *clip, Arena *scratch, const VocabularySource *source, Error *error)
 {
-    const char *vocab = path_join(scratch, folder, "vocab.json"), *merges = path_join(scratch, folder, "merges.txt");
-    if (!download_json(&clip->ids, vocab, error))
+    json_t *model = json_object_get(source->whole, "model");
+    const char *merges =
+        source->whole ? source->path : path_join(scratch, path_parent(scratch, source->path), "merges.txt");
+    clip->ids = json_incref(json_object_get(model, "vocab"));
+    if (!source->whole && !download_json(&clip->ids, source->path, error))
         return false;
     bool *made = ARENA_NEW(scratch, bool, clip_size(clip));
     if (!check_ids(clip, error) || !find_bytes(clip, scratch, made, error))
-        return error_context(error, "%s", vocab);
-    return read_merges(clip, scratch, merges, made, error) &&
-           (check_all_made(clip, special, made, error) || error_context(error, "%s", merges));
+        return error_context(error, "%s", source->path);
+    char *lines = join_merges(scratch, json_object_get(model, "merges"));
+    return (source->whole || read_merges_file(&lines, scratch, merges, error)) &&
+           parse_merges(clip, lines, merges, made, error) &&
+           (check_all_made(clip, source->special, made, error) || error_context(error, "%s", merges));
 }
 
 static bool pcre2_failure(int code, Error *error)
@@ -151,7 +179,7 @@ static bool pcre2_failure(int code, Error *error)
     return error_system(error, "PCRE2 cannot split text into words: %s", (const char *)message);
 }
 
-static bool clip_open(void **self, const char *folder, const json_t *special, Error *error)
+static bool clip_open(void **self, const VocabularySource *source, Error *error)
 {
     Arena arena = {0}, scratch = {0};
     Clip *clip = ARENA_NEW(&arena, Clip, 1);
@@ -161,7 +189,7 @@ static bool clip_open(void **self, const char *folder, const json_t *special, Er
     int code = 0;
     PCRE2_SIZE place = 0;
     clip->word = pcre2_compile((PCRE2_SPTR)word_pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF, &code, &place, NULL);
-    const bool opened = clip->word ? read_files(clip, &scratch, folder, special, error) : pcre2_failure(code, error);
+    const bool opened = clip->word ? read_files(clip, &scratch, source, error) : pcre2_failure(code, error);
     arena_free(&scratch);
     return opened;
 }
@@ -250,7 +278,8 @@ static bool clip_encode(const void *self, const char *text, TokenSink *sink, Err
     return code == PCRE2_ERROR_NOMATCH || pcre2_failure(code, error);
 }
 
-const Vocabulary clip_vocabulary = {.open = clip_open,
+const Vocabulary clip_vocabulary = {.file = "vocab.json",
+                                    .open = clip_open,
                                     .close = clip_close,
                                     .size = clip_size,
                                     .find = clip_find,

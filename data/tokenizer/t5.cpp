@@ -53,14 +53,15 @@ bool load(void **self, const Mapping &file, const char *path, Error *error)
            error_input(error, "%s: it is truncated, or not a SentencePiece model; copy or download it again", path);
 }
 
-bool t5_open(void **self, const char *folder, const json_t * /* special */, Error *error) noexcept
+bool t5_open(void **self, const VocabularySource *source, Error *error) noexcept
 {
     Arena arena{};
-    const char *path = path_join(&arena, folder, "spiece.model");
     Mapping file{};
     const bool opened =
-        download_map(&file, path, error) && guarded(error, [&] { return load(self, file, path, error); });
-    file_unmap(&file);
+        (source->whole ? unigram_convert(&file, &arena, source, error) : download_map(&file, source->path, error)) &&
+        guarded(error, [&] { return load(self, file, source->path, error); });
+    if (!source->whole)
+        file_unmap(&file);
     arena_free(&arena);
     return opened;
 }
@@ -115,7 +116,8 @@ bool t5_encode(const void *self, const char *text, TokenSink *sink, Error *error
 
 } // namespace
 
-const Vocabulary t5_vocabulary = {.open = t5_open,
+const Vocabulary t5_vocabulary = {.file = "spiece.model",
+                                  .open = t5_open,
                                   .close = t5_close,
                                   .size = t5_size,
                                   .find = t5_find,

@@ -74,12 +74,25 @@ static bool read_specials(Tokenizer *tokenizer, const json_t *config, Error *err
     return true;
 }
 
-static bool open_vocabulary(Tokenizer *tokenizer, const char *folder, Error *error)
+static bool read_added_tokens(Tokenizer *tokenizer, const json_t *whole, Error *error)
+{
+    const json_t *added = json_object_get(whole, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i), *id = json_object_get(token, "id");
+        if (!json_is_integer(id) || json_integer_value(id) < 0 || !token_text(token))
+            return error_input(error, "entry %zu of added_tokens is not an id with a token", i);
+        intern_special(tokenizer, token_text(token), json_integer_value(id), token_is_normalised(token));
+    }
+    return true;
+}
+
+static bool open_vocabulary(Tokenizer *tokenizer, VocabularySource source, Error *error)
 {
     json_t *special = json_object();
     for (int64_t i = 0; i < tokenizer->specials.count; i++)
         json_object_set_new(special, tokenizer->specials.items[i].text, json_true());
-    const bool opened = tokenizer->vocabulary->open(&tokenizer->state, folder, special, error);
+    source.special = special;
+    const bool opened = tokenizer->vocabulary->open(&tokenizer->state, &source, error);
     json_decref(special);
     return opened;
 }
@@ -117,11 +130,13 @@ static bool number_specials(Tokenizer *tokenizer, Error *error)
     return true;
 }
 
-static bool load(Tokenizer *tokenizer, const json_t *config, const char *path, const char *folder, Error *error)
+static bool load(Tokenizer *tokenizer, const json_t *config, const char *path, VocabularySource source, Error *error)
 {
+    if (!read_added_tokens(tokenizer, source.whole, error))
+        return error_context(error, "%s", source.path);
     if (!read_specials(tokenizer, config, error))
         return error_context(error, "%s", path);
-    if (!open_vocabulary(tokenizer, folder, error))
+    if (!open_vocabulary(tokenizer, source, error))
         return false;
     return (add_sentinels(tokenizer, config, error) && number_specials(tokenizer, error)) ||
            error_context(error, "%s", path);
@@ -136,9 +151,15 @@ bool tokenizer_open(Tokenizer **out, TokenizerKind kind, const char *folder, Err
     tokenizer->first_role = kind == TOKENIZER_CLIP ? ROLE_START : ROLE_END;
 
     const char *path = path_join(&tokenizer->arena, folder, "tokenizer_config.json");
-    json_t *config = NULL;
-    const bool opened = download_json(&config, path, error) && load(tokenizer, config, path, folder, error);
+    const char *own = path_join(&tokenizer->arena, folder, tokenizer->vocabulary->file);
+    const char *combined = path_join(&tokenizer->arena, folder, "tokenizer.json");
+    const bool is_combined = !path_is_file(own) && path_is_file(combined);
+    json_t *config = NULL, *whole = NULL;
+    const bool opened =
+        download_json(&config, path, error) && (!is_combined || download_json(&whole, combined, error)) &&
+        load(tokenizer, config, path, (VocabularySource){is_combined ? combined : own, whole, NULL}, error);
     json_decref(config);
+    json_decref(whole);
     *out = opened ? tokenizer : NULL;
     if (opened)
         return true;

@@ -17,8 +17,15 @@ static inline void sink_push(TokenSink *sink, int32_t id)
 }
 
 typedef struct {
-    /* `special` has the special tokens as its keys. `*self` is to be closed even after a failure. */
-    bool (*open)(void **self, const char *folder, const json_t *special, Error *error);
+    const char *path;      /* of the kind's own file, or else of tokenizer.json */
+    const json_t *whole;   /* in that case its contents, and otherwise NULL */
+    const json_t *special; /* has the special tokens as its keys */
+} VocabularySource;
+
+typedef struct {
+    const char *file; /* its own */
+    /* `*self` is to be closed even after a failure. */
+    bool (*open)(void **self, const VocabularySource *source, Error *error);
     /* Takes NULL too. */
     void (*close)(void *self);
     /* Above every id. */
@@ -31,3 +38,6 @@ typedef struct {
 } Vocabulary;
 
 extern const Vocabulary clip_vocabulary, t5_vocabulary;
+
+/* The bytes of a spiece.model, from a tokenizer.json. */
+bool unigram_convert(Mapping *out, Arena *arena, const VocabularySource *source, Error *error);

@@ -24,7 +24,8 @@ static bool close_output(Log *log, int index, Error *error)
 /* Only the first rank's warnings are printed. */
 static void give_up(Log *log, int index, Error *error)
 {
-    warning("training goes on without %s: %s", kinds[index]->name, run_folder_reword(log->setup.folder, log->setup.arena, error->message));
+    warning("training goes on without %s: %s", kinds[index]->name,
+            run_folder_reword(log->setup.folder, log->setup.arena, error->message));
     close_output(log, index, error);
 }
 
@@ -175,5 +176,6 @@ void log_close(Log *log)
     Error error;
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if (!close_output(log, i, &error))
-            warning("%s is not complete: %s", kinds[i]->name, run_folder_reword(log->setup.folder, log->setup.arena, error.message));
+            warning("%s is not complete: %s", kinds[i]->name,
+                    run_folder_reword(log->setup.folder, log->setup.arena, error.message));
 }

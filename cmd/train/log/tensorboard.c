@@ -2,6 +2,7 @@
  * Every launch starts a file, and cuts the older ones back to the step that it carries on from. */
 #include "cmd/train/log/output.h"
 
+#include "core/base/protobuf.h"
 #include "data/picture.h"
 
 #include <errno.h>
@@ -12,8 +13,7 @@
 
 #define FILE_PREFIX "events.out.tfevents."
 
-/* Wire types, and the numbers of the fields in TensorFlow's event.proto and summary.proto. */
-enum { WIRE_VARINT = 0, WIRE_DOUBLE = 1, WIRE_BYTES = 2, WIRE_FLOAT = 5 };
+/* The numbers of the fields in TensorFlow's event.proto and summary.proto. */
 enum { EVENT_TIME = 1, EVENT_STEP = 2, EVENT_VERSION = 3, EVENT_SUMMARY = 5, EVENT_SESSION = 7 };
 enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_NUMBER = 2, VALUE_IMAGE = 4 };
 enum { IMAGE_HEIGHT = 1, IMAGE_WIDTH = 2, IMAGE_CHANNELS = 3, IMAGE_PNG = 4 };
@@ -29,35 +29,7 @@ typedef struct {
     uint32_t crc_table[256];
 } Board;
 
-/* ---- Protocol buffers ---- */
-
-typedef LIST(uint8_t) Message;
-
-static void put_raw(Arena *arena, Message *message, const void *bytes, int64_t size)
-{
-    for (int64_t i = 0; i < size; i++)
-        LIST_PUSH(arena, *message, ((const uint8_t *)bytes)[i]);
-}
-
-static void put_varint(Arena *arena, Message *message, uint64_t number)
-{
-    for (; number > 127; number >>= 7)
-        LIST_PUSH(arena, *message, (uint8_t)(number | 128));
-    LIST_PUSH(arena, *message, (uint8_t)number);
-}
-
-static void put_integer(Arena *arena, Message *message, unsigned field, int64_t number)
-{
-    put_varint(arena, message, field << 3 | WIRE_VARINT);
-    put_varint(arena, message, (uint64_t)number);
-}
-
-static void put_bytes(Arena *arena, Message *message, unsigned field, const void *bytes, int64_t size)
-{
-    put_varint(arena, message, field << 3 | WIRE_BYTES);
-    put_varint(arena, message, (uint64_t)size);
-    put_raw(arena, message, bytes, size);
-}
+/* ---- Records ---- */
 
 static int64_t get_varint(const uint8_t *bytes, int64_t size)
 {
@@ -66,8 +38,6 @@ static int64_t get_varint(const uint8_t *bytes, int64_t size)
         number |= (uint64_t)(bytes[i] & 127) << 7 * i;
     return (int64_t)number;
 }
-
-/* ---- Records ---- */
 
 /* CRC-32C, which is not zlib's. */
 static void fill_crc_table(uint32_t table[256])
@@ -103,11 +73,10 @@ static bool write_event(const Board *board, int64_t step, unsigned field, const 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     Arena arena = {0};
-    Message event = {0};
-    put_varint(&arena, &event, EVENT_TIME << 3 | WIRE_DOUBLE);
-    put_raw(&arena, &event, &(double){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec}, sizeof(double));
-    put_integer(&arena, &event, EVENT_STEP, step);
-    put_bytes(&arena, &event, field, bytes, size);
+    Protobuf event = {0};
+    protobuf_double(&arena, &event, EVENT_TIME, (double)now.tv_sec + 1e-9 * (double)now.tv_nsec);
+    protobuf_integer(&arena, &event, EVENT_STEP, step);
+    protobuf_bytes(&arena, &event, field, bytes, size);
     write_checked(board, &event.count, LENGTH_BYTES);
     write_checked(board, event.items, event.count);
     arena_free(&arena);
@@ -148,14 +117,15 @@ static bool cut_back(Board *board, const char *path, int64_t step, Error *error)
 static bool start_file(Board *board, Arena *arena, const char *folder, Error *error)
 {
     static const char version[] = "brain.Event:2";
-    static const uint8_t start[] = {SESSION_STATUS << 3 | WIRE_VARINT, STATUS_START};
+    Protobuf start = {0};
+    protobuf_integer(arena, &start, SESSION_STATUS, STATUS_START);
     const int64_t first = board->held + 1;
     board->path =
         text_format(arena, "%s/" FILE_PREFIX "%lld.%012" PRId64 ".ftrain", folder, (long long)time(NULL), first);
     board->file = fopen(board->path, "we");
     return (board->file || fail(board->path, error)) &&
            write_event(board, first, EVENT_VERSION, version, sizeof version - 1, error) &&
-           write_event(board, first, EVENT_SESSION, start, sizeof start, error);
+           write_event(board, first, EVENT_SESSION, start.items, start.count, error);
 }
 
 static bool board_open(void **out, const LogSetup *setup, Error *error)
@@ -188,35 +158,34 @@ static bool board_line(void *output, const MetricsLine *line, Error *error)
     if (line->step <= board->held)
         return true;
     Arena arena = {0};
-    Message summary = {0};
+    Protobuf summary = {0};
     const char *key = NULL;
     json_t *number = NULL;
     json_object_foreach (line->values, key, number) {
         if (!json_is_number(number) || text_equal(key, "step"))
             continue;
-        Message value = {0};
-        put_bytes(&arena, &value, VALUE_TAG, key, (int64_t)strlen(key));
-        put_varint(&arena, &value, VALUE_NUMBER << 3 | WIRE_FLOAT);
-        put_raw(&arena, &value, &(float){(float)json_number_value(number)}, sizeof(float));
-        put_bytes(&arena, &summary, SUMMARY_VALUE, value.items, value.count);
+        Protobuf value = {0};
+        protobuf_bytes(&arena, &value, VALUE_TAG, key, (int64_t)strlen(key));
+        protobuf_float(&arena, &value, VALUE_NUMBER, (float)json_number_value(number));
+        protobuf_bytes(&arena, &summary, SUMMARY_VALUE, value.items, value.count);
     }
     const bool written = write_event(board, line->step, EVENT_SUMMARY, summary.items, summary.count, error);
     arena_free(&arena);
     return written;
 }
 
-static Message picture_summary(Arena *arena, Mapping png)
+static Protobuf picture_summary(Arena *arena, Mapping png)
 {
     static const char tag[] = "preview";
     const Shape shape = picture_png_shape(png);
-    Message image = {0}, value = {0}, summary = {0};
-    put_integer(arena, &image, IMAGE_HEIGHT, shape.dim[1]);
-    put_integer(arena, &image, IMAGE_WIDTH, shape.dim[2]);
-    put_integer(arena, &image, IMAGE_CHANNELS, shape.dim[0]);
-    put_bytes(arena, &image, IMAGE_PNG, png.bytes, png.size);
-    put_bytes(arena, &value, VALUE_TAG, tag, sizeof tag - 1);
-    put_bytes(arena, &value, VALUE_IMAGE, image.items, image.count);
-    put_bytes(arena, &summary, SUMMARY_VALUE, value.items, value.count);
+    Protobuf image = {0}, value = {0}, summary = {0};
+    protobuf_integer(arena, &image, IMAGE_HEIGHT, shape.dim[1]);
+    protobuf_integer(arena, &image, IMAGE_WIDTH, shape.dim[2]);
+    protobuf_integer(arena, &image, IMAGE_CHANNELS, shape.dim[0]);
+    protobuf_bytes(arena, &image, IMAGE_PNG, png.bytes, png.size);
+    protobuf_bytes(arena, &value, VALUE_TAG, tag, sizeof tag - 1);
+    protobuf_bytes(arena, &value, VALUE_IMAGE, image.items, image.count);
+    protobuf_bytes(arena, &summary, SUMMARY_VALUE, value.items, value.count);
     return summary;
 }
 
@@ -229,7 +198,7 @@ static bool board_preview(void *output, int64_t step, const char *path, Error *e
     if (!file_map(&png, path, error))
         return false;
     Arena arena = {0};
-    const Message summary = picture_summary(&arena, png);
+    const Protobuf summary = picture_summary(&arena, png);
     const bool written = write_event(board, step, EVENT_SUMMARY, summary.items, summary.count, error);
     arena_free(&arena);
     file_unmap(&png);
