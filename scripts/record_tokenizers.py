@@ -20,6 +20,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from compare_tokenizers import KINDS, PROMPTS, expected
 
 RECORDED = Path(__file__).resolve().parent.parent / "tests/recorded/flux"
+RESAVED = RECORDED.parent / "resaved"  # as transformers saves them, with tokenizer.json alone
 MERGES, PIECES, SENTINELS = 80, 96, 11
 LENGTH = 40
 
@@ -107,6 +108,7 @@ def main() -> None:
         (RECORDED / name).mkdir(parents=True, exist_ok=True)
         train(RECORDED / name)
         tokenizer = tokenizer_class.from_pretrained(RECORDED / name)
+        tokenizer.save_pretrained(RESAVED / name)
         for prompt in (prompt for prompt in PROMPTS if len(prompt) < 100):
             dropped, ids = expected(tokenizer, prompt, LENGTH)
             record = {"kind": kind, "prompt": prompt, "dropped": dropped, "ids": ids}

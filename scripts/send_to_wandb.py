@@ -90,17 +90,15 @@ def send(progress: Path) -> None:
         run.config.update(config, allow_val_change=True)
         # A server knows best what has reached it. Offline there is none to ask.
         first = run.step if run.resumed else int(last) + 1
-        sends_previews = True
         for row in follow_steps():
             step = row.pop("step")
             if step < first:
                 continue
             preview = RUN / "previews" / f"step_{step:06d}.png"
-            if sends_previews and preview.is_file():
+            if preview.is_file():
                 try:
                     row["preview"] = wandb.Image(str(preview))
                 except Exception as problem:  # its type varies with the client, and no picture is worth the metrics
-                    sends_previews = importlib.util.find_spec("PIL") is not None
                     print(f"{preview.name} was not sent ({problem}); previews need 'wandb[media]'", file=sys.stderr)
             run.log({key: value for key, value in row.items() if value is not None}, step=step, commit=True)
             record(step)

@@ -3,8 +3,6 @@
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"
 
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,21 +31,7 @@ static void rewind_run(Scratch *scratch)
     assert_int_equal(command_wait(scratch, copy).status, 0);
 }
 
-static const char *preload(Scratch *scratch)
-{
-    char self[PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", self));
-    return text_format(&scratch->arena, "LD_PRELOAD=%s/disk.so", path_parent(&scratch->arena, self));
-}
-
-static const char *sanitizer_options(Scratch *scratch)
-{
-    const char *given = getenv("ASAN_OPTIONS");
-    return text_format(&scratch->arena, "ASAN_OPTIONS=%s:verify_asan_link_order=0", given ? given : "");
-}
-
-#define ON_DISK(scratch, how)                                                                                          \
-    "env", preload(scratch), sanitizer_options(scratch), how, command_binary(scratch), "train", "a.yaml"
+#define ON_DISK(scratch, how) PRELOADED(scratch, "disk.so"), how, command_binary(scratch), "train", "a.yaml"
 
 static Outcome train_on(Scratch *scratch, const char *variable, int value)
 {
@@ -99,6 +83,31 @@ static void a_disk_that_fills_is_named_and_loses_no_checkpoint(void **state)
     assert_true(room > 8000);
 }
 
+static void no_checkpoint_is_named_or_pruned_for_one_that_was_stored_wrongly(void **state)
+{
+    Scratch *scratch = set_up(state);
+    int call = 1, saved_again = 0;
+    for (;; call++) {
+        rewind_run(scratch);
+        const Outcome outcome = train_on(scratch, "DISK_SPOIL_AT", call);
+        if (!strstr(outcome.err, "disk: spoilt"))
+            break;
+        saved_again += outcome.status == 0 && strstr(outcome.err, "saving again");
+        SHELL_OK(scratch, "for saved in run/checkpoints/step_*; do $ftrain export $saved out.safetensors; done");
+    }
+    assert_true(saved_again > 10);
+}
+
+static void a_disk_that_spoils_every_save_ends_the_run_and_leaves_the_earlier_ones(void **state)
+{
+    Scratch *scratch = set_up(state);
+    rewind_run(scratch);
+    const char *before = fingerprint(scratch, "run/checkpoints");
+    assert_failed(train_on(scratch, "DISK_SPOIL_FROM", 1000), 1, "saving again", "the disk of run loses data");
+    assert_string_equal(fingerprint(scratch, "run/checkpoints"), before);
+    assert_recovers(scratch);
+}
+
 static void too_little_room_is_noticed_before_the_first_step(void **state)
 {
     Scratch *scratch = set_up(state);
@@ -145,6 +154,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(any_failed_write_sync_or_rename_is_named_and_loses_no_checkpoint),
         SCRATCH_TEST(a_disk_that_fills_is_named_and_loses_no_checkpoint),
+        SCRATCH_TEST(no_checkpoint_is_named_or_pruned_for_one_that_was_stored_wrongly),
+        SCRATCH_TEST(a_disk_that_spoils_every_save_ends_the_run_and_leaves_the_earlier_ones),
         SCRATCH_TEST(too_little_room_is_noticed_before_the_first_step),
         SCRATCH_TEST(training_goes_on_while_a_snapshot_is_written),
         SCRATCH_TEST(a_slow_save_is_no_stall),

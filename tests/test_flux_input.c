@@ -45,6 +45,32 @@ static void the_folder_is_model_or_else_the_environments(void **state)
     unsetenv("FLUX_MODEL");
 }
 
+static void variants_and_the_hubs_cache_draw_the_same(void **state)
+{
+    Scratch *scratch = *state;
+    copy_flux(scratch);
+    FTRAIN_OK(scratch, "sample", "flux", SMALL, "--prompt", "a fox", "--out", "plain.png");
+    SHELL_OK(scratch,
+             "cd flux; mv vae/diffusion_pytorch_model.safetensors vae/diffusion_pytorch_model.fp16.safetensors;"
+             "mv transformer/*.index.json transformer/diffusion_pytorch_model.safetensors.index.bf16.json; cd ..;"
+             "mkdir -p hub/models--a--FLUX/snapshots/0ld hub/models--a--FLUX/refs; echo {} >flux/model_index.json;"
+             "mv flux hub/models--a--FLUX/snapshots/abc; printf abc >hub/models--a--FLUX/refs/main");
+    FTRAIN_OK(scratch, "sample", "hub/models--a--FLUX", SMALL, "--prompt", "a fox", "--out", "cached.png");
+    assert_int_equal(levels_apart(scratch, "cached.png", "plain.png"), 0);
+    FTRAIN_OK(scratch, "plan", "hub/models--a--FLUX/snapshots/");
+    assert_failed(FTRAIN(scratch, "sample", "hub"), 2, "name one, such as hub/models--a--FLUX/snapshots/abc");
+}
+
+static void a_strangers_file_is_not_replaced_by_the_results(void **state)
+{
+    copy_flux(*state);
+    scratch_text(*state, "fox_results.json", "{\"score\": 3}");
+    assert_failed(DRAW(*state, "--prompt", "a fox", "--out", "fox.png"), 2, "fox_results.json exists", "--force");
+    assert_false(path_exists(scratch_path(*state, "fox.png")));
+    assert_failed(DRAW(*state, "--prompt", "a fox", "--out", "fox.png", "--force"), 0, "");
+    assert_failed(DRAW(*state, "--prompt", "a fox", "--out", "fox.png", "--size", "32"), 0, "");
+}
+
 static void a_missing_file_is_named(void **state)
 {
     Scratch *scratch = *state;
@@ -198,6 +224,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_folder_is_model_or_else_the_environments),
+        SCRATCH_TEST(variants_and_the_hubs_cache_draw_the_same),
+        SCRATCH_TEST(a_strangers_file_is_not_replaced_by_the_results),
         SCRATCH_TEST(a_missing_file_is_named),
         SCRATCH_TEST(a_git_lfs_pointer_is_recognised),
         SCRATCH_TEST(weights_that_do_not_fit_their_config_are_refused),

@@ -5,6 +5,7 @@
 #include "tests/support/tiny.h"
 
 #include <math.h>
+#include <string.h>
 
 #define SAVED "run/checkpoints/step_000004"
 
@@ -78,11 +79,28 @@ static void it_resumes_to_the_end_of_the_unbroken_run(void **state)
     assert_samples(scratch, "run", &at_step_8);
 }
 
+static void what_the_first_release_wrote_is_replaced_by_the_same_commands(void **state)
+{
+    static const char *const commands[] = {
+        "sample " SAVED " --count 4 --out grid.png", "sample " SAVED " --count 4 --out grid.jpg",
+        "sample " SAVED " --count 1 --out one.png", "export " SAVED " export.safetensors"};
+    Scratch *scratch = *state;
+    copy_checkpoint(scratch);
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        const char *name = strrchr(commands[i], ' ') + 1;
+        copy_in(scratch, path_join(&scratch->arena, "tests/format_1/outputs", name), name);
+        const char *before = fingerprint(scratch, name);
+        SHELL_OK(scratch, text_format(&scratch->arena, "$ftrain %s sample.seed=5", commands[i]));
+        assert_string_not_equal(fingerprint(scratch, name), before);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(it_samples_as_it_did),
         SCRATCH_TEST(it_resumes_to_the_end_of_the_unbroken_run),
+        SCRATCH_TEST(what_the_first_release_wrote_is_replaced_by_the_same_commands),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

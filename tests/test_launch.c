@@ -1,6 +1,7 @@
 /* The start of a job of several ranks: their table, their binding, and what they must agree on. */
 #include "cmd/common/ranks.h"
 #include "core/base/host.h"
+#include "core/team/launcher.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"
 
@@ -131,6 +132,40 @@ static void tasks_that_mpi_cannot_join_are_refused_by_the_first(void **state)
     assert_false(scratch_has(scratch, "run"));
 }
 
+/* Under only these variables. */
+static Launcher launcher_for(const char *const *variables)
+{
+    char **own = environ;
+    environ = (char **)variables;
+    const Launcher launcher = launcher_find();
+    environ = own;
+    return launcher;
+}
+
+static void a_launch_is_told_from_a_command_typed_in_its_shell(void **state)
+{
+#define IN_SRUN "SLURM_STEP_ID=0", "SLURM_STEP_NUM_TASKS=4", "PMIX_RANK=0", "PMI_RANK=0", "PMI_SIZE=4"
+    const char *as_task = text_format(&((Scratch *)*state)->arena, "SLURM_TASK_PID=%d", getpgrp());
+    assert_string_equal(launcher_for(ARGUMENTS(IN_SRUN)).name, "srun");
+    assert_int_equal(launcher_for(ARGUMENTS(IN_SRUN, "SLURM_PTY_PORT=1", as_task)).tasks, 4);
+    assert_int_equal(launcher_for(ARGUMENTS(IN_SRUN, "SLURM_PTY_PORT=1", "SLURM_PROCID=2")).tasks, 4);
+    assert_int_equal(launcher_for(ARGUMENTS(IN_SRUN, "SLURM_PTY_PORT=1", "SLURM_TASK_PID=-1")).tasks, 1);
+    assert_int_equal(launcher_for(ARGUMENTS(IN_SRUN, "SLURM_PTY_PORT=1", "OMPI_COMM_WORLD_SIZE=2")).tasks, 2);
+    assert_int_equal(launcher_for(ARGUMENTS(IN_SRUN, "SLURM_PTY_PORT=1", "MPI_LOCALNRANKS=2")).tasks, 4);
+    assert_int_equal(launcher_for(ARGUMENTS("SLURM_STEP_ID=0", "PMIX_RANK=3")).tasks, 1);
+    assert_contains(SHELL_OK(*state, "SLURM_STEP_NUM_TASKS=4 $ftrain --version"), "commit");
+    assert_contains(SHELL_OK(*state, "SLURM_STEP_NUM_TASKS=4 $ftrain train --help"), "--resume");
+#undef IN_SRUN
+}
+
+static void a_launcher_that_gives_only_the_rank_still_makes_one_job(void **state)
+{
+    tiny_setup(*state, NULL);
+    const pid_t job = mpirun_start_any(*state, ARGUMENTS("-n", "2", "env", "-u", "OMPI_COMM_WORLD_SIZE",
+                                                         command_binary(*state), "train", "tiny.yaml"));
+    assert_said_once(command_wait(*state, job), 0, "layout  data 2", "touch run/STOP");
+}
+
 static void a_batch_that_does_not_divide_names_the_nearest_that_do(void **state)
 {
     tiny_setup(*state, NULL);
@@ -205,6 +240,8 @@ int main(void)
         SCRATCH_TEST(several_ranks_say_everything_once),
         SCRATCH_TEST(a_rank_bound_to_one_core_is_told_the_launchers_flag),
         SCRATCH_TEST(tasks_that_mpi_cannot_join_are_refused_by_the_first),
+        SCRATCH_TEST(a_launch_is_told_from_a_command_typed_in_its_shell),
+        SCRATCH_TEST(a_launcher_that_gives_only_the_rank_still_makes_one_job),
         SCRATCH_TEST(a_batch_that_does_not_divide_names_the_nearest_that_do),
         SCRATCH_TEST(ranks_with_other_configs_refuse_to_start),
         SCRATCH_TEST(ranks_with_other_data_refuse_to_start),

@@ -292,6 +292,21 @@ static void a_resume_continues_the_wandb_run(void **state)
     json_decref(steps);
 }
 
+static void metrics_are_sent_without_pillow_and_a_copy_is_a_run_of_its_own(void **state)
+{
+    Scratch *scratch = *state;
+    use_stand_in(scratch);
+    tiny_setup(scratch, NULL);
+    SHELL_OK(scratch, "export NO_PILLOW=1; $ftrain train tiny.yaml log.wandb.project=a preview.every=2;"
+                      "cp -a run copy; cp run/wandb/progress before; mv run moved;"
+                      "$ftrain train moved/config.yaml --resume train.steps=7; cp -a moved run;"
+                      "$ftrain train run/config.yaml --resume train.steps=8");
+    assert_contains(text_of(scratch, "copy/wandb/progress"), " 6 ");
+    assert_contains(text_of(scratch, "copy/wandb/send.log"), "wandb[media]");
+    assert_memory_equal(text_of(scratch, "moved/wandb/progress"), text_of(scratch, "before"), 16);
+    assert_memory_not_equal(text_of(scratch, "run/wandb/progress"), text_of(scratch, "before"), 16);
+}
+
 static void training_goes_on_without_wandb(void **state)
 {
     static const char *const cases[][2] = {{"log.wandb={project: a, python: ./none}", "cannot run ./none"},
@@ -378,6 +393,7 @@ int main(void)
         SCRATCH_TEST(tensorboard_catches_up_when_it_is_switched_on),
         SCRATCH_TEST(tensorboard_mends_a_file_that_a_crash_cut_short),
         SCRATCH_TEST(a_resume_continues_the_wandb_run),
+        SCRATCH_TEST(metrics_are_sent_without_pillow_and_a_copy_is_a_run_of_its_own),
         SCRATCH_TEST(training_goes_on_without_wandb),
         SCRATCH_TEST(traces_and_metrics_have_the_flops_of_the_plan),
         SCRATCH_TEST(tracing_changes_no_weight),

@@ -109,6 +109,26 @@ static void t5_gives_the_ids_of_transformers(void **state)
     assert_as_recorded(*state, TOKENIZER_T5, folders[TOKENIZER_T5]);
 }
 
+static void tokenizer_json_alone_gives_the_same_ids(void **state)
+{
+    Scratch *scratch = *state;
+    assert_as_recorded(scratch, TOKENIZER_CLIP, "tests/recorded/resaved/tokenizer");
+    assert_as_recorded(scratch, TOKENIZER_T5, "tests/recorded/resaved/tokenizer_2");
+    /* Each kind is given the other's. */
+    for (TokenizerKind kind = TOKENIZER_CLIP; kind <= TOKENIZER_T5; kind++) {
+        const char *own = path_name(folders[kind]), *other = path_name(folders[!kind]);
+        scratch_text(scratch, "tokenizer_config.json",
+                     scratch_read(scratch,
+                                  text_format(&scratch->arena, "tests/recorded/resaved/%s/tokenizer_config.json", own),
+                                  NULL));
+        scratch_text(scratch, "tokenizer.json",
+                     scratch_read(scratch,
+                                  text_format(&scratch->arena, "tests/recorded/resaved/%s/tokenizer.json", other),
+                                  NULL));
+        assert_not_opened(scratch, &(File){kind, "tokenizer.json"}, "came with the model");
+    }
+}
+
 static void reads_merges_with_windows_line_ends(void **state)
 {
     Scratch *scratch = *state;
@@ -221,6 +241,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(clip_gives_the_ids_of_transformers),
         SCRATCH_TEST(t5_gives_the_ids_of_transformers),
+        SCRATCH_TEST(tokenizer_json_alone_gives_the_same_ids),
         SCRATCH_TEST(reads_merges_with_windows_line_ends),
         SCRATCH_TEST(takes_special_tokens_from_the_config),
         cmocka_unit_test(refuses_what_it_cannot_encode),

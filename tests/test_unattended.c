@@ -10,8 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define TINY "train", "tiny.yaml", "optim.ema=0.9", "checkpoint.every=2"
@@ -23,19 +21,6 @@
 static pid_t rank_process(Scratch *scratch, int rank)
 {
     return (pid_t)strtol(text_of(scratch, text_format(&scratch->arena, "pid_%d", rank)), NULL, 10);
-}
-
-static bool has_ended(pid_t process)
-{
-    siginfo_t news = {0};
-    return waitid(P_PID, (id_t)process, &news, WEXITED | WNOHANG | WNOWAIT) != 0 || news.si_pid != 0;
-}
-
-static void await_file(Scratch *scratch, pid_t process, const char *name, int64_t size)
-{
-    const char *path = scratch_path(scratch, name);
-    for (struct stat status; (stat(path, &status) != 0 || status.st_size < size) && !has_ended(process);)
-        usleep(300);
 }
 
 static void a_time_limit_and_a_stop_file_each_end_a_launch(void **state)
@@ -71,27 +56,6 @@ static void a_stop_file_cuts_a_validation_short(void **state)
     scratch_text(scratch, "run/STOP", "");
     assert_failed(FTRAIN(scratch, TINY, "data.val_path=data.safetensors", "validate.every=1"), 75, "saved at step 1");
     assert_int_equal(read_metric(scratch, "run", "val_loss").count, 0);
-}
-
-static void the_slurm_script_requeues_only_a_job_that_ran_out_of_time(void **state)
-{
-    Scratch *scratch = *state;
-    tiny_setup(scratch, NULL);
-    chmod(scratch_text(scratch, "bin/srun", "#!/bin/sh\nshift\nexec \"$@\"\n"), 0700);
-    chmod(scratch_text(scratch, "bin/scontrol", "#!/bin/sh\necho \"scontrol $*\" >&2\n"), 0700);
-    const char *const *script =
-        ARGUMENTS("env", text_format(&scratch->arena, "PATH=%s:%s", scratch_path(scratch, "bin"), getenv("PATH")),
-                  text_format(&scratch->arena, "FTRAIN=%s", command_binary(scratch)), "SLURM_JOB_ID=7",
-                  repository_path(scratch, "scripts/train.sbatch"));
-    const char *const *endless = ARGUMENTS("tiny.yaml", "train.steps=1e9", "preview.every=0");
-    const pid_t job = process_start(scratch, script, endless);
-    await_file(scratch, job, "run/metrics.jsonl", 1);
-    kill(job, SIGUSR1);
-    assert_failed(command_wait(scratch, job), 0, "stopped and saved", "scontrol requeue 7");
-    scratch_text(scratch, "run/STOP", "");
-    const Outcome stopped =
-        assert_failed(command_wait(scratch, process_start(scratch, script, endless)), 75, "resuming");
-    assert_null(strstr(stopped.err, "scontrol"));
 }
 
 static void a_stalled_rank_ends_the_job_and_the_wait_is_named(void **state)
@@ -171,7 +135,7 @@ static void kill_runs(Scratch *scratch, int ranks, int64_t usual_count)
         const pid_t launch = LAUNCH();
         await_file(scratch, launch, "run/metrics.jsonl", rand_r(&seed) % logged);
         usleep((useconds_t)(rand_r(&seed) % 5000));
-        if (!has_ended(launch))
+        if (!process_has_ended(launch))
             kill(ranks == 1 ? launch : rank_process(scratch, rand_r(&seed) % ranks), SIGKILL);
         left -= command_wait(scratch, launch).status != 0;
         const Outcome resumed = assert_failed(command_wait(scratch, LAUNCH()), 0, "");
@@ -217,7 +181,6 @@ int main(void)
         SCRATCH_TEST(a_time_limit_and_a_stop_file_each_end_a_launch),
         SCRATCH_TEST(a_stop_file_cuts_a_preview_short_on_all_ranks),
         SCRATCH_TEST(a_stop_file_cuts_a_validation_short),
-        SCRATCH_TEST(the_slurm_script_requeues_only_a_job_that_ran_out_of_time),
         SCRATCH_TEST(a_stalled_rank_ends_the_job_and_the_wait_is_named),
         cmocka_unit_test(a_checksum_is_the_same_in_any_parts_and_follows_the_order),
         SCRATCH_TEST(a_flipped_bit_in_any_file_is_noticed_and_the_run_falls_back),

@@ -5,6 +5,7 @@
 typedef struct {
     Sink sink;
     const char *labels, *header;
+    bool begun;
 } FolderSink;
 
 static Range numbers_of(const SinkRequest *request)
@@ -14,9 +15,9 @@ static Range numbers_of(const SinkRequest *request)
 
 static bool folder_begin(Sink *sink, Error *error)
 {
-    const FolderSink *self = (FolderSink *)sink;
-    return folder_create(sink->request.path, error) &&
-           labels_begin(self->labels, self->header, numbers_of(&sink->request), error);
+    FolderSink *self = (FolderSink *)sink;
+    self->begun = folder_create(sink->request.path, error);
+    return self->begun && labels_begin(self->labels, self->header, numbers_of(&sink->request), error);
 }
 
 static bool folder_write(Sink *sink, const Batch *given, const void *samples, Error *error)
@@ -37,6 +38,13 @@ static bool folder_finish(Sink *sink, Error *error)
 {
     (void)sink, (void)error;
     return true;
+}
+
+static void folder_close(Sink *sink)
+{
+    const FolderSink *self = (FolderSink *)sink;
+    if (self->begun)
+        labels_end(self->labels);
 }
 
 /* Hours of sampling may lie behind a folder's pictures, so even ftrain's own are replaced only by force. */
@@ -63,7 +71,7 @@ static bool check_pictures(const SinkRequest *request, Error *error)
 bool folder_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error)
 {
     FolderSink *self = ARENA_NEW(arena, FolderSink, 1);
-    self->sink = (Sink){request, arena, folder_begin, folder_write, .finish = folder_finish};
+    self->sink = (Sink){request, arena, folder_begin, folder_write, .finish = folder_finish, .close = folder_close};
     self->header = labels_header(arena, request.conditions);
     const OutputFile labels = {"--out", path_join(arena, request.path, LABELS_FILE), "a list with the same columns",
                                labels_has_header, self->header};

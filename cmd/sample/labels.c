@@ -1,4 +1,4 @@
-/* Writes labels.csv. Each change opens it afresh and under its lock, which also brings other machines' rows in. */
+/* Writes labels.csv. Each change opens it afresh, under a lock, and so brings other machines' rows in. */
 #include "cmd/sample/labels.h"
 
 #include "core/base/escape.h"
@@ -101,10 +101,23 @@ bool labels_has_header(const char *path, const void *header)
     return has;
 }
 
+/* The file cannot be its own lock: to replace one that is open, NFS leaves its name free for a moment. */
+static const char *lock_path(Arena *arena, const char *path)
+{
+    return path_join(arena, path_parent(arena, path), "." LABELS_FILE ".lock");
+}
+
+static bool fail(const char *path, Error *error)
+{
+    return error_system(error, "cannot write %s: %s", path, strerror(errno));
+}
+
 static bool lock(int *descriptor, const char *path, Error *error)
 {
-    return file_lock(descriptor, path, true) != LOCK_FAILED ||
-           error_system(error, "cannot write %s: %s", path, strerror(errno));
+    Arena arena = {0};
+    const bool locked = file_lock(descriptor, lock_path(&arena, path), true) != LOCK_FAILED || fail(path, error);
+    arena_free(&arena);
+    return locked;
 }
 
 bool labels_begin(const char *path, const char *header, Range pictures, Error *error)
@@ -130,12 +143,27 @@ bool labels_begin(const char *path, const char *header, Range pictures, Error *e
 
 bool labels_add(const char *path, const Batch *given, int64_t row, Error *error)
 {
-    int file = -1;
-    if (!lock(&file, path, error))
+    int held = -1;
+    if (!lock(&held, path, error))
         return false;
     Arena arena = {0};
     const Buffer line = row_text(&arena, given, row);
-    const bool added = file_append(file, path, line.items, line.count, error);
+    FILE *file = fopen(path, "ae");
+    const bool written = file && fwrite(line.items, (size_t)line.count, 1, file) == 1;
+    const bool added = (file && fclose(file) == 0 && written) || fail(path, error);
     arena_free(&arena);
-    return (close(file) == 0 || error_system(error, "cannot write %s: %s", path, strerror(errno))) && added;
+    close(held);
+    return added;
+}
+
+void labels_end(const char *path)
+{
+    Arena arena = {0};
+    int held = -1;
+    Error unwritable;
+    if (lock(&held, path, &unwritable)) {
+        unlink(lock_path(&arena, path));
+        close(held);
+    }
+    arena_free(&arena);
 }

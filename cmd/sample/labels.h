@@ -20,3 +20,5 @@ bool labels_has_header(const char *path, const void *header);
 /* Starts the file, or makes room in it: an earlier one with this header keeps all rows but those of `pictures`. */
 bool labels_begin(const char *path, const char *header, Range pictures, Error *error);
 bool labels_add(const char *path, const Batch *given, int64_t row, Error *error);
+/* After labels_begin, whatever has failed since. */
+void labels_end(const char *path);

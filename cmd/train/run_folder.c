@@ -159,13 +159,30 @@ bool run_folder_join(RunFolder *folder, Arena *arena, Error *error)
     return true;
 }
 
+/* This machine's kernel knows where the folder went, unless another machine moved it. */
+static const char *present_name(const RunFolder *folder, Arena *arena)
+{
+    char known[PATH_MAX];
+    path_refresh(folder->name);
+    if (path_same(folder->name, folder->path))
+        return folder->name;
+    if (realpath(folder->path, known) && path_same(known, folder->path))
+        return text_copy(arena, known);
+    NameList beside;
+    Error unreadable;
+    const char *parent = path_parent(arena, folder->name);
+    folder_list(&beside, arena, parent, &unreadable);
+    for (int64_t i = 0; i < beside.count; i++)
+        if (path_same(path_join(arena, parent, beside.items[i]), folder->path))
+            return path_join(arena, parent, beside.items[i]);
+    return folder->name;
+}
+
 const char *run_folder_reword(const RunFolder *folder, Arena *arena, const char *text)
 {
     if (folder->path == folder->name)
         return text;
-    char moved[PATH_MAX];
-    const bool has_moved = !path_same(folder->name, folder->path) && realpath(folder->path, moved);
-    const char *now = path_join(arena, has_moved ? moved : folder->name, ""), *reworded = "";
+    const char *now = path_join(arena, present_name(folder, arena), ""), *reworded = "";
     for (const char *found; (found = strstr(text, folder->path)); text = found + strlen(folder->path))
         reworded = text_format(arena, "%s%.*s%s", reworded, (int)(found - text), text, now);
     return text_format(arena, "%s%s", reworded, text);

@@ -75,10 +75,8 @@ typedef enum {
 } LockResult;
 
 /* Opens or creates a file, and locks it against all machines until it is closed. `*descriptor` is -1 if it is not open.
- * A holder may rename, replace or remove the file: whoever is next gets the one that then has the name. */
+ * A holder may rename or remove the file: whoever is next gets the one that then has the name. */
 LockResult file_lock(int *descriptor, const char *path, bool waits);
-/* To a file that is locked so. `path` is for messages. */
-bool file_append(int descriptor, const char *path, const void *bytes, int64_t size, Error *error);
 
 #define UNFINISHED_ENDING ".ftrain-partial"
 

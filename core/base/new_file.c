@@ -133,9 +133,3 @@ bool file_replace(const char *path, const void *bytes, int64_t size, Error *erro
     arena_free(&arena);
     return done;
 }
-
-bool file_append(int descriptor, const char *path, const void *bytes, int64_t size, Error *error)
-{
-    return file_write_at(&(NewFile){.descriptor = descriptor, .path = path}, lseek(descriptor, 0, SEEK_END), bytes,
-                         size, error);
-}

@@ -100,7 +100,8 @@ static SavedStep find_renamed(Arena *arena, const char *run, int64_t newest_name
             !manifest_read(&checkpoint, arena, folder, &unreadable))
             continue;
         const bool is_latest = checkpoint.step == linked || path_same(folder, latest);
-        if (checkpoint.step >= int_max(best.step, newest_named + 1) && (is_latest || newest_named < 0))
+        const bool is_newer = checkpoint.step > best.step || (checkpoint.step == best.step && !path_is_link(folder));
+        if (is_newer && checkpoint.step > newest_named && (is_latest || newest_named < 0))
             best = (SavedStep){checkpoint.step, folder};
     }
     return best;

@@ -1,5 +1,5 @@
-# The disk that test_disk_faults preloads into ftrain. The Makefile includes this.
+# The disks that tests preload into ftrain. The Makefile includes this.
 
-$(BUILD)/tests/test_disk_faults: | $(BUILD)/tests/disk.so
-$(BUILD)/tests/disk.so: tests/disk/library/disk.c
+$(addprefix $(BUILD)/tests/,test_disk_faults test_nfs): | $(BUILD)/tests/disk.so $(BUILD)/tests/nfs.so
+$(BUILD)/tests/disk.so $(BUILD)/tests/nfs.so: $(BUILD)/tests/%.so: tests/disk/library/%.c
 	$(STAND_IN_LIBRARY)

@@ -8,6 +8,7 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -59,6 +60,49 @@ Outcome command_wait(Scratch *scratch, pid_t process)
     return (Outcome){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                      scratch_read(scratch, scratch_path(scratch, ".stdout"), NULL),
                      scratch_read(scratch, scratch_path(scratch, ".stderr"), NULL)};
+}
+
+bool process_has_ended(pid_t process)
+{
+    siginfo_t news = {0};
+    return waitid(P_PID, (id_t)process, &news, WEXITED | WNOHANG | WNOWAIT) != 0 || news.si_pid != 0;
+}
+
+void await_file(Scratch *scratch, pid_t process, const char *name, int64_t size)
+{
+    const char *path = scratch_path(scratch, name);
+    for (struct stat status; (stat(path, &status) != 0 || status.st_size < size) && !process_has_ended(process);)
+        usleep(300);
+}
+
+pid_t shell_start(Scratch *scratch, const char *script)
+{
+    const char *binary = text_format(&scratch->arena, "ftrain=%s", command_binary(scratch));
+    return process_start(scratch, ARGUMENTS("env", binary, "sh", "-ec"), ARGUMENTS(script));
+}
+
+const char *check_shell(Outcome outcome, const char *file, int line)
+{
+    return check_outcome(outcome, 0, ARGUMENTS(""), file, line).out;
+}
+
+const char *fingerprint(Scratch *scratch, const char *name)
+{
+    return SHELL_OK(
+        scratch, text_format(&scratch->arena, "test -e '%s'; find '%s' -type f -exec cksum {} + | sort", name, name));
+}
+
+const char *preload_variable(Scratch *scratch, const char *library)
+{
+    char self[PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", self));
+    return text_format(&scratch->arena, "LD_PRELOAD=%s/%s", path_parent(&scratch->arena, self), library);
+}
+
+const char *sanitizer_variable(Scratch *scratch)
+{
+    const char *given = getenv("ASAN_OPTIONS");
+    return text_format(&scratch->arena, "ASAN_OPTIONS=%s:verify_asan_link_order=0", given ? given : "");
 }
 
 Outcome check_outcome(Outcome outcome, int status, const char *const *parts, const char *file, int line)

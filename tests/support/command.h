@@ -29,6 +29,24 @@ pid_t process_start(Scratch *scratch, const char *const *program, const char *co
 Outcome command_wait(Scratch *scratch, pid_t process);
 Outcome check_outcome(Outcome outcome, int status, const char *const *parts, const char *file, int line);
 
+/* Whether it has, without waiting for it. */
+bool process_has_ended(pid_t process);
+/* Until a file in the scratch folder has so many bytes, or the process has ended. */
+void await_file(Scratch *scratch, pid_t process, const char *name, int64_t size);
+
+/* Runs a line of sh, in which "$ftrain" is the binary. SHELL_OK gives its stdout. */
+#define SHELL(scratch, script) command_wait(scratch, shell_start(scratch, script))
+#define SHELL_OK(scratch, script) check_shell(SHELL(scratch, script), __FILE__, __LINE__)
+const char *check_shell(Outcome outcome, const char *file, int line);
+pid_t shell_start(Scratch *scratch, const char *script);
+/* The names and checksums of all files under a path, to show that none has changed. */
+const char *fingerprint(Scratch *scratch, const char *name);
+
+/* The first words of a command that runs with a library of tests/disk/library, such as "disk.so". */
+#define PRELOADED(scratch, library) "env", preload_variable(scratch, library), sanitizer_variable(scratch)
+const char *preload_variable(Scratch *scratch, const char *library);
+const char *sanitizer_variable(Scratch *scratch);
+
 /* The binary's full path. */
 const char *command_binary(Scratch *scratch);
 /* The full path of a file of the repository, whose root is the tests' working folder. */

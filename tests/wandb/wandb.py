@@ -1,15 +1,19 @@
 """Stands in for W&B's client. It adds a line for each call to calls.jsonl in the run folder.
 
-The project "broken" fails to start, and "slow" does not start until the run's sixth step is saved.
+The project "broken" fails to start, and "slow" does not start until the run's sixth step is saved. With
+NO_PILLOW in the environment, no picture can be made.
 """
 
 import json
+import os
 import time
 from pathlib import Path
 
 
 class Image:
     def __init__(self, path: str) -> None:
+        if "NO_PILLOW" in os.environ:
+            raise ImportError("wandb.Image needs Pillow")
         self.name = Path(path).name
 
 

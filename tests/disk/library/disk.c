@@ -1,6 +1,8 @@
 /* A disk that misbehaves as the environment says, for LD_PRELOAD. It says on stderr when it has.
  *
  *     DISK_FAIL_AT=N   the Nth write, sync or rename fails
+ *     DISK_SPOIL_AT=N  the Nth write stores a wrong byte, and reports success
+ *     DISK_SPOIL_FROM=N  so does every write from byte N of a file on
  *     DISK_ROOM=N      it is full after N bytes
  *     DISK_FREE=N      it claims to have N bytes free
  *     DISK_HOLD=FILE   writes from any thread but the main one wait while that file exists
@@ -41,7 +43,7 @@ static bool fails(void)
 
 ssize_t pwrite(int descriptor, const void *bytes, size_t size, off_t offset)
 {
-    static atomic_llong used;
+    static atomic_llong used, writes;
     const char *hold = getenv("DISK_HOLD");
     while (hold && gettid() != getpid() && access(hold, F_OK) == 0)
         usleep(1000);
@@ -50,7 +52,13 @@ ssize_t pwrite(int descriptor, const void *bytes, size_t size, off_t offset)
         return refuse(room <= 0 ? ENOSPC : EIO);
     size = (long long)size > room ? (size_t)room : size;
     used += (long long)size;
-    return syscall(SYS_pwrite64, descriptor, bytes, size, offset);
+    const ssize_t written = syscall(SYS_pwrite64, descriptor, bytes, size, offset);
+    if (written > 0 && (++writes == setting("DISK_SPOIL_AT") || offset >= setting("DISK_SPOIL_FROM"))) {
+        fputs("disk: spoilt\n", stderr);
+        syscall(SYS_pwrite64, descriptor, &(int){((const unsigned char *)bytes)[written / 2] ^ 1}, 1,
+                offset + written / 2);
+    }
+    return written;
 }
 
 /* No test cuts the power, so nothing need really be synced. */
