@@ -196,8 +196,9 @@ static bool write_out(const Invocation *call, const Settings *settings, const Da
 {
     const char *path = path_expand(call->arena, out);
     OutputRule rule = output_rule(call->arena, settings, invocation_flag(call, "--force"));
-    /* The config's other split may be the very file that this is to make. */
-    rule.inputs = (NameList){0};
+    /* Where the set is of another kind, its other split may still name the very file that this is to make. */
+    if (!text_equal(data_kind_names[settings->data.kind], "tensors"))
+        rule.inputs = (NameList){0};
     LIST_PUSH(call->arena, rule.inputs, dataset_schema(dataset)->source);
     if (!(text_ends_with(path, ".safetensors") ? pack : draw)(call->arena, dataset, path, rule, error))
         return false;

@@ -37,6 +37,14 @@ static void short_launches_do_not_hide_it(void **state)
     assert_same_files(scratch, "run/checkpoints/step_000001", "good");
 }
 
+static void the_first_step_with_new_settings_does_not_vouch_for_itself(void **state)
+{
+    Scratch *scratch = after_one_step(state);
+    assert_failed(FTRAIN(scratch, TINY, "optim.lr=1e30", "run.time_limit=0.000001s"), 75, "step 2");
+    assert_failed(FTRAIN(scratch, TINY), 1, "--from run/checkpoints/step_000001");
+    assert_same_files(scratch, "run/checkpoints/step_000001", "good");
+}
+
 static void an_explosion_is_warned_of_on_any_ranks(void **state)
 {
     Scratch *scratch = after_one_step(state);
@@ -80,6 +88,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_run_that_ends_on_skipped_steps_fails_every_time),
         SCRATCH_TEST(short_launches_do_not_hide_it),
+        SCRATCH_TEST(the_first_step_with_new_settings_does_not_vouch_for_itself),
         SCRATCH_TEST(an_explosion_is_warned_of_on_any_ranks),
         SCRATCH_TEST(a_healthy_run_keeps_no_more_than_it_is_told_to),
         cmocka_unit_test(a_run_is_healthy_again_only_near_its_best),

@@ -85,6 +85,13 @@ static void inputs_and_checkpoints_are_spared_under_any_name(void **state)
     SHELL_OK(scratch,
              "$ftrain export run base.safetensors; $ftrain train tiny.yaml run.dir=tuned train.init=base.safetensors");
     assert_spares(scratch, "export tuned base.safetensors", "base.safetensors", "is an input");
+    assert_spares(scratch, "export run new/../data.safetensors", "data.safetensors", "is an input");
+    assert_spares(scratch, "export run new/./a/../../link.safetensors", "run", "is in a checkpoint");
+    SHELL_OK(scratch,
+             "$ftrain sample run --out drawn/; for set in a b; do $ftrain data tiny.yaml --out $set.safetensors; done");
+    assert_spares(scratch, "sample run --out new/../drawn/", "drawn", "exists already");
+    assert_spares(scratch, "data tiny.yaml data.path=a.safetensors data.val_path=b.safetensors --out b.safetensors",
+                  "b.safetensors", "is an input");
     assert_spares(scratch, "doctor --quick --describe tiny.yaml", "tiny.yaml", "not a description");
 }
 
@@ -93,6 +100,8 @@ static void a_picture_of_a_set_is_no_grid_whoever_drew_it(void **state)
     Scratch *scratch = trained(state);
     SHELL_OK(scratch, "$ftrain sample run --out drawn/; mkdir -p photos/cat; cp drawn/000000.png photos/cat/a.png");
     assert_spares(scratch, "sample run --count 1 --out drawn/000001.png", "drawn", "not a grid");
+    SHELL_OK(scratch, "$ftrain sample run --count 1 --out photo.jpg");
+    assert_spares(scratch, "data tiny.yaml data.size=2 --out photo.jpg", "photo.jpg", "not a grid");
 #define ON_PHOTOS "data tiny.yaml 'data={kind: images, path: photos, size: 4}'"
     assert_spares(scratch, ON_PHOTOS " --out photos/cat/a.png", "photos", "not a grid");
     SHELL_OK(scratch,
@@ -107,6 +116,17 @@ static void a_link_is_written_through(void **state)
              "$ftrain export run real.safetensors --dtype bf16; ln -s real.safetensors link.safetensors;"
              "$ftrain export run link.safetensors; $ftrain export run plain.safetensors; test -L link.safetensors");
     assert_true(same_bytes(scratch, "real.safetensors", "plain.safetensors"));
+    assert_failed(SHELL(scratch, "rm real.safetensors; $ftrain export run link.safetensors"), 2, "leads nowhere");
+    SHELL_OK(scratch, "$ftrain export run link.safetensors --force; test -L link.safetensors");
+    assert_true(same_bytes(scratch, "real.safetensors", "plain.safetensors"));
+}
+
+static void a_name_may_be_as_long_as_the_disk_allows(void **state)
+{
+    Scratch *scratch = trained(state);
+    const char *name = text_format(&scratch->arena, "%0251d.png", 0);
+    FTRAIN_OK(scratch, "sample", "run", "--out", name);
+    assert_true(scratch_has(scratch, name));
 }
 
 static void samplers_at_the_same_time_lose_no_row_and_no_grid(void **state)
@@ -137,6 +157,7 @@ static void closed_streams_take_no_files_place(void **state)
     SHELL_OK(scratch, "{ $ftrain sample run --steps 100 --out late.png 2>&1; echo $? >status; } | true");
     assert_string_equal(text_of(scratch, "status"), "0\n");
     assert_failed(SHELL(scratch, "$ftrain plan tiny.yaml >/dev/full"), 1, "cannot write to stdout");
+    assert_failed(SHELL(scratch, "$ftrain help config >/dev/full"), 1, "cannot write to stdout");
 }
 
 int main(void)
@@ -147,6 +168,7 @@ int main(void)
         SCRATCH_TEST(inputs_and_checkpoints_are_spared_under_any_name),
         SCRATCH_TEST(a_picture_of_a_set_is_no_grid_whoever_drew_it),
         SCRATCH_TEST(a_link_is_written_through),
+        SCRATCH_TEST(a_name_may_be_as_long_as_the_disk_allows),
         SCRATCH_TEST(samplers_at_the_same_time_lose_no_row_and_no_grid),
         SCRATCH_TEST(a_last_row_without_a_newline_is_kept),
         SCRATCH_TEST(closed_streams_take_no_files_place),

@@ -1,7 +1,9 @@
 /* What people do to a run folder: copy, move and restore it, rename its checkpoints, and keep their own files in it. */
+#include "core/base/integer.h"
 #include "tests/support/tiny.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define TINY "train", "tiny.yaml", "checkpoint.every=2"
@@ -30,12 +32,37 @@ static void a_copys_config_stands_for_the_copy(void **state)
     assert_failed(FTRAIN(scratch, "train", "moved/config.yaml", "run.dir=new"), 0, "step 1/12");
 }
 
+static void so_does_a_link_to_it_or_a_variant_but_not_one_whose_dir_was_edited(void **state)
+{
+    Scratch *scratch = set_up(state);
+    SHELL_OK(scratch, "cp -a run copy; ln -s copy/config.yaml link.yaml; cp copy/config.yaml copy/longer.yaml");
+    const char *original = fingerprint(scratch, "run");
+    assert_failed(FTRAIN(scratch, "train", "link.yaml", "--resume", "train.steps=8"), 0, "resuming from step 6");
+    assert_failed(FTRAIN(scratch, "train", "copy/longer.yaml", LONGER), 0, "resuming from step 8");
+    edit_text(scratch, "copy/config.yaml", "  dir: copy", "  dir: another");
+    assert_contains(FTRAIN_OK(scratch, "train", "copy/config.yaml").out, "another/checkpoints/step_000012");
+    assert_string_equal(fingerprint(scratch, "run"), original);
+}
+
+static void a_copy_that_shares_linked_checkpoints_is_refused(void **state)
+{
+    Scratch *scratch = set_up(state);
+    SHELL_OK(scratch, "mv run/checkpoints large; ln -s ../large run/checkpoints");
+    FTRAIN_OK(scratch, TINY, "--resume", "train.steps=8");
+    SHELL_OK(scratch, "cp -a run copy; cp -rL run deep");
+    assert_failed(FTRAIN(scratch, TINY, LONGER, "run.dir=copy"), 2, "copy shares its checkpoints with", "cp -rL");
+    FTRAIN_OK(scratch, TINY, LONGER, "run.dir=deep");
+    SHELL_OK(scratch, "mv run moved");
+    assert_failed(FTRAIN(scratch, TINY, LONGER, "run.dir=moved"), 0, "resuming from step 8");
+}
+
 static void a_renamed_checkpoint_carries_the_run_on_and_stays(void **state)
 {
-    static const char *const changes[] = {"mv step_000006 best", "mv step_000006 best; rm -r latest step_*"};
+    static const char *const changes[] = {"mv step_000006 best", "mv step_000006 best; rm -r latest step_*",
+                                          "mv step_000006 best; ln -sfn its_last_name latest"};
     Scratch *scratch = set_up(state);
     SHELL_OK(scratch, "mv run finished");
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < COUNT_OF(changes); i++) {
         SHELL_OK(scratch,
                  text_format(&scratch->arena, "rm -rf run; cp -a finished run; cd run/checkpoints; %s", changes[i]));
         assert_failed(FTRAIN(scratch, TINY), 0, "already finished");
@@ -50,7 +77,8 @@ static void another_runs_checkpoint_is_not_taken_for_the_newest(void **state)
 {
     Scratch *scratch = set_up(state);
     SHELL_OK(scratch, "cp -r whole/checkpoints/step_000010 run/checkpoints/pretrained");
-    assert_failed(FTRAIN(scratch, TINY), 0, "already finished, at step 6");
+    assert_failed(FTRAIN(scratch, TINY), 0, "already finished, at step 6", "pretrained holds a later step, 10");
+    assert_failed(FTRAIN(scratch, "sample", "run"), 0, "step 6", "pretrained holds a later step, 10");
     SHELL_OK(scratch, "mv run/checkpoints/step_000004 run/checkpoints/step_000100");
     assert_failed(FTRAIN(scratch, TINY, LONGER), 2, "step_000100 holds step 4; rename it");
 }
@@ -103,6 +131,13 @@ static void a_persons_config_is_never_lost(void **state)
     const char *project = fingerprint(scratch, "project");
     assert_failed(FTRAIN(scratch, TINY, "run.dir=project"), 2, "project is not a run folder");
     assert_string_equal(fingerprint(scratch, "project"), project);
+    SHELL_OK(scratch, "cp whole/config.yaml project; mv project/metrics.jsonl project/report.html");
+    project = fingerprint(scratch, "project");
+    assert_contains(FTRAIN_OK(scratch, "train", "project/config.yaml").out, "whole/checkpoints");
+    assert_string_equal(fingerprint(scratch, "project"), project);
+    FTRAIN_OK(scratch, TINY, "run.dir=run \"#2\"");
+    FTRAIN_OK(scratch, TINY, "run.dir=run \"#2\"", LONGER);
+    assert_false(scratch_has(scratch, "run \"#2\"/config_edited.yaml"));
 }
 
 static pid_t start_endless(Scratch *scratch, const char *saving)
@@ -127,6 +162,19 @@ static void a_live_run_follows_its_folder_and_leaves_its_successor(void **state)
                   text_format(&scratch->arena, "step %d:", (int)read_metric(scratch, "moved", "step").count));
 }
 
+static void metrics_go_on_in_a_file_that_an_editor_has_saved(void **state)
+{
+    Scratch *scratch = *state;
+    const pid_t run = start_endless(scratch, "checkpoint.every=0");
+    SHELL_OK(scratch, "sed -i d run/metrics.jsonl");
+    await_file(scratch, run, "run/metrics.jsonl", 1);
+    kill(run, SIGTERM);
+    assert_int_equal(command_wait(scratch, run).status, 75);
+    const char *last = SHELL_OK(scratch, "tail -n 1 run/metrics.jsonl");
+    assert_failed(FTRAIN(scratch, "sample", "run"), 0,
+                  text_format(&scratch->arena, "step %ld:", strtol(last + strlen("{\"step\": "), NULL, 10)));
+}
+
 static void a_run_that_has_lost_its_lock_saves_nothing_over_its_rival(void **state)
 {
     Scratch *scratch = *state;
@@ -143,6 +191,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(a_copys_config_stands_for_the_copy),
+        SCRATCH_TEST(so_does_a_link_to_it_or_a_variant_but_not_one_whose_dir_was_edited),
+        SCRATCH_TEST(a_copy_that_shares_linked_checkpoints_is_refused),
         SCRATCH_TEST(a_renamed_checkpoint_carries_the_run_on_and_stays),
         SCRATCH_TEST(another_runs_checkpoint_is_not_taken_for_the_newest),
         SCRATCH_TEST(a_backup_that_followed_links_resumes_and_loses_nothing),
@@ -150,6 +200,7 @@ int main(void)
         SCRATCH_TEST(pruning_deletes_only_what_ftrain_wrote),
         SCRATCH_TEST(a_persons_config_is_never_lost),
         SCRATCH_TEST(a_live_run_follows_its_folder_and_leaves_its_successor),
+        SCRATCH_TEST(metrics_go_on_in_a_file_that_an_editor_has_saved),
         SCRATCH_TEST(a_run_that_has_lost_its_lock_saves_nothing_over_its_rival),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

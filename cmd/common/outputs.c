@@ -4,8 +4,7 @@
 #include "core/base/integer.h"
 #include "core/io/manifest.h"
 
-#include <limits.h>
-#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 OutputRule output_rule(Arena *arena, const Settings *settings, bool force)
@@ -28,10 +27,9 @@ OutputRule output_rule(Arena *arena, const Settings *settings, bool force)
 bool output_is_among_pictures(const OutputRule *rule, const char *path)
 {
     Arena arena = {0};
-    char real[PATH_MAX];
     bool inside = false;
-    const char *folder = realpath(path_parent(&arena, path), real);
-    for (; folder && !inside; folder = text_equal(folder, "/") ? NULL : path_parent(&arena, folder))
+    const char *folder = path_resolve(&arena, path_parent(&arena, path));
+    for (; folder && !inside; folder = strlen(folder) == 1 ? NULL : path_parent(&arena, folder))
         for (int64_t i = 0; i < rule->folders.count; i++)
             inside |= path_same(folder, rule->folders.items[i]);
     arena_free(&arena);
@@ -50,7 +48,7 @@ static const char *find_objection(Arena *arena, const OutputRule *rule, const Ou
             return "is an input of this run";
     struct stat status;
     if (stat(target, &status) != 0)
-        return path_is_link(target) ? "is a link that leads nowhere" : NULL;
+        return path_is_link(output->path) ? "is a link that leads nowhere" : NULL;
     /* As mktemp leaves one. */
     if (status.st_size == 0 || (output->is_same_kind && output->is_same_kind(target, output->context)))
         return NULL;
@@ -59,12 +57,14 @@ static const char *find_objection(Arena *arena, const OutputRule *rule, const Ou
 
 bool output_check(const char **target, Arena *arena, const OutputRule *rule, OutputFile output, Error *error)
 {
-    char real[PATH_MAX];
     path_refresh(output.path);
-    *target = path_is_link(output.path) && realpath(output.path, real) ? text_copy(arena, real) : output.path;
-    if (!path_check_replaceable(output.path, error))
+    const char *real = path_resolve(arena, output.path);
+    const bool is_link =
+        path_is_link(path_join(arena, path_resolve(arena, path_parent(arena, output.path)), path_name(output.path)));
+    *target = is_link ? real : output.path;
+    if (!path_check_replaceable(path_exists(output.path) ? output.path : real, error))
         return false;
-    const char *objection = rule->force ? NULL : find_objection(arena, rule, &output, *target);
+    const char *objection = rule->force ? NULL : find_objection(arena, rule, &output, real);
     return !objection ||
            error_input(error, "%s %s; give another %s, or --force to replace it", output.path, objection, output.flag);
 }

@@ -53,7 +53,7 @@ void process_print_path(const char *path)
 
 bool process_flush(Error *error)
 {
-    if (fflush(stdout) == 0)
+    if (fflush(stdout) == 0 && !ferror(stdout))
         return true;
     const int cause = errno;
     struct stat status;

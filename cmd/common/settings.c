@@ -295,9 +295,11 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
         return false;
     if (!out->run.dir)
         out->run.dir = default_run_folder(arena, path);
-    const char *home = call && !invocation_sets(call, "run", "dir") ? run_config_folder(arena, path) : NULL;
+    const bool is_open = call && !invocation_sets(call, "run", "dir");
+    const char *home = is_open ? run_config_folder(arena, path) : NULL;
     if (home && !path_same(home, out->run.dir)) {
-        note("%s lies in a run folder, so run.dir is %s, and not %s as it says\n", path, home, out->run.dir);
+        note("%s lies in a run folder, so run.dir is %s, and not %s as it says; an override may name any\n", path, home,
+             out->run.dir);
         out->run.dir = home;
     }
     return true;

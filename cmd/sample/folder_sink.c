@@ -53,7 +53,7 @@ static bool check_pictures(const SinkRequest *request, Error *error)
     Arena arena = {0};
     NameList names;
     Error no_folder;
-    folder_list(&names, &arena, request->path, &no_folder);
+    folder_list(&names, &arena, path_resolve(&arena, request->path), &no_folder);
     const Range numbers = numbers_of(request);
     bool clear = true;
     for (int64_t i = 0; clear && i < names.count; i++) {

@@ -45,8 +45,9 @@ static bool grid_finish(Sink *sink, Error *error)
            sink_write_picture(sink, picture, sink->target, sink->request.first, sink->request.count, error);
 }
 
-/* The first release signed no PNG, so one of its is known by a grid's border, or as a lone sample by its size. A
- * picture that is one of a set, in a folder of samples or among the data, is of another kind whoever drew it. */
+/* The first release signed no PNG, so one of its is known by a grid's border, or as a lone sample by its size. So is a
+ * JPEG, whose header other programs may share. A picture that is one of a set, in a folder of samples or among the
+ * data, is of another kind whoever drew it. */
 static bool is_earlier_grid(const char *path, const void *context)
 {
     const SinkRequest *request = context;
@@ -63,8 +64,8 @@ static bool is_earlier_grid(const char *path, const void *context)
                             output_is_among_pictures(&request->rule, request->path) ||
                             (picture_number(path_name(path)) >= 0 &&
                              path_is_file(path_join(&arena, path_parent(&arena, path), LABELS_FILE)));
-        is_grid = (picture_has_border(picture, !is_png) && (is_png || is_signed)) ||
-                  (!in_set && (is_signed || (is_png && is_one_sample && request->count == 1)));
+        const bool is_lone = is_png ? is_signed || (is_one_sample && request->count == 1) : is_signed && is_one_sample;
+        is_grid = (picture_has_border(picture, !is_png) && (is_png || is_signed)) || (!in_set && is_lone);
     }
     file_unmap(&file);
     arena_free(&arena);

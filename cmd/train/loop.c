@@ -51,11 +51,12 @@ static void watch(const Loop *loop, const char *work, int64_t step, int allowanc
     team_watch(loop->trainer->team, allowance * loop->trainer->settings.run.stall_limit, label);
 }
 
-/* No step follows the last of a launch, so that one vouches for its own weights. */
+/* No step follows the last of a launch, so that one vouches for its own weights, unless its settings are untried. */
 static void prune(Loop *loop, bool is_last)
 {
     const Checkpoint *now = &loop->trainer->now;
-    const int64_t healthy = now->health.healthy_step + (is_last && now->health.healthy_step == now->step);
+    const bool is_tried = now->step > loop->first_step + 1 || !loop->trainer->start.accepts_changes;
+    const int64_t healthy = now->health.healthy_step + (is_last && is_tried && now->health.healthy_step == now->step);
     save_prune(loop->trainer, loop->whole_step, healthy);
     loop->prunes_again = healthy <= loop->whole_step;
 }

@@ -2,11 +2,13 @@
 #include "cmd/train/metrics.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static bool fail(const Metrics *metrics, Error *error)
@@ -112,9 +114,22 @@ MetricsText metrics_score_text(int64_t step, const Score *score)
     return line;
 }
 
-bool metrics_write(const Metrics *metrics, const MetricsText *line, Error *error)
+/* An editor saves a new file under the old name. Asking NFS's server would cost every step a flush. */
+static bool follow_name(Metrics *metrics)
 {
-    return !metrics->file || (fputs(line->text, metrics->file) >= 0 && fflush(metrics->file) == 0) ||
+    struct statx status;
+    if (statx(fileno(metrics->file), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_NLINK, &status) == 0 &&
+        !status.stx_nlink) {
+        fclose(metrics->file);
+        metrics->file = fopen(metrics->path, "ae");
+    }
+    return metrics->file;
+}
+
+bool metrics_write(Metrics *metrics, const MetricsText *line, Error *error)
+{
+    return !metrics->file ||
+           (follow_name(metrics) && fputs(line->text, metrics->file) >= 0 && fflush(metrics->file) == 0) ||
            fail(metrics, error);
 }
 

@@ -55,7 +55,7 @@ typedef struct {
 /* Keeps the lines up to `step`, showing each to the reader, and moves the rest to the end of
  * DROPPED_METRICS_FILE, since the run is about to do those steps again. */
 bool metrics_open(Metrics *out, Arena *arena, const char *run, int64_t step, MetricsReader reader, Error *error);
-bool metrics_write(const Metrics *metrics, const MetricsText *line, Error *error);
+bool metrics_write(Metrics *metrics, const MetricsText *line, Error *error);
 /* Before a checkpoint, so that no crash leaves one with steps that the file lacks. */
 bool metrics_sync(const Metrics *metrics, Error *error);
 /* Safe on a zeroed one. */

@@ -2,13 +2,13 @@
 #include "cmd/train/run_folder.h"
 
 #include "cmd/common/run_config.h"
-#include "cmd/train/metrics.h"
-#include "cmd/train/stop.h"
+#include "core/base/integer.h"
 #include "core/io/checkpoint.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -23,8 +23,7 @@ static bool is_harmless(Arena *arena, const char *folder, const char *name)
     Error unreadable;
     if (text_equal(name, CHECKPOINTS_FOLDER))
         return folder_list(&inside, arena, path_join(arena, folder, name), &unreadable) && inside.count == 0;
-    return *name == '.' || text_equal(name, "lost+found") || text_equal(name, STOP_FILE) ||
-           text_equal(name, CONFIG_FILE ".partial") || text_ends_with(name, UNFINISHED_ENDING);
+    return run_config_overlooks(name);
 }
 
 static bool look(RunFolder *folder, Arena *arena, Error *error)
@@ -38,6 +37,32 @@ static bool look(RunFolder *folder, Arena *arena, Error *error)
             return error_input(error, "%s is not a run folder, and holds files such as %s; give a new or empty run.dir",
                                folder->name, names.items[i]);
     return true;
+}
+
+/* Checkpoints are often a link to a larger disk, and a copy of the run then has the same link. So a folder that is
+ * linked to names the run that uses it. */
+#define OWNER_FILE ".ftrain-run"
+
+static bool check_own_checkpoints(const RunFolder *folder, Arena *arena, Error *error)
+{
+    const char *checkpoints = path_join(arena, folder->name, CHECKPOINTS_FOLDER);
+    Mapping file;
+    Error unsigned_yet;
+    if (!file_map(&file, path_join(arena, checkpoints, OWNER_FILE), &unsigned_yet) || !file.size)
+        return true;
+    const char *owner = text_format(arena, "%.*s", (int)int_min(file.size, PATH_MAX), (const char *)file.bytes);
+    file_unmap(&file);
+    return path_same(owner, folder->name) || !path_same(path_join(arena, owner, CHECKPOINTS_FOLDER), checkpoints) ||
+           error_input(error, "%s shares its checkpoints with %s, through a link; copy the run with cp -rL",
+                       folder->name, owner);
+}
+
+static bool sign_checkpoints(const RunFolder *folder, Arena *arena, Error *error)
+{
+    const char *checkpoints = path_join(arena, folder->path, CHECKPOINTS_FOLDER);
+    const char *owner = path_resolve(arena, folder->name);
+    return !path_is_link(checkpoints) ||
+           file_replace(path_join(arena, checkpoints, OWNER_FILE), owner, (int64_t)strlen(owner), error);
 }
 
 /* ---- The lock ---- */
@@ -116,7 +141,7 @@ bool run_folder_open(RunFolder *out, Arena *arena, const char *name, bool writes
     /* Nothing is made in a stranger's folder, and what is in a run's may change until it is locked. */
     return !writes ? look(out, arena, error)
                    : open_folder(out, error) && look(out, arena, error) && lock(out, arena, error) &&
-                         look(out, arena, error);
+                         look(out, arena, error) && check_own_checkpoints(out, arena, error);
 }
 
 static void pin(RunFolder *folder, Arena *arena)
@@ -141,7 +166,7 @@ bool run_folder_claim(RunFolder *folder, Arena *arena, const char *config, Error
         return false;
     pin(folder, arena);
     return folder_create(path_join(arena, folder->path, CHECKPOINTS_FOLDER), error) &&
-           run_config_write(arena, folder->path, config, error);
+           sign_checkpoints(folder, arena, error) && run_config_write(arena, folder->path, config, error);
 }
 
 bool run_folder_join(RunFolder *folder, Arena *arena, Error *error)

@@ -93,6 +93,7 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     Arena *arena = call->arena;
     const bool resume = invocation_flag(call, "--resume");
     *out = (Start){.accepts_changes = resume};
+    checkpoint_warn_of_later(arena, run->name);
     if (!find_sound(out, arena, call->team, run->name, error))
         return false;
     /* A run that was stopped before its first checkpoint is known by its config alone. */

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,30 @@ const char *path_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+static const char *resolve(Arena *arena, const char *path, int *links_left)
+{
+    char found[PATH_MAX] = "";
+    if (realpath(path, found))
+        return text_copy(arena, found);
+    const char *parent = path_parent(arena, path), *name = basename(text_copy(arena, path));
+    if (text_equal(parent, path))
+        return path;
+    const char *folder = resolve(arena, parent, links_left), *joined = path_join(arena, folder, name);
+    if (text_equal(name, ".") || text_equal(name, ".."))
+        return name[1] ? path_parent(arena, folder) : folder;
+    const ssize_t length = readlink(joined, found, sizeof found - 1);
+    if (length <= 0 || (*links_left)-- <= 0)
+        return joined;
+    found[length] = '\0';
+    return resolve(arena, *found == '/' ? found : path_join(arena, folder, found), links_left);
+}
+
+const char *path_resolve(Arena *arena, const char *path)
+{
+    int links_left = 40; /* as in Linux */
+    return text_copy(arena, resolve(arena, path, &links_left));
 }
 
 char *path_expand(Arena *arena, const char *path)

@@ -13,6 +13,8 @@ char *path_join(Arena *arena, const char *folder, const char *name);
 char *path_parent(Arena *arena, const char *path);
 /* What follows the last slash. */
 const char *path_name(const char *path);
+/* The absolute path without links that `path` leads to, or will once the missing folders along it are made. */
+const char *path_resolve(Arena *arena, const char *path);
 /* With a leading "~" replaced by the home folder. */
 char *path_expand(Arena *arena, const char *path);
 /* Both follow links. */

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -54,9 +55,11 @@ bool file_create(NewFile *out, Arena *arena, const char *path, Error *error)
     if (!path_check_replaceable(path, error))
         return false;
     int descriptor = -1;
-    const char *temporary = text_format(arena, "%s" UNFINISHED_ENDING, path);
+    const int kept =
+        (int)int_min((int64_t)strlen(path), path_name(path) - path + NAME_MAX - 32); /* room for the ending */
+    const char *temporary = text_format(arena, "%.*s" UNFINISHED_ENDING, kept, path);
     for (int number = 2; file_lock(&descriptor, temporary, false) == LOCK_BUSY; number++)
-        temporary = text_format(arena, "%s.%d" UNFINISHED_ENDING, path, number);
+        temporary = text_format(arena, "%.*s.%d" UNFINISHED_ENDING, kept, path, number);
     if (descriptor < 0)
         return fail(path, error);
     *out = (NewFile){descriptor, text_copy(arena, path), temporary};

@@ -84,25 +84,37 @@ Steps checkpoint_steps(Arena *arena, const char *run)
     return steps;
 }
 
-/* Of the checkpoints under other names, the newest that may carry the run on. Its step is -1 if there is none. */
+/* Those under other names, and the link. */
+static SavedSteps list_renamed(Arena *arena, const char *run)
+{
+    const NameList names = list_entries(arena, run);
+    SavedSteps renamed = {0};
+    for (int64_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i], *folder = checkpoint_entry(arena, run, name);
+        Checkpoint checkpoint;
+        Error unreadable;
+        if (*name != '.' && step_named(name) < 0 && !strstr(name, DAMAGED_ENDING) &&
+            manifest_read(&checkpoint, arena, folder, &unreadable))
+            LIST_PUSH(arena, renamed, (SavedStep){checkpoint.step, folder});
+    }
+    return renamed;
+}
+
+/* The newest of those that may carry the run on. Its step is -1 if there is none. */
 static SavedStep find_renamed(Arena *arena, const char *run, int64_t newest_named)
 {
     const char *latest = checkpoint_entry(arena, run, LATEST_LINK);
     char target[PATH_MAX] = "";
     const int64_t linked = readlink(latest, target, sizeof target - 1) > 0 ? step_named(path_name(target)) : -1;
-    const NameList names = list_entries(arena, run);
+    const bool renamed_again = *target && linked < 0 && !path_is_folder(latest);
+    const SavedSteps renamed = list_renamed(arena, run);
     SavedStep best = {-1, NULL};
-    for (int64_t i = 0; i < names.count; i++) {
-        const char *name = names.items[i], *folder = checkpoint_entry(arena, run, name);
-        Checkpoint checkpoint;
-        Error unreadable;
-        if (*name == '.' || step_named(name) >= 0 || strstr(name, DAMAGED_ENDING) ||
-            !manifest_read(&checkpoint, arena, folder, &unreadable))
-            continue;
-        const bool is_latest = checkpoint.step == linked || path_same(folder, latest);
-        const bool is_newer = checkpoint.step > best.step || (checkpoint.step == best.step && !path_is_link(folder));
-        if (is_newer && checkpoint.step > newest_named && (is_latest || newest_named < 0))
-            best = (SavedStep){checkpoint.step, folder};
+    for (int64_t i = 0; i < renamed.count; i++) {
+        const SavedStep *saved = &renamed.items[i];
+        const bool is_latest = renamed_again || saved->step == linked || path_same(saved->folder, latest);
+        const bool is_newer = saved->step > best.step || (saved->step == best.step && !path_is_link(saved->folder));
+        if (is_newer && saved->step > newest_named && (is_latest || newest_named < 0))
+            best = *saved;
     }
     return best;
 }
@@ -126,9 +138,19 @@ const char *checkpoint_newest(Arena *arena, const char *run)
     return history.count ? history.items[history.count - 1].folder : NULL;
 }
 
+void checkpoint_warn_of_later(Arena *arena, const char *run)
+{
+    const SavedSteps history = checkpoint_history(arena, run), renamed = list_renamed(arena, run);
+    for (int64_t i = 0; history.count && i < renamed.count; i++)
+        if (renamed.items[i].step > history.items[history.count - 1].step)
+            warning("%s holds a later step, %" PRId64 ", but is passed over; if it is this run's, rename it to %s",
+                    renamed.items[i].folder, renamed.items[i].step, step_name(renamed.items[i].step).text);
+}
+
 bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error *error)
 {
     path_refresh(path);
+    checkpoint_warn_of_later(arena, path);
     *folder = path_is_file(path_join(arena, path, MANIFEST_FILE)) ? path : checkpoint_newest(arena, path);
     if (*folder)
         return true;

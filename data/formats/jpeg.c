@@ -83,7 +83,7 @@ static bool encode_jpeg(Mapping *out, Arena *arena, Raster raster)
     return made;
 }
 
-/* All before the scan follows from the encoder's settings, but for the extent. Cameras and editors have others. */
+/* All before the scan follows from the encoder's settings, but for the extent. Most programs have others. */
 static bool is_signed_jpeg(Mapping file)
 {
     enum { EXTENT_AT = 5, EXTENT_BYTES = 4 };
