@@ -27,7 +27,9 @@ export MPICC
 # Assertions stay, although conda and some distributions define NDEBUG for everything.
 ALL_CPPFLAGS := -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) $(CPPFLAGS) -UNDEBUG
 LANGUAGE_FLAGS := -std=c11 -Wall -Wextra -Wshadow -fopenmp -pthread
-ALL_CFLAGS := $(LANGUAGE_FLAGS) $(CFLAGS)
+# gcc 11 forgets that an initializer names its fields once it has met a compound literal within it.
+OLD_GCC_FLAGS := $(if $(filter 11,$(shell $(CC) -dumpversion 2>/dev/null || true)),-Wno-missing-field-initializers)
+ALL_CFLAGS := $(LANGUAGE_FLAGS) $(OLD_GCC_FLAGS) $(CFLAGS)
 LDLIBS += -ldnnl -lyaml -ljansson -lpng -lturbojpeg -lwebp -lz -lzip -lxxhash -lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ \
 	-lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 

@@ -1,6 +1,7 @@
 /* A plan as JSON. */
 #include "tests/support/plan_json.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,7 +28,9 @@ json_t *value_at(json_t *top, const char *path)
 {
     for (const char *key = path; top && *key;) {
         const size_t length = strcspn(key, ".");
-        top = json_is_array(top) ? json_array_get(top, strtoul(key, NULL, 10)) : json_object_getn(top, key, length);
+        char name[64];
+        snprintf(name, sizeof name, "%.*s", (int)length, key);
+        top = json_is_array(top) ? json_array_get(top, strtoul(name, NULL, 10)) : json_object_get(top, name);
         key += length + (key[length] == '.');
     }
     if (!top)
