@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #define ENDLESS "train", "tiny.yaml", "train.steps=1e9", "preview.every=0", "checkpoint.every=0", "run.time_limit=30s"
-#define PHOTOS(size)                                                                                                   \
-    "tiny.yaml", "model.kind=logistic", "data={kind: images, path: photos, cache: cache, size: " size "}"
+#define PHOTOS "tiny.yaml", "model.kind=logistic", "data={kind: images, path: photos, cache: cache}"
 
 static void a_small_set_is_in_memory_and_outlives_its_file(void **state)
 {
@@ -59,7 +58,7 @@ static Scratch *with_photos(void **state)
 static void a_cache_that_is_damaged_anywhere_is_made_again(void **state)
 {
     Scratch *scratch = with_photos(state);
-    FTRAIN_OK(scratch, "data", PHOTOS("4"));
+    FTRAIN_OK(scratch, "data", PHOTOS, "data.size=4");
     const char *cache = path_join(&scratch->arena, "cache", listing(scratch, "cache")),
                *whole = fingerprint(scratch, "cache");
     int64_t size = 0;
@@ -68,7 +67,7 @@ static void a_cache_that_is_damaged_anywhere_is_made_again(void **state)
         char *damaged = arena_copy(&scratch->arena, bytes, (size_t)size);
         damaged[at] ^= 1;
         scratch_bytes(scratch, cache, damaged, size);
-        assert_failed(FTRAIN(scratch, "data", PHOTOS("4")), 0, "decoded again");
+        assert_failed(FTRAIN(scratch, "data", PHOTOS, "data.size=4"), 0, "decoded again");
         assert_string_equal(fingerprint(scratch, "cache"), whole);
     }
 }
@@ -76,11 +75,11 @@ static void a_cache_that_is_damaged_anywhere_is_made_again(void **state)
 static void a_large_cache_is_checked_as_it_is_read(void **state)
 {
     Scratch *scratch = with_photos(state);
-    FTRAIN_OK(scratch, "data", PHOTOS("768"));
+    FTRAIN_OK(scratch, "data", PHOTOS, "data.size=768");
     const char *cache = path_join(&scratch->arena, "cache", listing(scratch, "cache"));
     overwrite(scratch, cache, 5 * 3 * 768 * 768);
-    assert_failed(FTRAIN(scratch, "train", PHOTOS("768"), "data.shuffle=false", "optim.lr=0"), 2, "row 4 of", cache,
-                  "is damaged");
+    assert_failed(FTRAIN(scratch, "train", PHOTOS, "data.size=768", "data.shuffle=false", "optim.lr=0"), 2, "row 4 of",
+                  cache, "is damaged");
     assert_string_equal(listing(scratch, "run/checkpoints"), "latest, step_000001");
 }
 

@@ -40,7 +40,7 @@ static const char *resolve(Arena *arena, const char *path, int *links_left)
         return text_copy(arena, found);
     const char *parent = path_parent(arena, path), *name = basename(text_copy(arena, path));
     if (text_equal(parent, path))
-        return path;
+        return parent;
     const char *folder = resolve(arena, parent, links_left), *joined = path_join(arena, folder, name);
     if (text_equal(name, ".") || text_equal(name, ".."))
         return name[1] ? path_parent(arena, folder) : folder;
@@ -54,7 +54,7 @@ static const char *resolve(Arena *arena, const char *path, int *links_left)
 const char *path_resolve(Arena *arena, const char *path)
 {
     int links_left = 40; /* as in Linux */
-    return text_copy(arena, resolve(arena, path, &links_left));
+    return resolve(arena, path, &links_left);
 }
 
 char *path_expand(Arena *arena, const char *path)

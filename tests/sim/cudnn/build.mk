@@ -24,9 +24,9 @@ $(PLANNER_TEST): $(PLANNER_OBJECTS) $(BUILD)/libtests.a $(BUILD)/libftrain.a | $
 		-L$(CUDA_LIBRARY_DIR) $(CUDA_LDLIBS) -lcmocka $(LDLIBS)
 
 $(BUILD)/tests/test_cudnn_loading: $(patsubst %,$(BUILD)/obj/cuda/%.c.o,tests/sim/cudnn/test_loading \
-		core/cuda/attention/library $(addprefix core/base/,arena error text))
+		core/cuda/attention/library $(addprefix core/base/,arena error escape text))
 	@mkdir -p $(@D)
-	$(call show,link)$(CC) $(LDFLAGS) -o $@ $^ $(CUDA_RUN_PATH) -lcmocka -ldl -lm
+	$(call show,link)$(CC) $(LDFLAGS) -o $@ $^ $(CUDA_RUN_PATH) -lcmocka -lutf8proc -ldl -lm
 
 test-cudnn: $(PLANNER_TEST) $(BUILD)/tests/test_cudnn_loading
 	@scripts/run_tests.sh $^
