@@ -129,6 +129,14 @@ static void tokenizer_json_alone_gives_the_same_ids(void **state)
     }
 }
 
+static void a_config_may_set_no_limit_on_the_length(void **state)
+{
+    Scratch *scratch = *state;
+    copy_replacing(scratch, &t5_config, "\"model_max_length\": 512",
+                   "\"model_max_length\": 1000000000000000019884624838656");
+    assert_as_recorded(scratch, TOKENIZER_T5, scratch->folder);
+}
+
 static void reads_merges_with_windows_line_ends(void **state)
 {
     Scratch *scratch = *state;
@@ -242,6 +250,7 @@ int main(void)
         SCRATCH_TEST(clip_gives_the_ids_of_transformers),
         SCRATCH_TEST(t5_gives_the_ids_of_transformers),
         SCRATCH_TEST(tokenizer_json_alone_gives_the_same_ids),
+        SCRATCH_TEST(a_config_may_set_no_limit_on_the_length),
         SCRATCH_TEST(reads_merges_with_windows_line_ends),
         SCRATCH_TEST(takes_special_tokens_from_the_config),
         cmocka_unit_test(refuses_what_it_cannot_encode),

@@ -14,14 +14,14 @@ bool download_map(Mapping *out, const char *path, Error *error)
     return error_context(error, "%s", path);
 }
 
-bool download_json(json_t **out, const char *path, Error *error)
+bool download_json(json_t **out, const char *path, size_t flags, Error *error)
 {
     *out = NULL;
     Mapping file;
     if (!download_map(&file, path, error))
         return false;
     json_error_t syntax;
-    json_t *root = json_loadb((const char *)file.bytes, (size_t)file.size, 0, &syntax);
+    json_t *root = json_loadb((const char *)file.bytes, (size_t)file.size, flags, &syntax);
     file_unmap(&file);
     if (!json_is_object(root)) {
         error_input(error, "%s:%d: it is truncated or damaged (%s); copy or download it again", path,

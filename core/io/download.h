@@ -7,8 +7,8 @@
 
 /* Maps a file, unless it is empty or only stands for the real one. */
 bool download_map(Mapping *out, const char *path, Error *error);
-/* Reads such a file as a JSON object, which the caller releases. */
-bool download_json(json_t **out, const char *path, Error *error);
+/* Reads such a file as a JSON object, which the caller releases. The flags are Jansson's. */
+bool download_json(json_t **out, const char *path, size_t flags, Error *error);
 
 /* The folder that holds a model's files. In Hugging Face's cache that is a snapshot below the folder that people name:
  * that of the main branch, or else the only one. Any other folder is returned as it is. */

@@ -23,7 +23,7 @@ static bool add_shard(WeightFiles *files, const char *path, Error *error)
 static bool add_indexed_shards(WeightFiles *files, const char *path, Error *error)
 {
     json_t *index = NULL, *name = NULL;
-    if (!download_json(&index, path, error))
+    if (!download_json(&index, path, 0, error))
         return false;
     json_t *map = json_object_get(index, "weight_map");
     bool added = json_object_size(map) > 0 || error_input(error, "%s has no weight_map; download it again", path);

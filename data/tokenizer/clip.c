@@ -161,7 +161,7 @@ static bool read_files(Clip *clip, Arena *scratch, const VocabularySource *sourc
     const char *merges =
         source->whole ? source->path : path_join(scratch, path_parent(scratch, source->path), "merges.txt");
     clip->ids = json_incref(json_object_get(model, "vocab"));
-    if (!source->whole && !download_json(&clip->ids, source->path, error))
+    if (!source->whole && !download_json(&clip->ids, source->path, 0, error))
         return false;
     bool *made = ARENA_NEW(scratch, bool, clip_size(clip));
     if (!check_ids(clip, error) || !find_bytes(clip, scratch, made, error))

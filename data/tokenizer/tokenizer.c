@@ -100,10 +100,10 @@ static bool open_vocabulary(Tokenizer *tokenizer, VocabularySource source, Error
 /* Where a config does not list T5's sentinels, they follow the vocabulary, the last one first. */
 static bool add_sentinels(Tokenizer *tokenizer, const json_t *config, Error *error)
 {
-    const int64_t count = json_integer_value(json_object_get(config, "extra_ids"));
-    if (count < 0 || count > MOST_SENTINELS)
-        return error_input(error, "extra_ids is %" PRId64 ", and must be from 0 to %d", count, MOST_SENTINELS);
-    const int64_t last = tokenizer->vocabulary->size(tokenizer->state) + count - 1;
+    const double asked = json_number_value(json_object_get(config, "extra_ids"));
+    if (asked < 0 || asked > MOST_SENTINELS)
+        return error_input(error, "extra_ids is %.0f, and must be from 0 to %d", asked, MOST_SENTINELS);
+    const int64_t count = (int64_t)asked, last = tokenizer->vocabulary->size(tokenizer->state) + count - 1;
     for (int64_t i = 0; i < count; i++)
         intern_special(tokenizer, text_format(&tokenizer->arena, "<extra_id_%" PRId64 ">", i), last - i, false);
     return true;
@@ -155,8 +155,10 @@ bool tokenizer_open(Tokenizer **out, TokenizerKind kind, const char *folder, Err
     const char *combined = path_join(&tokenizer->arena, folder, "tokenizer.json");
     const bool is_combined = !path_is_file(own) && path_is_file(combined);
     json_t *config = NULL, *whole = NULL;
+    /* For a length without limit, transformers writes an integer of 31 digits. */
     const bool opened =
-        download_json(&config, path, error) && (!is_combined || download_json(&whole, combined, error)) &&
+        download_json(&config, path, JSON_DECODE_INT_AS_REAL, error) &&
+        (!is_combined || download_json(&whole, combined, 0, error)) &&
         load(tokenizer, config, path, (VocabularySource){is_combined ? combined : own, whole, NULL}, error);
     json_decref(config);
     json_decref(whole);

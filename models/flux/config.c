@@ -198,7 +198,7 @@ static bool read_file(FluxConfig *config, const char *path, void (*read)(Reader 
     if (!path_is_file(path))
         return error_input(error, "%s is missing; FLUX needs the whole folder, in the diffusers layout", path);
     Reader reader = {path, NULL, true, error};
-    if (!download_json(&reader.top, path, error))
+    if (!download_json(&reader.top, path, 0, error))
         return false;
     if (find(&reader, "quantization_config"))
         reader.good = error_input(error, "%s is of a quantised model; use the weights in bf16, fp16 or fp32", path);
