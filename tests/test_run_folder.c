@@ -3,7 +3,6 @@
 #include "tests/support/tiny.h"
 
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define TINY "train", "tiny.yaml", "checkpoint.every=2"
@@ -170,9 +169,9 @@ static void metrics_go_on_in_a_file_that_an_editor_has_saved(void **state)
     await_file(scratch, run, "run/metrics.jsonl", 1);
     kill(run, SIGTERM);
     assert_int_equal(command_wait(scratch, run).status, 75);
-    const char *last = SHELL_OK(scratch, "tail -n 1 run/metrics.jsonl");
+    const Series steps = read_metric(scratch, "run", "step");
     assert_failed(FTRAIN(scratch, "sample", "run"), 0,
-                  text_format(&scratch->arena, "step %ld:", strtol(last + strlen("{\"step\": "), NULL, 10)));
+                  text_format(&scratch->arena, "step %.0f:", steps.items[steps.count - 1]));
 }
 
 static void a_run_that_has_lost_its_lock_saves_nothing_over_its_rival(void **state)

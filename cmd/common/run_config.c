@@ -3,7 +3,6 @@
 
 #include "cmd/train/metrics.h"
 #include "cmd/train/stop.h"
-#include "core/base/integer.h"
 #include "core/io/checkpoint.h"
 
 #include <string.h>
@@ -18,17 +17,6 @@ static const char *heading_for(Arena *arena, const char *config)
 {
     const char *line = strstr(config, DIR_LINE), *value = line ? line + strlen(DIR_LINE) : "";
     return text_format(arena, HEADING "%.*s\n", (int)strcspn(value, "\n"), value);
-}
-
-/* "" if there is none. */
-static const char *read_config(Arena *arena, const char *path)
-{
-    Mapping file;
-    Error none;
-    file_map(&file, path, &none);
-    const char *text = file.size ? text_format(arena, "%.*s", (int)int_min(file.size, LONGEST_CONFIG), file.bytes) : "";
-    file_unmap(&file);
-    return text;
 }
 
 /* By keys that every release has, from its first section, its middle and its last, and that few people set. */
@@ -59,7 +47,7 @@ bool run_config_overlooks(const char *name)
 
 bool run_config_is_in(Arena *arena, const char *folder)
 {
-    return spells_out_every_key(read_config(arena, path_join(arena, folder, CONFIG_FILE))) &&
+    return spells_out_every_key(file_text(arena, path_join(arena, folder, CONFIG_FILE), LONGEST_CONFIG)) &&
            (path_is_file(path_join(arena, folder, METRICS_FILE)) || checkpoint_newest(arena, folder) ||
             is_just_claimed(arena, folder));
 }
@@ -70,7 +58,7 @@ const char *run_config_folder(Arena *arena, const char *path)
     if (!run_config_is_in(arena, folder))
         return NULL;
     /* The first release wrote no heading. */
-    const char *text = read_config(arena, path);
+    const char *text = file_text(arena, path, LONGEST_CONFIG);
     const bool is_own = strstr(text, HEADING) ? strstr(text, heading_for(arena, text)) != NULL
                                               : text_equal(path_name(real), CONFIG_FILE);
     return is_own ? folder : NULL;
@@ -91,7 +79,7 @@ static bool has_notes(const char *text)
 
 bool run_config_write(Arena *arena, const char *folder, const char *config, Error *error)
 {
-    const char *path = path_join(arena, folder, CONFIG_FILE), *old = read_config(arena, path);
+    const char *path = path_join(arena, folder, CONFIG_FILE), *old = file_text(arena, path, LONGEST_CONFIG);
     const char *text = text_format(arena, "%s%s", heading_for(arena, config), config);
     if (text_equal(old, text))
         return true;

@@ -83,13 +83,7 @@ static Buffer row_text(Arena *arena, const Batch *given, int64_t row)
 /* The file after its header; NULL if it has another. */
 static const char *read_rows(Arena *arena, const char *path, const char *header)
 {
-    Mapping file;
-    Error none;
-    file_map(&file, path, &none);
-    char *text = ARENA_NEW(arena, char, file.size + 1);
-    if (file.size)
-        memcpy(text, file.bytes, (size_t)file.size);
-    file_unmap(&file);
+    const char *text = file_text(arena, path, INT64_MAX);
     return text_starts_with(text, header) ? text + strlen(header) : NULL;
 }
 

@@ -2,7 +2,6 @@
 #include "cmd/train/run_folder.h"
 
 #include "cmd/common/run_config.h"
-#include "core/base/integer.h"
 #include "core/io/checkpoint.h"
 
 #include <errno.h>
@@ -46,13 +45,9 @@ static bool look(RunFolder *folder, Arena *arena, Error *error)
 static bool check_own_checkpoints(const RunFolder *folder, Arena *arena, Error *error)
 {
     const char *checkpoints = path_join(arena, folder->name, CHECKPOINTS_FOLDER);
-    Mapping file;
-    Error unsigned_yet;
-    if (!file_map(&file, path_join(arena, checkpoints, OWNER_FILE), &unsigned_yet) || !file.size)
-        return true;
-    const char *owner = text_format(arena, "%.*s", (int)int_min(file.size, PATH_MAX), (const char *)file.bytes);
-    file_unmap(&file);
-    return path_same(owner, folder->name) || !path_same(path_join(arena, owner, CHECKPOINTS_FOLDER), checkpoints) ||
+    const char *owner = file_text(arena, path_join(arena, checkpoints, OWNER_FILE), PATH_MAX);
+    return !*owner || path_same(owner, folder->name) ||
+           !path_same(path_join(arena, owner, CHECKPOINTS_FOLDER), checkpoints) ||
            error_input(error, "%s shares its checkpoints with %s, through a link; copy the run with cp -rL",
                        folder->name, owner);
 }

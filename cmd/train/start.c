@@ -15,6 +15,7 @@ static const char *const model_keys[] = {"model.", NULL};
 static bool find_sound(Start *start, Arena *arena, Team *team, const char *run, Error *error)
 {
     const SavedSteps history = checkpoint_history(arena, run);
+    checkpoint_warn_of_later(arena, run, history);
     start->folder = history.count ? history.items[history.count - 1].folder : NULL;
     for (int64_t i = history.count - 1; team_agrees(team, i < 0 ? -1 : history.items[i].step) && i >= 0; i--) {
         start->folder = history.items[i].folder;
@@ -93,7 +94,6 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     Arena *arena = call->arena;
     const bool resume = invocation_flag(call, "--resume");
     *out = (Start){.accepts_changes = resume};
-    checkpoint_warn_of_later(arena, run->name);
     if (!find_sound(out, arena, call->team, run->name, error))
         return false;
     /* A run that was stopped before its first checkpoint is known by its config alone. */

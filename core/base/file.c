@@ -1,6 +1,7 @@
 /* POSIX calls on paths and folders, and for reading files, with messages that name the path. */
 #include "core/base/file.h"
 
+#include "core/base/integer.h"
 #include "core/base/text.h"
 
 #include <dirent.h>
@@ -288,6 +289,19 @@ void file_unmap(Mapping *mapping)
     if (mapping->size)
         munmap((void *)mapping->bytes, (size_t)mapping->size);
     *mapping = (Mapping){0};
+}
+
+char *file_text(Arena *arena, const char *path, int64_t longest)
+{
+    Mapping file;
+    Error unreadable;
+    file_map(&file, path, &unreadable);
+    const int64_t size = int_min(file.size, longest);
+    char *text = ARENA_NEW(arena, char, size + 1);
+    if (size > 0)
+        memcpy(text, file.bytes, (size_t)size);
+    file_unmap(&file);
+    return text;
 }
 
 bool file_refuse_lfs_pointer(const Mapping *mapping, Error *error)

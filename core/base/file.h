@@ -65,6 +65,8 @@ bool file_map(Mapping *out, const char *path, Error *error);
 /* Gives back the memory of the pages read so far. They can be read again. */
 void file_forget(const Mapping *mapping);
 void file_unmap(Mapping *mapping);
+/* A copy of up to `longest` bytes, or "" if the file cannot be read. */
+char *file_text(Arena *arena, const char *path, int64_t longest);
 /* Fails if this is the few lines that a clone made without Git LFS has in a large file's place. The caller adds the
  * path to the message. */
 bool file_refuse_lfs_pointer(const Mapping *mapping, Error *error);

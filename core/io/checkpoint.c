@@ -132,15 +132,19 @@ SavedSteps checkpoint_history(Arena *arena, const char *run)
     return history;
 }
 
-const char *checkpoint_newest(Arena *arena, const char *run)
+static const char *newest_of(SavedSteps history)
 {
-    const SavedSteps history = checkpoint_history(arena, run);
     return history.count ? history.items[history.count - 1].folder : NULL;
 }
 
-void checkpoint_warn_of_later(Arena *arena, const char *run)
+const char *checkpoint_newest(Arena *arena, const char *run)
 {
-    const SavedSteps history = checkpoint_history(arena, run), renamed = list_renamed(arena, run);
+    return newest_of(checkpoint_history(arena, run));
+}
+
+void checkpoint_warn_of_later(Arena *arena, const char *run, SavedSteps history)
+{
+    const SavedSteps renamed = list_renamed(arena, run);
     for (int64_t i = 0; history.count && i < renamed.count; i++)
         if (renamed.items[i].step > history.items[history.count - 1].step)
             warning("%s holds a later step, %" PRId64 ", but is passed over; if it is this run's, rename it to %s",
@@ -150,8 +154,9 @@ void checkpoint_warn_of_later(Arena *arena, const char *run)
 bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error *error)
 {
     path_refresh(path);
-    checkpoint_warn_of_later(arena, path);
-    *folder = path_is_file(path_join(arena, path, MANIFEST_FILE)) ? path : checkpoint_newest(arena, path);
+    const SavedSteps history = checkpoint_history(arena, path);
+    checkpoint_warn_of_later(arena, path, history);
+    *folder = path_is_file(path_join(arena, path, MANIFEST_FILE)) ? path : newest_of(history);
     if (*folder)
         return true;
     if (path_is_folder(path_join(arena, path, CHECKPOINTS_FOLDER)))

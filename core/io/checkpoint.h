@@ -74,7 +74,7 @@ typedef LIST(SavedStep) SavedSteps;
  * only if `latest` shows it to be the newest, or if no other is left: it might be another run's. */
 SavedSteps checkpoint_history(Arena *arena, const char *run);
 /* Of any that holds a later step than all those. */
-void checkpoint_warn_of_later(Arena *arena, const char *run);
+void checkpoint_warn_of_later(Arena *arena, const char *run, SavedSteps history);
 /* The last folder of those, or NULL. */
 const char *checkpoint_newest(Arena *arena, const char *run);
 /* The checkpoint folder that a user means by `path`: itself, or the newest of that run. */

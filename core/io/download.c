@@ -43,11 +43,7 @@ const char *download_snapshot(Arena *arena, const char *folder)
     if (!path_same(snapshots, path_join(arena, snapshots, "../snapshots")) ||
         !folder_list(&names, arena, snapshots, &none))
         return folder;
-    Mapping reference;
-    file_map(&reference, path_join(arena, snapshots, "../refs/main"), &none);
-    const char *commit =
-        reference.size ? text_format(arena, "%.*s", (int)int_min(reference.size, LONGEST_COMMIT), reference.bytes) : "";
-    file_unmap(&reference);
+    const char *commit = file_text(arena, path_join(arena, snapshots, "../refs/main"), LONGEST_COMMIT);
     for (int64_t i = 0; i < names.count; i++)
         if (names.count == 1 || text_starts_with(commit, names.items[i]))
             return path_join(arena, snapshots, names.items[i]);
