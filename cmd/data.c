@@ -228,10 +228,10 @@ static bool run_data(Invocation *call, Error *error)
     if (split == DATA_VALIDATION && settings.data.val_path &&
         dataset_describe(&training, &settings.data, DATA_TRAIN, error))
         settings.data.trained = dataset_schema(training);
-    const bool leads = team_leads(call->team);
+    const bool leads = world_is_root(call->world);
     const char *out = invocation_flag(call, "--out");
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
-    const bool done = prepare_data(&dataset, settings.data, split, call->team, error) &&
+    const bool done = prepare_data(&dataset, settings.data, split, call->world, error) &&
                       (!leads || (print_report(call->arena, dataset, split, error) &&
                                   (!out || write_out(call, &settings, dataset, out, error))));
     dataset_close(dataset);

@@ -28,7 +28,7 @@ static bool any_wanted(const Doctor *doctor, int first, int end)
 
 static bool check_pattern(const Doctor *doctor, Arena *arena, Error *error)
 {
-    if (any_wanted(doctor, FIRST_KERNEL, team_seat(doctor->team).size > 1 ? OP_COUNT : FIRST_COLLECTIVE))
+    if (any_wanted(doctor, FIRST_KERNEL, world_rank_info(doctor->world).size > 1 ? OP_COUNT : FIRST_COLLECTIVE))
         return true;
     if (any_wanted(doctor, FIRST_COLLECTIVE, OP_COUNT))
         return error_input(error, "--op %s names only collectives; run it under mpirun -n 2", doctor->pattern);
@@ -82,7 +82,7 @@ static bool check_kernel(Doctor *doctor, OpKind op)
         ok = row->op != op || compare_row(&comparison, row, doctor->quick, &finding.error);
 
     /* The ranks of a machine are timed together, as they would run. */
-    team_barrier(doctor->team);
+    world_barrier(doctor->world);
     Arena arena = {0};
     const OpRow *row = op_typical_row(op);
     const Setting setting = doctor_timed_setting(doctor, row, &arena);
@@ -104,10 +104,10 @@ static bool check_kernel(Doctor *doctor, OpKind op)
 /* A backend keeps its first failure, and does nothing after it. */
 static bool recover(Doctor *doctor, Error *error)
 {
-    if (!team_any(doctor->team, !doctor->backend->finish(doctor->backend, error)))
+    if (!world_any(doctor->world, !doctor->backend->finish(doctor->backend, error)))
         return true;
     hardware_close(doctor->backend);
-    return hardware_open(&doctor->backend, &doctor->hardware, doctor->team, error) ||
+    return hardware_open(&doctor->backend, &doctor->hardware, doctor->world, error) ||
            error_context(error, "the device did not recover, so check the remaining ops one at a time with --op");
 }
 
@@ -124,7 +124,7 @@ static bool check_kernels(Doctor *doctor, Error *error)
 
 static bool check_collectives(Doctor *doctor, Error *error)
 {
-    if (team_seat(doctor->team).size == 1 || !any_wanted(doctor, FIRST_COLLECTIVE, OP_COUNT))
+    if (world_rank_info(doctor->world).size == 1 || !any_wanted(doctor, FIRST_COLLECTIVE, OP_COUNT))
         return true;
     if (!doctor_connect(doctor, error))
         return false;
@@ -142,7 +142,7 @@ static bool check_collectives(Doctor *doctor, Error *error)
 static bool check_gpu(Doctor *doctor, DeviceChoice wanted, Error *error)
 {
     const bool on_gpu = doctor->hardware.device == DEVICE_CUDA;
-    if (!on_gpu && (wanted == DEVICE_CPU || !team_any(doctor->team, cuda_present()))) {
+    if (!on_gpu && (wanted == DEVICE_CPU || !world_any(doctor->world, cuda_present()))) {
         report(doctor, "gpu       %s\n", wanted == DEVICE_CPU ? "not tried" : "none: no NVIDIA driver shows one");
         return true;
     }
@@ -159,7 +159,7 @@ static bool examine(Doctor *doctor, Error *error)
 {
     const DeviceChoice wanted = doctor->hardware.device;
     report_system(doctor);
-    if (!hardware_open(&doctor->backend, &doctor->hardware, doctor->team, error))
+    if (!hardware_open(&doctor->backend, &doctor->hardware, doctor->world, error))
         return false;
     report_devices(doctor);
     const CpuOptions reference = {.threads = (int)doctor->hardware.threads,
@@ -179,7 +179,7 @@ static bool run_doctor(Invocation *call, Error *error)
     if (!settings_read(&settings, (Config){.arena = call->arena, .sections = settings_sections}, call, error))
         return false;
     const char *pattern = invocation_flag(call, "--op");
-    Doctor doctor = {.team = call->team,
+    Doctor doctor = {.world = call->world,
                      .hardware = settings.run.hardware,
                      .pattern = pattern ? pattern : "*",
                      .quick = invocation_flag(call, "--quick") != NULL};

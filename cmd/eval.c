@@ -9,8 +9,8 @@
 static bool evaluate(Invocation *call, Trained *trained, Validation *validation, Session *session, Error *error)
 {
     if (!trained_open(trained, call, error) ||
-        !validation_open(validation, trained->settings.data, &trained->model, call->team, error) ||
-        !agree_on_data(call->team, "the validation set", validation->dataset, error) ||
+        !validation_open(validation, trained->settings.data, &trained->model, call->world, error) ||
+        !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
         !trained_load(trained, call, session, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;
     note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, session), session->plan->evaluation.batch,
@@ -18,7 +18,7 @@ static bool evaluate(Invocation *call, Trained *trained, Validation *validation,
     Score score;
     if (!validation_run(validation, session, NULL, &score, error))
         return false;
-    if (team_leads(call->team) && score.count == validation->evaluation.count)
+    if (world_is_root(call->world) && score.count == validation->evaluation.count)
         fputs(metrics_score_text(trained->checkpoint.step, &score).text, stdout);
     return true;
 }

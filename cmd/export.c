@@ -112,7 +112,7 @@ static bool run_export(Invocation *call, Error *error)
     DType dtype = DTYPE_NONE;
     if (!read_dtype(&dtype, call, error) || !check_ending(call->output, error) || !trained_open(&trained, call, error))
         return false;
-    if (!team_leads(call->team))
+    if (!world_is_root(call->world))
         return true;
     const char *target = NULL;
     if (!check_output(&target, call, &trained, error))

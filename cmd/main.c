@@ -5,7 +5,7 @@
 #include "cmd/train/stop.h"
 #include "core/base/integer.h"
 #include "core/config/print.h"
-#include "core/team/launcher.h"
+#include "core/world/launcher.h"
 
 #include <string.h>
 
@@ -95,19 +95,19 @@ static int answer(char *const *arguments)
     return done ? 0 : (int)error.fault;
 }
 
-static bool dispatch(Invocation *call, Arena *arena, Team *team, char *const *arguments, Error *error)
+static bool dispatch(Invocation *call, Arena *arena, World *world, char *const *arguments, Error *error)
 {
     if (!arguments[0]) {
-        if (team_leads(team))
+        if (world_is_root(world))
             print_overview(stderr, arena);
         return error_input(error, "no command was given");
     }
-    if (!agree_on_program(team, build_version, arguments[0], error))
+    if (!agree_on_program(world, build_version, arguments[0], error))
         return false;
     const Command *command = find_command(arena, arguments[0], "help", error);
     if (!command || !invocation_parse(call, arena, command, arguments + 1, error))
         return false;
-    call->team = team;
+    call->world = world;
     return command->run(call, error);
 }
 
@@ -123,14 +123,14 @@ int main(int argc, char **argv)
     Arena arena = {0};
     Invocation call = {0};
     Error error;
-    Team *team = NULL;
+    World *world = NULL;
     const bool done =
-        team_open(&team, &error) && dispatch(&call, &arena, team, arguments, &error) && process_flush(&error);
+        world_open(&world, &error) && dispatch(&call, &arena, world, arguments, &error) && process_flush(&error);
     arena_free(&arena);
     if (!done) {
-        team_fail(team, &error);
+        world_fail(world, &error);
         return (int)error.fault;
     }
-    team_close(team);
+    world_close(world);
     return call.stopped_early ? STATUS_STOPPED_EARLY : 0;
 }

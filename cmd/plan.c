@@ -157,7 +157,7 @@ static bool report_flux(Planning *planning, const Invocation *call, PlanReport *
 
 static bool run_plan(Invocation *call, Error *error)
 {
-    if (!team_leads(call->team))
+    if (!world_is_root(call->world))
         return true;
     arenas_hoard(true);
     Planning planning = {.arena = call->arena};

@@ -65,7 +65,7 @@ static bool load_model(Generator *generator, Error *error)
     Trained *trained = &generator->trained;
     Session *session = &generator->session;
     const Dataset *inputs = generator->conditions.inputs;
-    if ((inputs && !agree_on_data(generator->call->team, "--inputs", inputs, error)) ||
+    if ((inputs && !agree_on_data(generator->call->world, "--inputs", inputs, error)) ||
         !trained_load(trained, generator->call, session,
                       (PlanRequest){.samplings = &generator->sampling, .sampling_count = 1}, error))
         return false;
@@ -125,7 +125,7 @@ static bool run_sample(Invocation *call, Error *error)
     const bool done = trained_open(&generator.trained, call, error) &&
                       conditions_open(&generator.conditions, call, &generator.trained, error) &&
                       describe_sampling(&generator, error) &&
-                      (!team_leads(call->team) || open_sink(&generator, error)) && load_model(&generator, error) &&
+                      (!world_is_root(call->world) || open_sink(&generator, error)) && load_model(&generator, error) &&
                       generate(&generator, error) && session_disconnect(&generator.session, error);
     progress_break(&generator.progress);
     if (done && generator.sink)

@@ -24,7 +24,7 @@ static bool read_settings(Trainer *trainer, const Invocation *call, Error *error
     if (path_is_file(inside))
         return error_input(error, "%s is a folder, and train takes a config; did you mean %s?", path, inside);
     if (!settings_load(&trainer->settings, trainer->arena, path, call, error) ||
-        !agree_on_settings(trainer->team, &trainer->settings, error))
+        !agree_on_settings(trainer->world, &trainer->settings, error))
         return false;
     const ModelKind *kind = model_kinds[trainer->settings.model.kind];
     if (!kind->objective)
@@ -42,16 +42,16 @@ static const char *starting_weights(const Trainer *trainer)
 
 static bool find_start(Trainer *trainer, const Invocation *call, Error *error)
 {
-    return run_folder_open(&trainer->folder, trainer->arena, trainer->settings.run.dir, team_leads(trainer->team),
+    return run_folder_open(&trainer->folder, trainer->arena, trainer->settings.run.dir, world_is_root(trainer->world),
                            error) &&
            start_find(&trainer->start, call, &trainer->settings, &trainer->folder, error) &&
-           agree_on_weights(trainer->team, starting_weights(trainer), error);
+           agree_on_weights(trainer->world, starting_weights(trainer), error);
 }
 
 static bool open_data(Trainer *trainer, Error *error)
 {
-    if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->team, error) ||
-        !agree_on_data(trainer->team, "the data", trainer->dataset, error) ||
+    if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
+        !agree_on_data(trainer->world, "the data", trainer->dataset, error) ||
         !start_check_data(&trainer->start, trainer->dataset, error))
         return false;
     const Schema *schema = dataset_schema(trainer->dataset);
@@ -94,14 +94,14 @@ static bool find_weights(WeightSource *out, const Trainer *trainer, Error *error
         const char *folder = NULL;
         Checkpoint checkpoint;
         if (!checkpoint_find(&folder, trainer->arena, train->init, error) ||
-            !checkpoint_verify(folder, trainer->team, error) ||
+            !checkpoint_verify(folder, trainer->world, error) ||
             !checkpoint_read(&checkpoint, trainer->arena, folder, error))
             return error_context(error, "train.init");
         out->path = path_join(trainer->arena, folder, WEIGHTS_FILE);
     }
     for (int64_t i = 0; i < train->init_skip.count; i++)
         warn_if_unmatched("train.init_skip", train->init_skip.items[i], parameters);
-    return (weights_check(parameters, out, error) && agree_on_weights(trainer->team, out->path, error)) ||
+    return (weights_check(parameters, out, error) && agree_on_weights(trainer->world, out->path, error)) ||
            error_context(error, "train.init");
 }
 
@@ -120,23 +120,23 @@ static bool plan_with(Trainer *trainer, const Parallel *parallel, int64_t micro_
 
 static bool plan(Trainer *trainer, Error *error)
 {
-    if (!session_open(&trainer->session, trainer->settings.run.hardware, trainer->team, error))
+    if (!session_open(&trainer->session, trainer->settings.run.hardware, trainer->world, error))
         return false;
     const Hardware *hardware = &trainer->session.hardware;
     Choices *choices = &trainer->now.choices;
     *choices = (Choices){.device = device_names[hardware->device],
                          .precision = precision_names[hardware->precision],
-                         .ranks = team_seat(trainer->team).size,
+                         .ranks = world_rank_info(trainer->world).size,
                          .threads = hardware->threads,
                          .cores = host_cores(),
                          .memory = host_memory()};
     /* Another micro-batch would sum in another order, so a resume keeps the old one for as long as it fits. */
     const Training wanted = trainer->training;
     const Choices *then = &trainer->start.checkpoint.choices;
-    const bool keeps =
-        team_leads(trainer->team) && start_keeps_choices(trainer->arena, &trainer->start, &trainer->settings, choices);
+    const bool keeps = world_is_root(trainer->world) &&
+                       start_keeps_choices(trainer->arena, &trainer->start, &trainer->settings, choices);
     Parallel layout;
-    const bool kept = team_any(trainer->team, keeps) &&
+    const bool kept = world_any(trainer->world, keeps) &&
                       layout_parse(&layout, trainer->arena, then->layout, trainer->start.folder, error) &&
                       plan_with(trainer, &layout, then->micro_batch, then->recompute, error);
     if (!kept && !plan_with(trainer, &trainer->settings.parallel, wanted.micro_batch, wanted.recompute, error))
@@ -168,8 +168,8 @@ static bool open_model(Trainer *trainer, Error *error)
     return settings_open_model(&trainer->model, trainer->arena, settings, &trainer->now.data, error) &&
            dataset_check(trainer->dataset, &trainer->model.inputs, error) &&
            (settings->validate.every == 0 ||
-            (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->team, error) &&
-             agree_on_data(trainer->team, "the validation set", trainer->validation.dataset, error)));
+            (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->world, error) &&
+             agree_on_data(trainer->world, "the validation set", trainer->validation.dataset, error)));
 }
 
 /* Everything up to the first step that leaves no trace on disk. */
@@ -211,12 +211,12 @@ static bool open_log(Trainer *trainer, Error *error)
 /* Every rank writes its part of a checkpoint. One that cannot should say so now, not after hours. */
 static bool share_outputs(Trainer *trainer, Error *error)
 {
-    const bool leads = team_leads(trainer->team);
+    const bool leads = world_is_root(trainer->world);
     /* The checkpoint that the others are loading may be about to get another name. */
-    team_barrier(trainer->team);
+    world_barrier(trainer->world);
     if (leads && !open_outputs(trainer, error))
         return false;
-    team_barrier(trainer->team);
+    world_barrier(trainer->world);
     return leads || run_folder_join(&trainer->folder, trainer->arena, error);
 }
 
@@ -230,7 +230,7 @@ static bool report_nothing_to_do(const Trainer *trainer, Error *error)
         return error_context(error, "%s has ended", trainer->folder.name);
     note("%s is already finished, at step %" PRId64 "; to train on, give --resume and a higher %s\n",
          trainer->folder.name, trainer->now.step, key);
-    if (!team_leads(trainer->team))
+    if (!world_is_root(trainer->world))
         return true;
     process_print_path(trainer->start.folder);
     return start_settle(&trainer->start, trainer->folder.path, error);
@@ -250,7 +250,7 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
     call->stopped_early = !trainer->now.finished;
     if (call->stopped_early)
         note("stopped and saved at step %" PRId64 "; the same command carries on\n", trainer->now.step);
-    if (team_leads(trainer->team))
+    if (world_is_root(trainer->world))
         process_print_path(run_folder_reword(&trainer->folder, trainer->arena,
                                              checkpoint_path(trainer->arena, trainer->folder.path, trainer->now.step)));
     return true;
@@ -258,7 +258,7 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
 
 static bool run_train(Invocation *call, Error *error)
 {
-    Trainer trainer = {.arena = call->arena, .team = call->team, .launched_at = host_seconds()};
+    Trainer trainer = {.arena = call->arena, .world = call->world, .launched_at = host_seconds()};
     const bool done = train(&trainer, call, error) && session_disconnect(&trainer.session, error);
     if (!done)
         snprintf(error->message, sizeof error->message, "%s",

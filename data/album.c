@@ -22,7 +22,7 @@ typedef struct {
     Arena arena;
     const Album *album;
     const DataOptions *options;
-    Team *team;
+    World *world;
     Shape shape; /* of a picture */
     const char *folder, *path;
 } Cache;
@@ -40,18 +40,18 @@ static uint64_t hash_names(NameList names, uint64_t hash)
 static bool compute_key(uint64_t *out, Cache *cache, Error *error)
 {
     const Album *album = cache->album;
-    const Seat seat = team_seat(cache->team);
+    const RankInfo info = world_rank_info(cache->world);
     const int64_t settings[] = {CACHE_VERSION, cache->shape.dim[1], cache->shape.dim[2]};
     uint64_t listed = hash_names(album->names, hash_names(album->files, XXH3_64bits(settings, sizeof settings)));
     if (album->labels.name)
         listed = XXH3_64bits_withSeed(album->labels.data, (size_t)stored_bytes(&album->labels), listed);
-    uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * seat.size);
-    const Range share = range_part(album->files.count, 1, seat.rank, seat.size);
+    uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * info.size);
+    const Range share = range_part(album->files.count, 1, info.rank, info.size);
     for (int64_t i = share.begin; i < share.end; i++)
         own[1] += XXH3_64bits_withSeed(&i, sizeof i, shelf_stamp(album->shelf, album->files.items[i]));
-    team_gather(cache->team, own, sizeof own, all);
+    world_all_gather(cache->world, own, sizeof own, all);
     *out = listed;
-    for (int64_t rank = 0; rank < seat.size; rank++) {
+    for (int64_t rank = 0; rank < info.size; rank++) {
         if (all[2 * rank] != all[0])
             return error_input(error,
                                "the ranks disagree on the data: ranks 0 and %" PRId64 " find other files or labels in "
@@ -246,11 +246,11 @@ static bool open_spool(NewFile *out, Cache *cache, Error *error)
 
 static bool make_cache(Cache *cache, Error *error)
 {
-    const bool leads = team_leads(cache->team);
+    const bool leads = world_is_root(cache->world);
     NewFile spool = {.descriptor = -1};
     Decoded decoded;
     Decoding decoding = cache->options->decoding;
-    decoding.team = cache->team;
+    decoding.world = cache->world;
     arenas_hoard(true);
     const bool made = (!leads || open_spool(&spool, cache, error)) &&
                       album_decode(&decoded, &cache->arena, cache->album, cache->shape, &spool, &decoding, error) &&
@@ -275,14 +275,14 @@ static int take_turn(const char *path)
 
 static bool make_if_missing(Cache *cache, Error *error)
 {
-    const bool missing = team_leads(cache->team) && !is_whole(cache);
+    const bool missing = world_is_root(cache->world) && !is_whole(cache);
     if (missing && path_exists(cache->path))
         note("%s is damaged or has no checksums, so the pictures are decoded again\n", cache->path);
     if (missing && !folder_create(cache->folder, error))
         return false;
     const char *lock_path = text_format(&cache->arena, "%s.lock", cache->path);
     const int lock = missing ? take_turn(lock_path) : -1;
-    const bool made = !team_any(cache->team, missing && !is_whole(cache)) || make_cache(cache, error);
+    const bool made = !world_any(cache->world, missing && !is_whole(cache)) || make_cache(cache, error);
     if (lock >= 0) {
         unlink(lock_path);
         close(lock);
@@ -297,10 +297,10 @@ static bool send_cache(Cache *cache, int to, Error *error)
     Mapping file;
     if (!file_map(&file, cache->path, error))
         return false;
-    team_send(cache->team, to, &file.size, sizeof file.size);
+    world_send(cache->world, to, &file.size, sizeof file.size);
     for (int64_t at = 0; at < file.size; at += COPY_BYTES) {
-        team_send(cache->team, to, file.bytes + at, int_min(file.size - at, COPY_BYTES));
-        team_wait(cache->team);
+        world_send(cache->world, to, file.bytes + at, int_min(file.size - at, COPY_BYTES));
+        world_wait(cache->world);
         file_forget(&file);
     }
     file_unmap(&file);
@@ -310,14 +310,14 @@ static bool send_cache(Cache *cache, int to, Error *error)
 static bool receive_cache(Cache *cache, Error *error)
 {
     int64_t size = 0;
-    team_receive(cache->team, 0, &size, sizeof size);
-    team_wait(cache->team);
+    world_receive(cache->world, 0, &size, sizeof size);
+    world_wait(cache->world);
     uint8_t *buffer = ARENA_NEW(&cache->arena, uint8_t, COPY_BYTES);
     NewFile file = {0};
     bool written = folder_create(cache->folder, error) && file_create(&file, &cache->arena, cache->path, error);
     for (int64_t at = 0; written && at < size; at += COPY_BYTES) {
-        team_receive(cache->team, 0, buffer, int_min(size - at, COPY_BYTES));
-        team_wait(cache->team);
+        world_receive(cache->world, 0, buffer, int_min(size - at, COPY_BYTES));
+        world_wait(cache->world);
         written = file_write_at(&file, at, buffer, int_min(size - at, COPY_BYTES), error);
     }
     written = written && file_commit(&file, error);
@@ -328,16 +328,16 @@ static bool receive_cache(Cache *cache, Error *error)
 /* One rank at a time gets a copy, and then the others look again: it serves all that share its folder. */
 static bool spread_cache(Cache *cache, Error *error)
 {
-    const Seat seat = team_seat(cache->team);
-    for (bool served = seat.rank == 0;;) {
-        team_barrier(cache->team);
+    const RankInfo info = world_rank_info(cache->world);
+    for (bool served = info.rank == 0;;) {
+        world_barrier(cache->world);
         served = served || is_whole(cache);
-        const int next = (int)team_least(cache->team, served ? seat.size : seat.rank);
-        if (next == seat.size)
+        const int next = (int)world_min(cache->world, served ? info.size : info.rank);
+        if (next == info.size)
             return true;
-        if ((seat.rank == 0 && !send_cache(cache, next, error)) || (seat.rank == next && !receive_cache(cache, error)))
+        if ((info.rank == 0 && !send_cache(cache, next, error)) || (info.rank == next && !receive_cache(cache, error)))
             return false;
-        served = served || seat.rank == next;
+        served = served || info.rank == next;
     }
 }
 
@@ -384,7 +384,7 @@ bool album_open(Dataset *dataset, const Album *album, const DataOptions *options
     if (dataset->only_shapes)
         return describe(dataset, album, shape, error);
     Cache cache = {.album = album, .options = options, .shape = shape};
-    cache.team = options->decoding.team ? options->decoding.team : team_alone(&cache.arena);
+    cache.world = options->decoding.world ? options->decoding.world : world_alone(&cache.arena);
     const bool opened = open_cache(dataset, &cache, error);
     arena_free(&cache.arena);
     return opened;

@@ -71,18 +71,18 @@ static void decode_stretch(Stretch *stretch, int64_t threads)
 }
 
 /* To the first rank, from the given one. */
-static void hand_over(const Stretch *stretch, Team *team, int from)
+static void hand_over(const Stretch *stretch, World *world, int from)
 {
     const int64_t count = stretch->files.end - stretch->files.begin;
     const int64_t verdict_bytes = count * (int64_t)sizeof(Verdict), pixel_bytes = count * shape_count(stretch->shape);
-    if (team_leads(team)) {
-        team_receive(team, from, stretch->verdicts, verdict_bytes);
-        team_receive(team, from, stretch->pixels, pixel_bytes);
+    if (world_is_root(world)) {
+        world_receive(world, from, stretch->verdicts, verdict_bytes);
+        world_receive(world, from, stretch->pixels, pixel_bytes);
     } else {
-        team_send(team, 0, stretch->verdicts, verdict_bytes);
-        team_send(team, 0, stretch->pixels, pixel_bytes);
+        world_send(world, 0, stretch->verdicts, verdict_bytes);
+        world_send(world, 0, stretch->pixels, pixel_bytes);
     }
-    team_wait(team);
+    world_wait(world);
 }
 
 static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const NewFile *spool, Error *error)
@@ -107,10 +107,10 @@ static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const Ne
 bool album_decode(Decoded *out, Arena *arena, const Album *album, Shape shape, const NewFile *spool,
                   const Decoding *decoding, Error *error)
 {
-    Team *team = decoding->team;
-    const Seat seat = team_seat(team);
-    const int64_t cores = int_min(host_cores(), divide_up(host_unbound_cores(), seat.local_size));
-    const int64_t threads = team_least(team, int_min(cores, MOST_THREADS)), total = album->files.count;
+    World *world = decoding->world;
+    const RankInfo info = world_rank_info(world);
+    const int64_t cores = int_min(host_cores(), divide_up(host_unbound_cores(), info.local_size));
+    const int64_t threads = world_min(world, int_min(cores, MOST_THREADS)), total = album->files.count;
     const int64_t most =
         int_max(threads, int_min(threads * PICTURES_PER_THREAD, MOST_ROUND_BYTES / shape_count(shape)));
     Stretch stretch = {album, shape, .verdicts = ARENA_NEW(arena, Verdict, most),
@@ -119,15 +119,15 @@ bool album_decode(Decoded *out, Arena *arena, const Album *album, Shape shape, c
     for (int64_t done = 0; done < total;) {
         if (decoding->progress)
             decoding->progress(decoding->context, done, total);
-        const int64_t round = int_min(most * seat.size, total - done);
-        for (int rank = seat.rank; rank < (seat.rank ? seat.rank + 1 : seat.size); rank++) {
-            const Range part = range_part(round, 1, rank, seat.size);
+        const int64_t round = int_min(most * info.size, total - done);
+        for (int rank = info.rank; rank < (info.rank ? info.rank + 1 : info.size); rank++) {
+            const Range part = range_part(round, 1, rank, info.size);
             stretch.files = (Range){done + part.begin, done + part.end};
-            if (rank == seat.rank)
+            if (rank == info.rank)
                 decode_stretch(&stretch, threads);
             if (rank != 0)
-                hand_over(&stretch, team, rank);
-            if (seat.rank == 0 && !collect(out, arena, &stretch, spool, error))
+                hand_over(&stretch, world, rank);
+            if (info.rank == 0 && !collect(out, arena, &stretch, spool, error))
                 return false;
         }
         done += round;

@@ -5,11 +5,11 @@
 #include "core/base/schema.h"
 #include "core/config/option.h"
 #include "core/io/safetensors.h"
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 /* Who decodes a set's picture files, and who is told of it. Any member may be NULL. */
 typedef struct {
-    Team *team;                                                   /* all its ranks must then open the set together */
+    World *world;                                                 /* all its ranks must then open the set together */
     void (*progress)(void *context, int64_t done, int64_t total); /* first with 0 done, and last with all */
     void *context;
     /* For each file that is left out, in place of warnings: its folder or zip, then its name there and the reason. */

@@ -13,7 +13,7 @@ static bool print_encoding(const Invocation *call, Error *error)
     Session session;
     void *text = NULL;
     const Work work = {.count = 1, .feeds = {{"tokens", prompts.t5, 1, 0}}};
-    const bool done = runner_open(&session, &flux.phases[PHASE_T5], flux.settings.run.hardware, call->team, error) &&
+    const bool done = runner_open(&session, &flux.phases[PHASE_T5], flux.settings.run.hardware, call->world, error) &&
                       runner_run(&text, call->arena, &session, &work, error);
     if (done)
         fwrite(text, (size_t)dtype_bytes(precision_dtype(session.hardware.precision)),
@@ -28,9 +28,9 @@ int main(int count, char **arguments)
     Invocation call = {0};
     Error error = {0};
     const bool done = invocation_parse(&call, &arena, &sample_command, arguments + 1, &error) &&
-                      team_open(&call.team, &error) && print_encoding(&call, &error);
+                      world_open(&call.world, &error) && print_encoding(&call, &error);
     if (done)
-        team_close(call.team);
+        world_close(call.world);
     else
         note("%s\n", error.message);
     arena_free(&arena);

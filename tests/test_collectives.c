@@ -143,14 +143,15 @@ static void check_queue(Bench *bench)
     arena_free(&bench->arena);
 }
 
-static void work(Team *team, const char *argument)
+static void work(World *world, const char *argument)
 {
     (void)argument;
     Bench bench = {.mesh = {{[AXIS_TENSOR] = 2, [AXIS_SHARD] = RANKS / 2, [AXIS_REPLICA] = 1, [AXIS_PIPELINE] = 1},
-                            team_seat(team).rank}};
+                            world_rank_info(world).rank}};
     Error error;
     assert_ok(cpu_open(&bench.cpu, (CpuOptions){.threads = 1}, &error), error);
-    assert_ok(bench.cpu->connect(bench.cpu, &(Network){bench.mesh, team, team_gather, team_poll}, &error), error);
+    assert_ok(bench.cpu->connect(bench.cpu, &(Network){bench.mesh, world, world_all_gather, world_poll}, &error),
+              error);
     check_sums_and_gathers(&bench);
     check_queue(&bench);
     bench.cpu->close(bench.cpu);

@@ -227,10 +227,10 @@ static void a_network_that_fails_is_reported(void **state)
 }
 
 /* Both ranks sum 250 floats, of which each sends half out and half back. Then the first starts a sum alone. */
-static void leave_a_sum_unfinished(Team *team)
+static void leave_a_sum_unfinished(World *world)
 {
-    const int rank = team_seat(team).rank;
-    const Network network = {{{1, 2, 1, 1}, rank}, team, team_gather, team_poll};
+    const int rank = world_rank_info(world).rank;
+    const Network network = {{{1, 2, 1, 1}, rank}, world, world_all_gather, world_poll};
     const Layout layout = layout_dense(DTYPE_F32, SHAPE(250));
     const KernelSpec spec = {OP_ALL_REDUCE, .in = {layout}, .out = {layout},
                              .attributes.collective.group = mesh_group(&network.mesh, AXIS_SHARD)};
@@ -238,7 +238,7 @@ static void leave_a_sum_unfinished(Team *team)
     Kernel *sum = NULL;
     void *memory = NULL;
     Error error;
-    assert_ok(cuda_open(&backend, (CudaOptions){.device = rank, .in_team = true}, &error) &&
+    assert_ok(cuda_open(&backend, (CudaOptions){.device = rank, .distributed = true}, &error) &&
                   backend->connect(backend, &network, &error) && backend->prepare(backend, &spec, &sum, &error) &&
                   backend->allocate(backend, PLACE_DEVICE, 1000, &memory, &error),
               error);
@@ -258,12 +258,12 @@ static void traffic_is_counted_and_closing_gives_up_a_collective_that_cannot_end
     ranks_run(simulated(state), 2, "unfinished");
 }
 
-static void work(Team *team, const char *argument)
+static void work(World *world, const char *argument)
 {
     if (text_equal(argument, "unfinished"))
-        leave_a_sum_unfinished(team);
+        leave_a_sum_unfinished(world);
     else
-        script_perform(team, argument);
+        script_perform(world, argument);
 }
 
 int main(int argc, char **argv)

@@ -199,16 +199,16 @@ static void compare(const Case *c, Series got, Series wanted)
             fail_msg("number %d of %s is %.8g split, and %.8g whole", (int)i, c->name, got.items[i], wanted.items[i]);
 }
 
-static void work(Team *team, const char *argument)
+static void work(World *world, const char *argument)
 {
     (void)argument;
     void *state = NULL;
     rig_open(&state);
     Rig *rig = state;
     const Mesh mesh = {{[AXIS_TENSOR] = RANKS, [AXIS_SHARD] = 1, [AXIS_REPLICA] = 1, [AXIS_PIPELINE] = 1},
-                       team_seat(team).rank};
+                       world_rank_info(world).rank};
     Error error;
-    assert_ok(rig->cpu->connect(rig->cpu, &(Network){mesh, team, team_gather, team_poll}, &error), error);
+    assert_ok(rig->cpu->connect(rig->cpu, &(Network){mesh, world, world_all_gather, world_poll}, &error), error);
     for (const Case *c = cases; c < cases + COUNT_OF(cases); c++) {
         const Model *model = model_of(rig, c);
         Plan *whole = plan_of_rank(rig, model, (Arrangement){.rows = BATCH, .micro_batch = BATCH}, 0);

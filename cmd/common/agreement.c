@@ -35,12 +35,12 @@ static Facts parse_facts(Arena *arena, const char *text)
     return facts;
 }
 
-static const char *first_ranks_text(Arena *arena, Team *team, const char *own)
+static const char *first_ranks_text(Arena *arena, World *world, const char *own)
 {
     int64_t size = (int64_t)strlen(own) + 1;
-    team_broadcast(team, &size, sizeof size);
-    char *text = team_leads(team) ? text_copy(arena, own) : ARENA_NEW(arena, char, size);
-    team_broadcast(team, text, size);
+    world_broadcast(world, &size, sizeof size);
+    char *text = world_is_root(world) ? text_copy(arena, own) : ARENA_NEW(arena, char, size);
+    world_broadcast(world, text, size);
     return text;
 }
 
@@ -57,36 +57,36 @@ static const char *list_differences(Arena *arena, Facts own, Facts first)
 }
 
 /* Frees the arena, which holds the facts. */
-static bool agree(Arena *arena, Team *team, const char *facts, const char *subject, const char *remedy, Error *error)
+static bool agree(Arena *arena, World *world, const char *facts, const char *subject, const char *remedy, Error *error)
 {
-    const char *first = first_ranks_text(arena, team, facts);
+    const char *first = first_ranks_text(arena, world, facts);
     const char *differences = list_differences(arena, parse_facts(arena, facts), parse_facts(arena, first));
     const bool same = !*differences;
     if (same)
-        team_barrier(team);
+        world_barrier(world);
     else
         error_input(error, "the ranks disagree on %s:%s\n%s", subject, differences, remedy);
     arena_free(arena);
     return same;
 }
 
-static bool is_alone(const Team *team)
+static bool is_alone(const World *world)
 {
-    return team_seat(team).size == 1;
+    return world_rank_info(world).size == 1;
 }
 
-bool agree_on_program(Team *team, const char *version, const char *command, Error *error)
+bool agree_on_program(World *world, const char *version, const char *command, Error *error)
 {
     Arena arena = {0};
-    return agree(&arena, team, text_format(&arena, "version: %s\ncommand: %s\n", version, command), "what to run",
+    return agree(&arena, world, text_format(&arena, "version: %s\ncommand: %s\n", version, command), "what to run",
                  "Start the same build of ftrain, with the same arguments, on every machine.", error);
 }
 
-bool agree_on_settings(Team *team, const Settings *settings, Error *error)
+bool agree_on_settings(World *world, const Settings *settings, Error *error)
 {
     Arena arena = {0};
-    return is_alone(team) || agree(&arena, team, config_text(&arena, settings_sections, settings), "the config",
-                                   "Give every rank the same config files and the same arguments.", error);
+    return is_alone(world) || agree(&arena, world, config_text(&arena, settings_sections, settings), "the config",
+                                    "Give every rank the same config files and the same arguments.", error);
 }
 
 static uint64_t hash_rows(Arena *arena, const Dataset *dataset)
@@ -106,9 +106,9 @@ static uint64_t hash_rows(Arena *arena, const Dataset *dataset)
     return hash;
 }
 
-bool agree_on_data(Team *team, const char *name, const Dataset *dataset, Error *error)
+bool agree_on_data(World *world, const char *name, const Dataset *dataset, Error *error)
 {
-    if (is_alone(team))
+    if (is_alone(world))
         return true;
     Arena arena = {0};
     const Schema *schema = dataset_schema(dataset);
@@ -121,7 +121,7 @@ bool agree_on_data(Team *team, const char *name, const Dataset *dataset, Error *
         text_format(&arena, "rows: %" PRId64 "\ncolumns: %s\nclasses: %" PRId64 "\nchecksum: %016" PRIx64 "\n",
                     dataset_rows(dataset), text_join(&arena, columns.items, columns.count, " and "), schema->classes,
                     hash_rows(&arena, dataset));
-    return agree(&arena, team, facts, text_format(&arena, "%s, %s", name, schema->source),
+    return agree(&arena, world, facts, text_format(&arena, "%s, %s", name, schema->source),
                  "Every machine needs the whole set: make the copies the same, or share one.", error);
 }
 
@@ -140,26 +140,26 @@ static const char *describe_file(Arena *arena, const char *path)
     return text;
 }
 
-bool agree_on_weights(Team *team, const char *path, Error *error)
+bool agree_on_weights(World *world, const char *path, Error *error)
 {
-    if (is_alone(team))
+    if (is_alone(world))
         return true;
     Arena arena = {0};
     const char *facts =
         path ? text_format(&arena, "file: %s\ncontents: %s\n", path, describe_file(&arena, path)) : "file: none\n";
-    return agree(&arena, team, facts, "the weights to load",
+    return agree(&arena, world, facts, "the weights to load",
                  "Keep the run folder and its checkpoints on a file system that all machines share.", error);
 }
 
-bool agree_on_prompts(Team *team, const NameList *prompts, Error *error)
+bool agree_on_prompts(World *world, const NameList *prompts, Error *error)
 {
-    if (is_alone(team))
+    if (is_alone(world))
         return true;
     uint64_t hash = 0;
     for (int64_t i = 0; i < prompts->count; i++)
         hash = XXH64(prompts->items[i], strlen(prompts->items[i]), hash);
     Arena arena = {0};
-    return agree(&arena, team,
+    return agree(&arena, world,
                  text_format(&arena, "count: %" PRId64 "\nchecksum: %016" PRIx64 "\n", prompts->count, hash),
                  "the prompts", "Make the copies of the file the same, or share one.", error);
 }

@@ -4,7 +4,7 @@
 #include "core/base/file.h"
 #include "core/base/integer.h"
 #include "core/cpu/cpu.h"
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@ const char build_version[] = BUILD_VERSION " (commit " BUILD_COMMIT ")";
 void build_print(FILE *out)
 {
     fprintf(out, "ftrain " BUILD_VERSION "\ncommit  " BUILD_COMMIT "\ncpu     %s\ncuda    " BUILD_CUDA "\nmpi     %s\n",
-            cpu_build_text().text, team_library().text);
+            cpu_build_text().text, world_library().text);
 }
 
 const char *build_configs(Arena *arena)

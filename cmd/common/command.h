@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/config/config.h"
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 #include <stdio.h>
 
@@ -22,7 +22,7 @@ typedef struct {
 /* One use of a command. */
 typedef struct {
     Arena *arena; /* lasts until the program ends */
-    Team *team;
+    World *world;
     const char *operand, *output;
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
     LIST(GivenFlag) flags;        /* those without a key */

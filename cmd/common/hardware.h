@@ -20,6 +20,6 @@ typedef struct {
 
 /* All ranks call it together, and it prints their table. It leaves nothing in `hardware` as auto; a named choice that
  * cannot be had is an error. Close the backend even after a failure. */
-bool hardware_open(Backend **out, Hardware *hardware, Team *team, Error *error);
+bool hardware_open(Backend **out, Hardware *hardware, World *world, Error *error);
 /* Takes NULL too. */
 void hardware_close(Backend *backend);

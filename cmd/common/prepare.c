@@ -1,4 +1,4 @@
-/* Lends the readers the team and a progress bar. */
+/* Lends the readers the world and a progress bar. */
 #include "cmd/common/prepare.h"
 
 #include "cmd/common/progress.h"
@@ -14,10 +14,10 @@ static void show_progress(void *context, int64_t done, int64_t total)
         progress_break(progress);
 }
 
-bool prepare_data(Dataset **out, DataOptions options, DataSplit split, Team *team, Error *error)
+bool prepare_data(Dataset **out, DataOptions options, DataSplit split, World *world, Error *error)
 {
     Progress progress = {0};
-    options.decoding.team = team;
+    options.decoding.world = world;
     options.decoding.progress = show_progress;
     options.decoding.context = &progress;
     const bool opened = dataset_open(out, &options, split, error);

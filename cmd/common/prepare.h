@@ -1,7 +1,7 @@
-/* Opening a data set from a command: the whole team decodes any pictures, and progress is shown. */
+/* Opening a data set from a command: the whole world decodes any pictures, and progress is shown. */
 #pragma once
 
 #include "data/dataset.h"
 
 /* As dataset_open. All ranks call it together. */
-bool prepare_data(Dataset **out, DataOptions options, DataSplit split, Team *team, Error *error);
+bool prepare_data(Dataset **out, DataOptions options, DataSplit split, World *world, Error *error);

@@ -124,16 +124,16 @@ const char *ranks_table(Arena *arena, const RankPlace *places, int count)
     return text;
 }
 
-void ranks_print(Team *team, int gpu)
+void ranks_print(World *world, int gpu)
 {
-    const int count = team_seat(team).size;
+    const int count = world_rank_info(world).size;
     if (count == 1)
         return;
     Arena arena = {0};
     const RankPlace own = ranks_own_place(gpu);
     RankPlace *places = ARENA_NEW(&arena, RankPlace, count);
-    team_gather(team, &own, sizeof own, places);
-    if (team_leads(team))
+    world_all_gather(world, &own, sizeof own, places);
+    if (world_is_root(world))
         note("%s", ranks_table(&arena, places, count));
     arena_free(&arena);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/text.h"
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 #include <sched.h>
 
@@ -22,4 +22,4 @@ RankPlace ranks_own_place(int gpu);
 const char *ranks_table(Arena *arena, const RankPlace *places, int count);
 
 /* All ranks call it together. Prints the table, if there are several. */
-void ranks_print(Team *team, int gpu);
+void ranks_print(World *world, int gpu);

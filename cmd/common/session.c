@@ -7,11 +7,11 @@
 #include <assert.h>
 #include <string.h>
 
-bool session_open(Session *out, Hardware wanted, Team *team, Error *error)
+bool session_open(Session *out, Hardware wanted, World *world, Error *error)
 {
-    *out = (Session){.team = team, .hardware = wanted};
-    out->sums = ARENA_NEW(&out->arena, double, team_seat(team).size);
-    return hardware_open(&out->backend, &out->hardware, team, error);
+    *out = (Session){.world = world, .hardware = wanted};
+    out->sums = ARENA_NEW(&out->arena, double, world_rank_info(world).size);
+    return hardware_open(&out->backend, &out->hardware, world, error);
 }
 
 /* One rank decides, so that nothing that differs between machines can make them disagree. */
@@ -34,7 +34,7 @@ static bool decide(Verdict *verdict, Session *session, const PlanRequest *reques
     Candidate best;
     if (!machine_load(&machine, &session->arena, named ? named : machine_guess(session->backend), &verdict->error))
         return error_context(&verdict->error, "parallel.hardware");
-    machine.per_machine = team_seat(session->team).local_size;
+    machine.per_machine = world_rank_info(session->world).local_size;
     if (!layouts_best(&best, &session->arena, session->backend, request, &machine, &verdict->error))
         return false;
     verdict->parallel = best.parallel;
@@ -49,19 +49,19 @@ bool session_plan(Session *session, PlanRequest request, Error *error)
     session->plan = NULL;
     session->model = request.model;
     request.precision = precision_dtype(session->hardware.precision);
-    request.ranks = team_seat(session->team).size;
+    request.ranks = world_rank_info(session->world).size;
     Verdict verdict = {0};
     arenas_hoard(true);
-    verdict.fits = team_leads(session->team) && decide(&verdict, session, &request);
+    verdict.fits = world_is_root(session->world) && decide(&verdict, session, &request);
     arenas_hoard(false);
     verdict.parallel.hardware = NULL;
-    team_broadcast(session->team, &verdict, sizeof verdict);
+    world_broadcast(session->world, &verdict, sizeof verdict);
     if (!verdict.fits) {
         *error = verdict.error;
         return false;
     }
     request.parallel = &verdict.parallel;
-    session->plan = plan_build(session->backend, &request, verdict.choice, team_seat(session->team).rank);
+    session->plan = plan_build(session->backend, &request, verdict.choice, world_rank_info(session->world).rank);
     return true;
 }
 
@@ -80,12 +80,13 @@ bool session_allocate(Session *session, Error *error)
 {
     const Plan *plan = session->plan;
     int64_t largest = 0;
-    for (int64_t i = 0; i < plan->jobs.count && team_leads(session->team); i++)
+    for (int64_t i = 0; i < plan->jobs.count && world_is_root(session->world); i++)
         if (named_find(&plan->jobs.items[i]->ports, PORT_SAMPLES))
             largest = int_max(largest, port_bytes(plan->jobs.items[i], PORT_SAMPLES));
     session->gathered = ARENA_NEW(&session->arena, char, largest *session_data_group(session).size);
-    const Network network = {plan->state->mesh, session->team, team_gather, team_poll};
-    return (team_seat(session->team).size == 1 || session->backend->connect(session->backend, &network, error)) &&
+    const Network network = {plan->state->mesh, session->world, world_all_gather, world_poll};
+    return (world_rank_info(session->world).size == 1 ||
+            session->backend->connect(session->backend, &network, error)) &&
            runtime_open(&session->runtime, session->backend, plan->state, &plan->jobs, error) &&
            (session->hardware.device != DEVICE_CUDA || self_check_attention(session->backend, &plan->jobs, error));
 }
@@ -133,7 +134,7 @@ static int reporting_rank(const Session *session, int data_index)
 /* In the order of the ranks, so that all get the same bits. */
 static double sum_over_data(const Session *session, double own)
 {
-    team_gather(session->team, &own, sizeof own, session->sums);
+    world_all_gather(session->world, &own, sizeof own, session->sums);
     double sum = 0;
     for (int i = 0; i < session_data_group(session).size; i++)
         sum += session->sums[reporting_rank(session, i)];
@@ -209,14 +210,14 @@ static const void *gather_port(const Session *session, const Job *job, const cha
     const Group data = session_data_group(session);
     const int64_t bytes = port_bytes(job, name);
     const void *own = runtime_port(session->runtime, job, name);
-    const bool leads = team_leads(session->team);
+    const bool leads = world_is_root(session->world);
     if (leads)
         memcpy(session->gathered, own, (size_t)bytes);
     else if (data.first == 0)
-        team_send(session->team, 0, own, bytes);
+        world_send(session->world, 0, own, bytes);
     for (int i = 1; leads && i < data.size; i++)
-        team_receive(session->team, group_rank(&data, i), (char *)session->gathered + i * bytes, bytes);
-    team_wait(session->team);
+        world_receive(session->world, group_rank(&data, i), (char *)session->gathered + i * bytes, bytes);
+    world_wait(session->world);
     return leads ? session->gathered : NULL;
 }
 

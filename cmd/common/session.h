@@ -1,4 +1,4 @@
-/* A model on a team's devices: the one object through which commands train and sample. All ranks make each call
+/* A model on a world's devices: the one object through which commands train and sample. All ranks make each call
  * together.
  *
  *     session_open, session_plan, session_allocate; weights_load or weights_restore on `runtime`; steps and samples.
@@ -10,7 +10,7 @@
 
 typedef struct {
     Arena arena;
-    Team *team;
+    World *world;
     Hardware hardware; /* with nothing left as auto */
     Backend *backend;
     const Model *model;
@@ -21,7 +21,7 @@ typedef struct {
     double *sums;             /* room for a number from every rank */
 } Session;
 
-bool session_open(Session *out, Hardware wanted, Team *team, Error *error);
+bool session_open(Session *out, Hardware wanted, World *world, Error *error);
 /* Plans for the session's precision and ranks, whatever the request says. A later plan replaces an earlier one. */
 bool session_plan(Session *session, PlanRequest request, Error *error);
 bool session_allocate(Session *session, Error *error);

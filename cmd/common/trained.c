@@ -39,13 +39,13 @@ static bool follow_config(Trained *trained, Edits *edits, const Invocation *call
 
 /* The run's precision holds, even where `auto` chose it. Its device and threads hold if this machine has them, and its
  * layout on as many ranks. */
-static bool keep_hardware(Config *config, const Trained *trained, Team *team, Error *error)
+static bool keep_hardware(Config *config, const Trained *trained, World *world, Error *error)
 {
-    const int ranks = team_seat(team).size;
+    const int ranks = world_rank_info(world).size;
     const Choices *choices = &trained->checkpoint.choices;
     settings_set(config, "run.precision", choices->precision, trained->folder);
     settings_set(config, "run.device", text_equal(choices->device, "cpu") ? "cpu" : "auto", trained->folder);
-    if (choices->threads > team_least(team, host_cores()))
+    if (choices->threads > world_min(world, host_cores()))
         settings_set(config, "run.threads", "auto", trained->folder);
     Parallel layout = NOT_PARALLEL;
     if (choices->ranks == ranks && !layout_parse(&layout, config->arena, choices->layout, trained->folder, error))
@@ -63,7 +63,7 @@ static bool read_settings(Trained *trained, Edits edits, const Invocation *call,
     if (!settings_open(&config, call->arena, path_join(call->arena, trained->folder, CONFIG_FILE), error) ||
         !settings_read(&saved, config, NULL, error))
         return false;
-    if (!keep_hardware(&config, trained, call->team, error))
+    if (!keep_hardware(&config, trained, call->world, error))
         return false;
     if (edits.sample)
         config_apply(&config, edits.sample);
@@ -87,9 +87,9 @@ bool trained_open(Trained *out, const Invocation *call, Error *error)
         return false;
     if (path_same(out->folder, out->run))
         out->run = NULL;
-    return checkpoint_verify(out->folder, call->team, error) &&
+    return checkpoint_verify(out->folder, call->world, error) &&
            checkpoint_read(&out->checkpoint, arena, out->folder, error) && read_settings(out, edits, call, error) &&
-           agree_on_settings(call->team, &out->settings, error) &&
+           agree_on_settings(call->world, &out->settings, error) &&
            settings_open_model(&out->model, arena, &out->settings, &out->checkpoint.data, error);
 }
 
@@ -109,9 +109,9 @@ bool trained_load(Trained *trained, const Invocation *call, Session *session, Pl
     const WeightSource source = {.path = trained->weights};
     request.model = &trained->model;
     request.parallel = &trained->settings.parallel;
-    return agree_on_weights(call->team, source.path, error) &&
+    return agree_on_weights(call->world, source.path, error) &&
            weights_check(&trained->model.parameters, &source, error) &&
-           session_open(session, trained->settings.run.hardware, call->team, error) &&
+           session_open(session, trained->settings.run.hardware, call->world, error) &&
            session_plan(session, request, error) && session_allocate(session, error) &&
            weights_load(session->runtime, &source, error);
 }

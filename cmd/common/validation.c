@@ -9,11 +9,11 @@
 /* Not run.seed, so that the runs of a sweep are scored on the same noise. Saved metrics depend on this value. */
 enum { NOISE_SEED = 0x76616c };
 
-bool validation_open(Validation *out, DataOptions data, const Model *model, Team *team, Error *error)
+bool validation_open(Validation *out, DataOptions data, const Model *model, World *world, Error *error)
 {
     *out = (Validation){.schema = model->inputs};
     data.trained = &model->inputs;
-    if (!prepare_data(&out->dataset, data, DATA_VALIDATION, team, error) ||
+    if (!prepare_data(&out->dataset, data, DATA_VALIDATION, world, error) ||
         !dataset_check(out->dataset, &out->schema, error))
         return error_context(error, "cannot validate");
     /* data.divide_by may be overridden for a file on another scale. */
@@ -67,7 +67,7 @@ bool validation_run(const Validation *validation, Session *session, const Interr
     while (out->count < rows) {
         Batch batch;
         good = good && next_batch(&batch, loader, rows, error);
-        if (team_any(session->team, !good))
+        if (world_any(session->world, !good))
             break;
         bool stops = false;
         good = (!interruption || interruption->ask(interruption->context, &stops, error)) &&

@@ -12,7 +12,7 @@ typedef struct {
 } Validation;
 
 /* Refuses a set that the model cannot read. Close it even after a failure. */
-bool validation_open(Validation *out, DataOptions data, const Model *model, Team *team, Error *error);
+bool validation_open(Validation *out, DataOptions data, const Model *model, World *world, Error *error);
 void validation_close(Validation *validation);
 
 /* Shows its own progress. `interruption`, which may be NULL, is asked before each batch, and can end the pass with

@@ -14,15 +14,15 @@ static const DType types[] = {DTYPE_F32, DTYPE_BF16};
 /* Where the ranks divide so, there are groups of neighbours and groups that skip ranks, as well as that of all. */
 static Mesh doctor_mesh(const Doctor *doctor)
 {
-    const Seat seat = team_seat(doctor->team);
-    const int tensor = seat.size % 2 == 0 && seat.size > 2 ? 2 : 1;
-    return (Mesh){{[AXIS_TENSOR] = tensor, [AXIS_SHARD] = seat.size / tensor, [AXIS_REPLICA] = 1, [AXIS_PIPELINE] = 1},
-                  seat.rank};
+    const RankInfo info = world_rank_info(doctor->world);
+    const int tensor = info.size % 2 == 0 && info.size > 2 ? 2 : 1;
+    return (Mesh){{[AXIS_TENSOR] = tensor, [AXIS_SHARD] = info.size / tensor, [AXIS_REPLICA] = 1, [AXIS_PIPELINE] = 1},
+                  info.rank};
 }
 
 bool doctor_connect(Doctor *doctor, Error *error)
 {
-    const Network network = {doctor_mesh(doctor), doctor->team, team_gather, team_poll};
+    const Network network = {doctor_mesh(doctor), doctor->world, world_all_gather, world_poll};
     return doctor->backend->connect(doctor->backend, &network, error);
 }
 

@@ -35,9 +35,9 @@ typedef struct {
 } Probes;
 
 /* The ranks of a machine are timed together, as they would run, and the slowest counts. */
-static void keep_best(Probe *probe, Team *team, double work, double seconds)
+static void keep_best(Probe *probe, World *world, double work, double seconds)
 {
-    seconds = 1e-12 * (double)-team_least(team, -(int64_t)(1e12 * seconds));
+    seconds = 1e-12 * (double)-world_min(world, -(int64_t)(1e12 * seconds));
     if (probe->seconds == 0 || seconds < probe->seconds)
         *probe = (Probe){work, seconds};
 }
@@ -55,7 +55,7 @@ static bool probe_op(Probe *probe, const Doctor *doctor, Backend *backend, OpKin
     const bool timed = doctor_time_variant(&seconds, backend, &variant, &arena, error);
     arena_free(&arena);
     if (timed)
-        keep_best(probe, doctor->team,
+        keep_best(probe, doctor->world,
                   op_descriptor(op)->flops ? op_descriptor(op)->flops(&spec) : (double)kernel_bytes(&spec), seconds);
     return timed;
 }
@@ -65,7 +65,7 @@ static bool probe_kernel(Probe *probe, const Doctor *doctor, KernelSpec spec, do
     double seconds = 0;
     if (!timing_measure(&seconds, doctor->backend, &spec, NULL, error))
         return false;
-    keep_best(probe, doctor->team, work, seconds);
+    keep_best(probe, doctor->world, work, seconds);
     return true;
 }
 
@@ -83,7 +83,7 @@ static bool probe_copy(Probe *probe, const Doctor *doctor, Error *error)
         backend->copy(backend, STREAM_UPLOAD, device, host, COPIED_BYTES);
         ok = backend->finish(backend, error);
         if (ok)
-            keep_best(probe, doctor->team, COPIED_BYTES, host_seconds() - start);
+            keep_best(probe, doctor->world, COPIED_BYTES, host_seconds() - start);
     }
     if (device)
         backend->release(backend, PLACE_DEVICE, device, COPIED_BYTES);
@@ -94,14 +94,14 @@ static bool probe_copy(Probe *probe, const Doctor *doctor, Error *error)
 
 static bool probe_links(Probes *probes, const Doctor *doctor, Error *error)
 {
-    const Seat seat = team_seat(doctor->team);
-    const Collective among_all = {.group = {AXIS_ALL, seat.size, seat.rank, 0, 1}};
+    const RankInfo info = world_rank_info(doctor->world);
+    const Collective among_all = {.group = {AXIS_ALL, info.size, info.rank, 0, 1}};
     const Layout large = layout_dense(DTYPE_F32, SHAPE(SUMMED_ELEMENTS)),
-                 small = layout_dense(DTYPE_F32, SHAPE(seat.size));
+                 small = layout_dense(DTYPE_F32, SHAPE(info.size));
     const KernelSpec sum = {OP_ALL_REDUCE, .attributes.collective = among_all, .in = {large}, .out = {large}},
                      hop = {OP_ALL_REDUCE, .attributes.collective = among_all, .in = {small}, .out = {small}};
     return probe_kernel(&probes->sum, doctor, sum, (double)op_descriptor(sum.op)->traffic(&sum), error) &&
-           probe_kernel(&probes->hop, doctor, hop, log2(seat.size), error);
+           probe_kernel(&probes->hop, doctor, hop, log2(info.size), error);
 }
 
 static bool probe_all(Probes *probes, const Doctor *doctor, Error *error)
@@ -115,7 +115,7 @@ static bool probe_all(Probes *probes, const Doctor *doctor, Error *error)
     const KernelSpec least = {OP_FILL, .out = {layout_dense(DTYPE_F32, SHAPE(1))}};
     return probe_kernel(&probes->launch, doctor, least, 1, error) && probe_copy(&probes->copy, doctor, error) &&
            probe_op(&probes->host_update, doctor, doctor->backend->host, OP_UPDATE, DTYPE_BF16, error) &&
-           (team_seat(doctor->team).size == 1 || probe_links(probes, doctor, error));
+           (world_rank_info(doctor->world).size == 1 || probe_links(probes, doctor, error));
 }
 
 /* To three digits, which is more than a second measurement would repeat. */
@@ -136,21 +136,21 @@ static double rate_of(const Probe *probes, int count, double unit)
 }
 
 /* A sum among all ranks goes at the pace of the slowest links that it uses. */
-static void describe_links(Machine *machine, const Probes *probes, Seat seat)
+static void describe_links(Machine *machine, const Probes *probes, RankInfo info)
 {
     const double gbs = rate_of(&probes->sum, 1, 1e9);
-    machine->per_machine = seat.local_size;
+    machine->per_machine = info.local_size;
     machine->latency_us = rounded(1e6 * probes->hop.seconds / probes->hop.work);
-    machine->link_gbs = seat.local_size == seat.size ? gbs : fmax(gbs, machine->link_gbs);
-    if (seat.local_size < seat.size)
-        machine->network_gbs = rounded(gbs / seat.local_size);
+    machine->link_gbs = info.local_size == info.size ? gbs : fmax(gbs, machine->link_gbs);
+    if (info.local_size < info.size)
+        machine->network_gbs = rounded(gbs / info.local_size);
 }
 
 /* What was not measured stays as the built-in description has it. */
 static void describe(Machine *machine, const Probes *probes, const Doctor *doctor)
 {
     const Backend *backend = doctor->backend;
-    const Seat seat = team_seat(doctor->team);
+    const RankInfo info = world_rank_info(doctor->world);
     machine->name = backend->description.text;
     machine->threads = doctor->hardware.threads;
     /* Memory is exact, so that `auto` chooses in a plan as it will in the launch. */
@@ -169,15 +169,15 @@ static void describe(Machine *machine, const Probes *probes, const Doctor *docto
     machine->host_gbs = rate_of(&probes->host_update, 1, 1e9);
     machine->host_link_gbs = rate_of(&probes->copy, 1, 1e9);
     machine->launch_us = rounded(1e6 * probes->launch.seconds);
-    if (seat.size == 1 && backend->host == backend)
+    if (info.size == 1 && backend->host == backend)
         machine->per_machine = int_max(1, host_cores() / machine->threads);
-    if (seat.size > 1)
-        describe_links(machine, probes, seat);
+    if (info.size > 1)
+        describe_links(machine, probes, info);
 }
 
 static bool measure(Probes *probes, Doctor *doctor, Error *error)
 {
-    const bool alone = team_seat(doctor->team).size == 1;
+    const bool alone = world_rank_info(doctor->world).size == 1;
     if (!alone && !doctor_connect(doctor, error))
         return false;
     for (int pass = 0; pass < (doctor->quick ? 1 : PASSES); pass++) {
@@ -208,19 +208,20 @@ static bool create(NewFile *out, Arena *arena, const char *path, bool force, Err
 
 bool doctor_describe(Doctor *doctor, Arena *arena, const char *path, bool force, Error *error)
 {
-    const bool leads = team_leads(doctor->team);
+    const bool leads = world_is_root(doctor->world);
     NewFile file = {0};
     Probes probes = {0};
     Machine machine;
     bool done = (!leads || create(&file, arena, path, force, error)) &&
-                hardware_open(&doctor->backend, &doctor->hardware, doctor->team, error) &&
+                hardware_open(&doctor->backend, &doctor->hardware, doctor->world, error) &&
                 machine_load(&machine, arena, machine_guess(doctor->backend), error) && measure(&probes, doctor, error);
     if (done && leads) {
         describe(&machine, &probes, doctor);
-        const char *text = text_format(
-            arena, SIGNATURE ", for ftrain plan --hardware.%s\n%s",
-            team_seat(doctor->team).size > 1 ? "" : " The links between ranks are assumed: mpirun measures them.",
-            machine_text(arena, &machine));
+        const char *text = text_format(arena, SIGNATURE ", for ftrain plan --hardware.%s\n%s",
+                                       world_rank_info(doctor->world).size > 1
+                                           ? ""
+                                           : " The links between ranks are assumed: mpirun measures them.",
+                                       machine_text(arena, &machine));
         done = file_write_at(&file, 0, text, (int64_t)strlen(text), error) && file_commit(&file, error);
         fputs(text, stdout);
     }

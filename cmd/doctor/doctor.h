@@ -5,7 +5,7 @@
 #include "core/trial/variants.h"
 
 typedef struct {
-    Team *team;
+    World *world;
     Hardware hardware;
     Backend *backend, *reference;
     const char *pattern; /* of the ops to check */

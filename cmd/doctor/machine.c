@@ -66,7 +66,7 @@ void report_system(const Doctor *doctor)
     report_field(doctor, "cpu", "/proc/cpuinfo", "model name");
     report(doctor, "allowed   %d cores, %s\n", host_cores(), text_bytes(host_memory()).text);
     report_driver(doctor);
-    report(doctor, "mpi       %s\n", team_library().text);
+    report(doctor, "mpi       %s\n", world_library().text);
     for (int i = 0; i < COUNT_OF(variables); i++)
         if (getenv(variables[i]))
             report(doctor, "variable  %s=%s\n", variables[i], getenv(variables[i]));
@@ -100,9 +100,9 @@ void report_devices(const Doctor *doctor)
     for (int i = 0; i < COUNT_OF(libraries); i++)
         report_libraries(doctor, libraries[i]);
     Arena arena = {0};
-    const int size = team_seat(doctor->team).size;
+    const int size = world_rank_info(doctor->world).size;
     Label *all = ARENA_NEW(&arena, Label, size);
-    team_gather(doctor->team, &doctor->backend->description, sizeof *all, all);
+    world_all_gather(doctor->world, &doctor->backend->description, sizeof *all, all);
     for (int rank = 0; rank < size; rank++)
         if (rank == 0 || !text_equal(all[rank].text, all[rank - 1].text))
             report(doctor, "device    %s (%s)%s\n", doctor->backend->name, all[rank].text,

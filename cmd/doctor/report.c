@@ -9,7 +9,7 @@
 
 void report(const Doctor *doctor, const char *format, ...)
 {
-    if (!team_leads(doctor->team))
+    if (!world_is_root(doctor->world))
         return;
     va_list arguments;
     va_start(arguments, format);
@@ -20,15 +20,15 @@ void report(const Doctor *doctor, const char *format, ...)
 
 static Finding *gather(const Doctor *doctor, const Finding *own, Arena *arena)
 {
-    Finding *all = ARENA_NEW(arena, Finding, team_seat(doctor->team).size);
-    team_gather(doctor->team, own, sizeof *own, all);
+    Finding *all = ARENA_NEW(arena, Finding, world_rank_info(doctor->world).size);
+    world_all_gather(doctor->world, own, sizeof *own, all);
     return all;
 }
 
 /* Ranks often fail alike, so only the first one's message is shown. */
 static bool report_failures(Doctor *doctor, const Finding *all, Arena *arena)
 {
-    const int size = team_seat(doctor->team).size;
+    const int size = world_rank_info(doctor->world).size;
     const Finding *first = NULL;
     const char *ranks = "";
     for (int rank = 0; rank < size; rank++)
@@ -83,7 +83,7 @@ bool report_finding(Doctor *doctor, Finding *finding, const KernelSpec timed[2],
 {
     Arena arena = {0};
     const Finding *all = gather(doctor, finding, &arena);
-    for (int rank = 0; rank < team_seat(doctor->team).size; rank++) {
+    for (int rank = 0; rank < world_rank_info(doctor->world).size; rank++) {
         finding->worst = fmax(finding->worst, all[rank].worst);
         for (int i = 0; i < 2; i++)
             finding->seconds[i] = fmax(finding->seconds[i], all[rank].seconds[i]);

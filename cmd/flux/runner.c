@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-bool runner_open(Session *out, const Phase *phase, Hardware hardware, Team *team, Error *error)
+bool runner_open(Session *out, const Phase *phase, Hardware hardware, World *world, Error *error)
 {
-    return (session_open(out, hardware, team, error) && session_plan(out, phase_request(phase), error) &&
+    return (session_open(out, hardware, world, error) && session_plan(out, phase_request(phase), error) &&
             session_allocate(out, error) && weights_load(out->runtime, &phase->weights, error)) ||
            error_context(error, "FLUX's %s", phase->model.kind->name);
 }
@@ -77,7 +77,7 @@ static bool run_batches(char *results, int64_t bytes, Arena *scratch, Session *s
         if (results && samples)
             memcpy(results + done * bytes, samples, (size_t)(batch.count * bytes));
         for (int64_t i = done; work->everywhere && i < done + batch.count; i++)
-            team_broadcast(session->team, results + i * bytes, bytes);
+            world_broadcast(session->world, results + i * bytes, bytes);
     }
     return true;
 }
@@ -86,8 +86,8 @@ bool runner_run(void **out, Arena *arena, Session *session, const Work *work, Er
 {
     const NamedTensor *port = named_find(&session->plan->samplers[work->sampler].job->ports, PORT_SAMPLES);
     const int64_t bytes = shape_count(port->shape) * dtype_bytes(port->dtype);
-    *out =
-        work->everywhere || team_leads(session->team) ? arena_alloc(arena, (size_t)work->count, (size_t)bytes) : NULL;
+    *out = work->everywhere || world_is_root(session->world) ? arena_alloc(arena, (size_t)work->count, (size_t)bytes)
+                                                             : NULL;
     Arena scratch = {0};
     const bool ran = run_batches(*out, bytes, &scratch, session, work, error);
     arena_free(&scratch);

@@ -22,7 +22,7 @@ typedef struct {
 } Work;
 
 /* Plans, allocates and loads. Close the session even after a failure. */
-bool runner_open(Session *out, const Phase *phase, Hardware hardware, Team *team, Error *error);
+bool runner_open(Session *out, const Phase *phase, Hardware hardware, World *world, Error *error);
 /* Gives the items' results, one after another, in `arena`; NULL on a rank that does not get them. */
 bool runner_run(void **out, Arena *arena, Session *session, const Work *work, Error *error);
 /* `done` is whether all went well so far, and is returned unless this fails. */

@@ -11,7 +11,7 @@
 
 typedef struct {
     Arena *arena;
-    Team *team;
+    World *world;
     Flux flux;
     Prompts prompts;
     Tiling tiling;
@@ -45,7 +45,7 @@ static bool open_inputs(Drawing *drawing, const Invocation *call, Error *error)
                            " rows, which is the number of samples; give as many for each prompt, and leave out --count",
                            sample->inputs, rows);
     drawing->record.each = rows / prompts;
-    return agree_on_data(drawing->team, "--inputs", drawing->inputs, error);
+    return agree_on_data(drawing->world, "--inputs", drawing->inputs, error);
 }
 
 static bool open_sink(Drawing *drawing, Error *error)
@@ -67,7 +67,7 @@ static bool open_sink(Drawing *drawing, Error *error)
                                  .caption = record_caption,
                                  .context = &drawing->record};
     const char *results = NULL;
-    return !team_leads(drawing->team) ||
+    return !world_is_root(drawing->world) ||
            (sink_open(&drawing->sink, drawing->arena, request, error) &&
             (request.is_default || record_check_results(&results, drawing->arena, &request, error)));
 }
@@ -79,10 +79,10 @@ static bool check_phases(Drawing *drawing, Error *error)
     const Phase *phases = drawing->flux.phases;
     for (PhaseKind kind = 0; kind < end; kind++)
         if (!weights_check(&phases[kind].model.parameters, &phases[kind].weights, error) ||
-            !agree_on_weights(drawing->team, phases[kind].weights.path, error))
+            !agree_on_weights(drawing->world, phases[kind].weights.path, error))
             return false;
     Session session;
-    bool fits = session_open(&session, drawing->flux.settings.run.hardware, drawing->team, error);
+    bool fits = session_open(&session, drawing->flux.settings.run.hardware, drawing->world, error);
     for (PhaseKind kind = 0; fits && kind < end; kind++)
         fits = session_plan(&session, phase_request(&phases[kind]), error) ||
                error_input(error, "FLUX's %s: %s%s", phases[kind].model.kind->name, error->message,
@@ -95,11 +95,11 @@ static bool check_phases(Drawing *drawing, Error *error)
 static bool prepare(Drawing *drawing, const Invocation *call, Error *error)
 {
     Flux *flux = &drawing->flux;
-    const int ranks = team_seat(call->team).size;
+    const int ranks = world_rank_info(call->world).size;
     if (!flux_read_settings(flux, call, error) || !flux_open(flux, call, ranks, error) ||
-        !agree_on_settings(call->team, &flux->settings, error) ||
+        !agree_on_settings(call->world, &flux->settings, error) ||
         !prompts_read(&drawing->prompts, drawing->arena, flux, error) ||
-        !agree_on_prompts(call->team, &drawing->prompts.texts, error))
+        !agree_on_prompts(call->world, &drawing->prompts.texts, error))
         return false;
     const SampleSettings *sample = &flux->settings.sample;
     drawing->tiling = tiling_make(drawing->arena, &flux->config, &flux->options, sample->tiled);
@@ -125,7 +125,7 @@ static bool open_phase(Session *session, const Drawing *drawing, PhaseKind kind,
     const Phase *phase = &drawing->flux.phases[kind];
     note("%-11s%" PRId64 " parameters, %s\n", phase->model.kind->name, parameters_size(&phase->model.parameters),
          layout_text(&phase->parallel, drawing->record.ranks).text);
-    return runner_open(session, phase, drawing->record.hardware, drawing->team, error);
+    return runner_open(session, phase, drawing->record.hardware, drawing->world, error);
 }
 
 static bool encode(void **out, const Drawing *drawing, Round *round, PhaseKind kind, Work work, Error *error)
@@ -172,7 +172,7 @@ static bool denoise(Drawing *drawing, Round *round, Session *session, Error *err
     if (drawing->flux.settings.sample.warmup > 0 && round->samples.begin == 0 &&
         !runner_run(&round->latents, &round->arena, session, &warmup, error))
         return false;
-    team_gather(drawing->team, &session->plan->memory.total, sizeof *record->peaks, record->peaks);
+    world_all_gather(drawing->world, &session->plan->memory.total, sizeof *record->peaks, record->peaks);
 
     Progress progress = progress_start("step", round->samples.begin * steps, drawing->count * steps);
     work.progress = &progress;
@@ -257,7 +257,8 @@ static int64_t samples_per_round(const Drawing *drawing)
                            dtype_bytes(precision_dtype(drawing->record.hardware.precision));
     const int64_t sample =
         prompt / drawing->record.each + 2 * shape_count(drawing->tiling.latents) * (int64_t)sizeof(float);
-    return int_max(1, team_least(drawing->team, host_memory() / 4 / team_seat(drawing->team).local_size) / sample);
+    return int_max(1,
+                   world_min(drawing->world, host_memory() / 4 / world_rank_info(drawing->world).local_size) / sample);
 }
 
 static bool draw(Drawing *drawing, Error *error)
@@ -283,7 +284,7 @@ static bool draw(Drawing *drawing, Error *error)
 
 bool flux_sample(const Invocation *call, Error *error)
 {
-    Drawing drawing = {.arena = call->arena, .team = call->team};
+    Drawing drawing = {.arena = call->arena, .world = call->world};
     const bool done = prepare(&drawing, call, error) && draw(&drawing, error);
     if (done && drawing.sink)
         process_print_path(drawing.sink->request.path);

@@ -35,7 +35,7 @@ static bool parse_memory(int64_t *out, const char *text, Error *error)
 static bool parse_flags(Target *target, const Invocation *call, Error *error)
 {
     const char *ranks = invocation_flag(call, "--ranks"), *memory = invocation_flag(call, "--memory");
-    int64_t count = team_seat(call->team).size;
+    int64_t count = world_rank_info(call->world).size;
     if (ranks && !(number_parse_whole(&count, ranks) && count >= 1 && count <= 1 << 20))
         return error_input(error, "--ranks %s is not a number of ranks; give a whole number from 1 to %d", ranks,
                            1 << 20);

@@ -3,7 +3,7 @@
 
 #include "cmd/plan/words.h"
 #include "cmd/train/stop.h"
-#include "core/team/launcher.h"
+#include "core/world/launcher.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -48,7 +48,7 @@ static void watch(const Loop *loop, const char *work, int64_t step, int allowanc
 {
     Label label;
     snprintf(label.text, sizeof label.text, "%s %" PRId64, work, step);
-    team_watch(loop->trainer->team, allowance * loop->trainer->settings.run.stall_limit, label);
+    world_watch(loop->trainer->world, allowance * loop->trainer->settings.run.stall_limit, label);
 }
 
 /* No step follows the last of a launch, so that one vouches for its own weights, unless its settings are untried. */
@@ -77,7 +77,7 @@ static bool finish_save(Loop *loop, Error *error)
         loop->wishes |= WISH_SAVE;
     }
     /* A rank that went on to fail would end the job before the checkpoint had its name. */
-    team_barrier(loop->trainer->team);
+    world_barrier(loop->trainer->world);
     return true;
 }
 
@@ -89,7 +89,7 @@ static bool advance_save(Loop *loop, Error *error)
     watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
     if (!save_read_back(&loop->save, loop->trainer, error))
         return false;
-    loop->save_is_idle = !team_any(loop->trainer->team, save_is_busy(&loop->save));
+    loop->save_is_idle = !world_any(loop->trainer->world, save_is_busy(&loop->save));
     return !loop->save_is_idle || finish_save(loop, error);
 }
 
@@ -107,7 +107,7 @@ static bool save(Loop *loop, Error *error)
     watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
     if (!save_begin(&loop->save, trainer, !trainer->now.finished && !(loop->wishes & WISH_STOP), error))
         return false;
-    loop->save_is_idle = !team_any(trainer->team, save_is_busy(&loop->save));
+    loop->save_is_idle = !world_any(trainer->world, save_is_busy(&loop->save));
     const bool saved = advance_save(loop, error);
     loop->saved_at = host_seconds();
     return saved;
@@ -127,7 +127,7 @@ static bool is_asked_to_stop(Loop *loop)
     const Trainer *trainer = loop->trainer;
     const double limit = trainer->settings.run.time_limit;
     return stop_requested() || (limit > 0 && host_seconds() - trainer->launched_at >= limit) ||
-           (team_leads(trainer->team) && has_stop_file(loop));
+           (world_is_root(trainer->world) && has_stop_file(loop));
 }
 
 static void agree(Loop *loop)
@@ -137,8 +137,8 @@ static void agree(Loop *loop)
         seconds > 0 && host_seconds() - loop->saved_at >= seconds && loop->queued_step > loop->saved_step;
     /* A launch takes a step in any case, so that it has a checkpoint, and a series of short ones gets somewhere. */
     const bool stop = loop->bad_data || (loop->queued_step > loop->first_step && is_asked_to_stop(loop));
-    const unsigned news = team_any(loop->trainer->team, (stop ? WISH_STOP : 0) | (overdue ? WISH_SAVE : 0) |
-                                                            (save_is_busy(&loop->save) ? STILL_SAVING : 0));
+    const unsigned news = world_any(loop->trainer->world, (stop ? WISH_STOP : 0) | (overdue ? WISH_SAVE : 0) |
+                                                              (save_is_busy(&loop->save) ? STILL_SAVING : 0));
     loop->wishes |= news & ~STILL_SAVING;
     loop->save_is_idle = !(news & STILL_SAVING);
 }
@@ -306,7 +306,7 @@ static bool preview(Loop *loop, Error *error)
     if (!interruption.stopped)
         log_preview(&trainer->log, step);
     /* The first rank's writing is part of the pause. */
-    team_barrier(trainer->team);
+    world_barrier(trainer->world);
     return true;
 }
 
@@ -354,12 +354,12 @@ static bool run_steps(Loop *loop, Error *error)
         return false;
     if (loop->prunes_again)
         prune(loop, true);
-    if (team_leads(loop->trainer->team) && path_is_file(loop->stop_file) && unlink(loop->stop_file) != 0)
+    if (world_is_root(loop->trainer->world) && path_is_file(loop->stop_file) && unlink(loop->stop_file) != 0)
         warning("cannot remove " STOP_FILE ", which will stop the next launch too: %m");
     if (loop->bad_data)
         return report_data_error(loop, error);
     /* Ranks that stopped for another's bad data wait here to hear of it. */
-    team_barrier(loop->trainer->team);
+    world_barrier(loop->trainer->world);
     const Checkpoint *now = &loop->trainer->now;
     return !now->finished || health_check_finite(now, loop->trainer->folder.path, error);
 }
@@ -384,9 +384,9 @@ bool trainer_loop(Trainer *trainer, Error *error)
     progress_break(&loop.progress);
     /* A failure that all ranks have met together should not cost the checkpoint that is under way. */
     Error later;
-    if (!done && (team_seat(trainer->team).size == 1 || loop.diverged))
+    if (!done && (world_rank_info(trainer->world).size == 1 || loop.diverged))
         finish_save(&loop, &later);
     save_abandon(&loop.save);
-    team_watch(trainer->team, 0, (Label){""});
+    world_watch(trainer->world, 0, (Label){""});
     return done;
 }

@@ -70,7 +70,7 @@ static bool draw(const Previews *previews, Arena *arena, Session *session, const
     for (int64_t sampler = 0; sampler < previews->samplings.count; sampler++)
         if (!add_samples(&pictures, arena, real, session, sampler, interruption, error))
             return false;
-    if (interruption->stopped || !team_leads(session->team))
+    if (interruption->stopped || !world_is_root(session->world))
         return true;
     add_pictures(&pictures, arena, real->schema->columns[0], real->columns[0], real->count);
     const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};

@@ -10,7 +10,7 @@
 static bool fail(Save *save, const Trainer *trainer, Error *error)
 {
     save_abandon(save);
-    if (team_leads(trainer->team))
+    if (world_is_root(trainer->world))
         run_folder_check_held(&trainer->folder, error);
     error->fault = FAULT_SYSTEM;
     return error_context(error, "cannot save step %" PRId64, save->checkpoint.step);
@@ -19,18 +19,18 @@ static bool fail(Save *save, const Trainer *trainer, Error *error)
 bool save_begin(Save *save, const Trainer *trainer, bool overlaps, Error *error)
 {
     *save = (Save){.checkpoint = trainer->now, .draft = checkpoint_draft_name(), .in_turns = save->in_turns};
-    team_broadcast(trainer->team, &save->draft, sizeof save->draft);
+    world_broadcast(trainer->world, &save->draft, sizeof save->draft);
     const Session *session = &trainer->session;
     const char *run = trainer->folder.path;
     const SaveMethod method = save->in_turns                                   ? SAVE_IN_TURNS
                               : overlaps && session->plan->memory.snapshot > 0 ? SAVE_SNAPSHOT
                                                                                : SAVE_TOGETHER;
     Arena arena = {0};
-    const bool begun =
-        (!team_leads(trainer->team) || (run_folder_check_held(&trainer->folder, error) &&
-                                        log_sync(&trainer->log, error) && checkpoint_begin(run, save->draft, error))) &&
-        weights_save_begin(&save->weights, session->runtime, trainer->team, checkpoint_draft(&arena, run, save->draft),
-                           method, error);
+    const bool begun = (!world_is_root(trainer->world) ||
+                        (run_folder_check_held(&trainer->folder, error) && log_sync(&trainer->log, error) &&
+                         checkpoint_begin(run, save->draft, error))) &&
+                       weights_save_begin(&save->weights, session->runtime, trainer->world,
+                                          checkpoint_draft(&arena, run, save->draft), method, error);
     arena_free(&arena);
     return begun || fail(save, trainer, error);
 }
@@ -58,7 +58,7 @@ static bool commit(const Save *save, const Trainer *trainer, const Checksums *su
 
 static bool drop_unsound(Save *save, const Trainer *trainer, Error *error)
 {
-    if (team_leads(trainer->team) && !checkpoint_clear_drafts(trainer->folder.path, error))
+    if (world_is_root(trainer->world) && !checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
     if (save->in_turns)
         return error_system(error,
@@ -77,7 +77,7 @@ bool save_finish(Save *save, const Trainer *trainer, bool *whole, Error *error)
     Checksums sums = {0};
     bool finished = weights_save_finish(save->weights, whole, &sums, &arena, error);
     save_abandon(save);
-    finished = finished && (*whole ? !team_leads(trainer->team) || commit(save, trainer, &sums, &arena, error)
+    finished = finished && (*whole ? !world_is_root(trainer->world) || commit(save, trainer, &sums, &arena, error)
                                    : drop_unsound(save, trainer, error));
     arena_free(&arena);
     return finished || fail(save, trainer, error);
@@ -88,7 +88,7 @@ void save_prune(const Trainer *trainer, int64_t newest, int64_t healthy_step)
     const RunFolder *folder = &trainer->folder;
     Arena arena = {0};
     Error error;
-    if (team_leads(trainer->team) &&
+    if (world_is_root(trainer->world) &&
         !checkpoint_prune(folder->path, trainer->settings.checkpoint.retention, newest, healthy_step, &error))
         warning("an old checkpoint stays: %s", run_folder_reword(folder, &arena, error.message));
     arena_free(&arena);

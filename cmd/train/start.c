@@ -12,15 +12,15 @@ static const char *const result_keys[] = {"data.",       "optim.",       "schedu
 static const char *const model_keys[] = {"model.", NULL};
 
 /* Ranks that see different checkpoints cannot check one together. agree_on_weights refuses them. */
-static bool find_sound(Start *start, Arena *arena, Team *team, const char *run, Error *error)
+static bool find_sound(Start *start, Arena *arena, World *world, const char *run, Error *error)
 {
     const SavedSteps history = checkpoint_history(arena, run);
     checkpoint_warn_of_later(arena, run, history);
     start->folder = history.count ? history.items[history.count - 1].folder : NULL;
-    for (int64_t i = history.count - 1; team_agrees(team, i < 0 ? -1 : history.items[i].step) && i >= 0; i--) {
+    for (int64_t i = history.count - 1; world_agrees(world, i < 0 ? -1 : history.items[i].step) && i >= 0; i--) {
         start->folder = history.items[i].folder;
         start->named_step = history.items[i].step;
-        if (checksums_verify(start->folder, CHECK_ALL_FILES, team, error))
+        if (checksums_verify(start->folder, CHECK_ALL_FILES, world, error))
             return true;
         if (i == 0)
             return error_input(error,
@@ -94,12 +94,12 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     Arena *arena = call->arena;
     const bool resume = invocation_flag(call, "--resume");
     *out = (Start){.accepts_changes = resume};
-    if (!find_sound(out, arena, call->team, run->name, error))
+    if (!find_sound(out, arena, call->world, run->name, error))
         return false;
     /* A run that was stopped before its first checkpoint is known by its config alone. */
     const char *own = out->folder ? out->folder : run->name, *from = invocation_flag(call, "--from");
     if ((from && !find_borrowed(out, arena, from, run, error)) ||
-        (out->borrowed && !checkpoint_verify(out->folder, call->team, error)) ||
+        (out->borrowed && !checkpoint_verify(out->folder, call->world, error)) ||
         (out->folder && !checkpoint_read(&out->checkpoint, arena, out->folder, error)) || !check_name(out, error))
         return false;
     if (run->holds_run && (!settings_load(&out->settings, arena, path_join(arena, own, CONFIG_FILE), NULL, error) ||

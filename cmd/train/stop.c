@@ -3,7 +3,7 @@
 
 #include "core/base/host.h"
 #include "core/base/integer.h"
-#include "core/team/launcher.h"
+#include "core/world/launcher.h"
 
 #include <errno.h>
 #include <signal.h>

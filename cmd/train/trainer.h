@@ -9,7 +9,7 @@
 
 typedef struct {
     Arena *arena;
-    Team *team;
+    World *world;
     Settings settings;
     RunFolder folder;
     Start start;

@@ -44,7 +44,7 @@ static Stretch piece_of(const KernelSpec *spec, int member, int64_t round)
 static void send(const Collectives *collectives, const Group *group, int member, const void *bytes, int64_t size)
 {
     *collectives->bytes_sent += size;
-    team_send(collectives->team, group_rank(group, member), bytes, size);
+    world_send(collectives->world, group_rank(group, member), bytes, size);
 }
 
 static char *inbox(const Pending *pending, int member)
@@ -61,7 +61,7 @@ static void scatter_pieces(const Collectives *collectives, const Pending *pendin
     for (int step = 1; step < group->size; step++) {
         const int member = (group->index + step) % group->size;
         const Stretch theirs = piece_of(pending->spec, member, round);
-        team_receive(collectives->team, group_rank(group, member), inbox(pending, member), own.size);
+        world_receive(collectives->world, group_rank(group, member), inbox(pending, member), own.size);
         send(collectives, group, member, (const char *)pending->operands.in[0] + theirs.offset, theirs.size);
     }
 }
@@ -109,7 +109,7 @@ static void share_results(const Collectives *collectives, const Pending *pending
     for (int step = 1; step < group->size; step++) {
         const int member = (group->index + step) % group->size;
         const Stretch theirs = result_of(pending->spec, member, round);
-        team_receive(collectives->team, group_rank(group, member), y + theirs.offset, theirs.size);
+        world_receive(collectives->world, group_rank(group, member), y + theirs.offset, theirs.size);
         send(collectives, group, member, y + own.offset, own.size);
     }
 }
@@ -120,8 +120,8 @@ static void exchange(const Collectives *collectives, const Pending *pending)
     const Collective *how = &spec->attributes.collective;
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
         if (spec->out[slot].dtype)
-            team_receive(collectives->team, group_rank(&how->group, how->from[slot]), pending->operands.out[slot],
-                         layout_bytes(&spec->out[slot]));
+            world_receive(collectives->world, group_rank(&how->group, how->from[slot]), pending->operands.out[slot],
+                          layout_bytes(&spec->out[slot]));
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         if (spec->in[slot].dtype)
             send(collectives, &how->group, how->to, pending->operands.in[slot], layout_bytes(&spec->in[slot]));
@@ -162,13 +162,13 @@ int64_t collectives_count(const Collectives *collectives)
 
 void collectives_advance(Collectives *collectives, int64_t count)
 {
-    while (collectives->team) {
+    while (collectives->world) {
         if (collectives->retired + collectives->next < count)
-            team_wait(collectives->team);
-        else if (!team_poll(collectives->team) || collectives->queue.count == 0)
+            world_wait(collectives->world);
+        else if (!world_poll(collectives->world) || collectives->queue.count == 0)
             return;
         const Pending *pending = &collectives->queue.items[collectives->next];
-        team_name_messages(collectives->team, op_descriptor(pending->spec->op)->name);
+        world_name_messages(collectives->world, op_descriptor(pending->spec->op)->name);
         if (post_round(collectives, pending, collectives->round++))
             continue;
         collectives->round = 0;

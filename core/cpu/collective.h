@@ -12,7 +12,7 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    Team *team; /* NULL until the backend is connected */
+    World *world; /* NULL until the backend is connected */
     const KernelSet *kernels;
     int64_t *bytes_sent;
     LIST(Pending) queue;

@@ -137,7 +137,7 @@ static void run_part(const Kernel *kernel, const Operands *operands, int part)
 static void run_kernel(const Cpu *cpu, const Kernel *kernel, const Operands *operands)
 {
     /* Results depend on the parts, which the plan fixes, and not on how many threads OpenMP really grants.
-     * The team keeps one size, because changing it would end threads and start them again. */
+     * The world keeps one size, because changing it would end threads and start them again. */
 #pragma omp parallel for schedule(static, 1) num_threads(kernel->parts > 1 ? cpu->machine.threads : 1)
     for (int part = 0; part < kernel->parts; part++)
         run_part(kernel, operands, part);
@@ -165,7 +165,7 @@ static bool cpu_connect(Backend *backend, const Network *network, Error *error)
     (void)error;
     Cpu *cpu = (Cpu *)backend;
     cpu->collectives = (Collectives){.arena = &cpu->arena,
-                                     .team = network->team,
+                                     .world = network->world,
                                      .kernels = cpu->machine.kernels,
                                      .bytes_sent = &backend->bytes_sent};
     return true;

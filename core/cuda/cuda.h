@@ -10,7 +10,7 @@ typedef struct {
     int device; /* among those that are visible */
     /* It is one of several ranks. Then the devices are counted round, so that a rank that sees one takes that one, and
      * `connect` refuses ranks that share. */
-    bool in_team;
+    bool distributed;
     bool needs_bf16; /* a GPU that cannot multiply it is refused */
     bool unchecked;  /* leaves the start-up check out, for a caller that wants to find what fails it */
 } CudaOptions;
@@ -27,8 +27,8 @@ int64_t cuda_workspace_bytes(const KernelSpec *spec);
 
 /* What a plan may take of a GPU's memory. The driver and the libraries keep their code and state there too. That is
  * allowed for by a rule, and not by asking what is free, so that the same run always gets the same plan. */
-static inline int64_t cuda_usable_bytes(int64_t total, bool in_team)
+static inline int64_t cuda_usable_bytes(int64_t total, bool distributed)
 {
-    const int64_t communicators = in_team ? total / 32 : 0;
+    const int64_t communicators = distributed ? total / 32 : 0;
     return total - int_min(total / 2, (3LL << 29) + total / 32 + communicators);
 }

@@ -63,7 +63,7 @@ static bool find_device(CudaOptions options, int *device, int *driver, Error *er
         return error_input(error, "the NVIDIA driver shows no GPU%s", remedy_for(status));
     if (!gpu_check(status, "cudaGetDeviceCount", error))
         return false;
-    *device = options.in_team ? options.device % count : options.device;
+    *device = options.distributed ? options.device % count : options.device;
     return (*device >= 0 && *device < count) || error_input(error, "there is no GPU %d among the %d that are visible%s",
                                                             *device, count, remedy_for(cudaErrorNoDevice));
 }
@@ -96,7 +96,7 @@ bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error
     const int64_t total = (int64_t)properties.totalGlobalMem;
     const size_t cublas = cublasLtGetVersion();
     facts->total_bytes = total;
-    facts->memory_bytes = cuda_usable_bytes(total, options.in_team);
+    facts->memory_bytes = cuda_usable_bytes(total, options.distributed);
     snprintf(facts->description.text, sizeof facts->description.text,
              "%.48s, sm_%d, %.12s, driver for CUDA %.8s, cuBLASLt %d.%d.%d, %.16s", properties.name, gpu->capability,
              text_bytes(total).text, version_text(driver).text, (int)(cublas / 10000), (int)(cublas / 100 % 100),

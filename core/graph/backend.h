@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/ops/op.h"
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 /* Copies to the device and from it have a stream each, since the link carries both at once. All collectives
  * share one, which gives them one order. */
@@ -25,12 +25,13 @@ typedef struct {
     void *workspace;
 } Operands;
 
-/* What collectives need. A backend that is a library of its own cannot call the team, so it is handed the functions. */
+/* What collectives need. A backend that is a library of its own cannot call the world, so it is handed the functions.
+ */
 typedef struct {
     Mesh mesh;
-    Team *team;
-    void (*gather)(Team *team, const void *mine, int64_t size, void *all);
-    bool (*poll)(Team *team); /* to be called now and then during any wait that depends on other ranks */
+    World *world;
+    void (*gather)(World *world, const void *mine, int64_t size, void *all);
+    bool (*poll)(World *world); /* to be called now and then during any wait that depends on other ranks */
 } Network;
 
 struct Backend {

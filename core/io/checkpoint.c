@@ -172,9 +172,9 @@ bool checkpoint_read(Checkpoint *out, Arena *arena, const char *folder, Error *e
     return manifest_read(out, arena, folder, error) || error_context(error, "cannot load checkpoint %s", folder);
 }
 
-bool checkpoint_verify(const char *folder, Team *team, Error *error)
+bool checkpoint_verify(const char *folder, World *world, Error *error)
 {
-    return checksums_verify(folder, CHECK_PRESENT_FILES, team, error) ||
+    return checksums_verify(folder, CHECK_PRESENT_FILES, world, error) ||
            error_input(error, "%s; use another checkpoint or, if you changed it on purpose, delete its " CHECKSUMS_FILE,
                        error->message);
 }

@@ -81,7 +81,7 @@ const char *checkpoint_newest(Arena *arena, const char *run);
 bool checkpoint_find(const char **folder, Arena *arena, const char *path, Error *error);
 bool checkpoint_read(Checkpoint *out, Arena *arena, const char *folder, Error *error);
 /* Refuses a folder with a damaged file, but not one that lacks some. All ranks call it together. */
-bool checkpoint_verify(const char *folder, Team *team, Error *error);
+bool checkpoint_verify(const char *folder, World *world, Error *error);
 
 /* Ends the name of a checkpoint that is neither resumed from nor pruned. */
 #define DAMAGED_ENDING "_damaged"

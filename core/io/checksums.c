@@ -128,8 +128,8 @@ static char *read_lines(Arena *arena, const char *path)
 }
 
 /* Finds the files to check, and this rank's part of each one's sum. */
-static bool sum_listed(Checksums *listed, uint64_t *sums, Arena *arena, const char *folder, CheckScope scope, Seat seat,
-                       Error *error)
+static bool sum_listed(Checksums *listed, uint64_t *sums, Arena *arena, const char *folder, CheckScope scope,
+                       RankInfo info, Error *error)
 {
     const char *list = path_join(arena, folder, CHECKSUMS_FILE);
     if (!path_is_file(list))
@@ -144,7 +144,7 @@ static bool sum_listed(Checksums *listed, uint64_t *sums, Arena *arena, const ch
         const char *name = next + strspn(next, " "), *path = path_join(arena, folder, name);
         if (scope == CHECK_PRESENT_FILES && !path_is_file(path))
             continue;
-        const FilePart own = {.part = seat.local_rank, .parts = seat.local_size};
+        const FilePart own = {.part = info.local_rank, .parts = info.local_size};
         if (!checksum_read(&sums[listed->count], path, size, own, error))
             return false;
         LIST_PUSH(arena, *listed, (Checksum){name, sum});
@@ -152,23 +152,23 @@ static bool sum_listed(Checksums *listed, uint64_t *sums, Arena *arena, const ch
     return true;
 }
 
-bool checksums_verify(const char *folder, CheckScope scope, Team *team, Error *error)
+bool checksums_verify(const char *folder, CheckScope scope, World *world, Error *error)
 {
     Arena arena = {0};
-    const Seat seat = team_seat(team);
+    const RankInfo info = world_rank_info(world);
     Checksums listed = {0};
-    uint64_t own[MOST_FILES] = {0}, *all = ARENA_NEW(&arena, uint64_t, (int64_t)seat.local_size * MOST_FILES);
-    bool sound = sum_listed(&listed, own, &arena, folder, scope, seat, error);
-    team_gather_locally(team, own, sizeof own, all);
+    uint64_t own[MOST_FILES] = {0}, *all = ARENA_NEW(&arena, uint64_t, (int64_t)info.local_size * MOST_FILES);
+    bool sound = sum_listed(&listed, own, &arena, folder, scope, info, error);
+    world_all_gather_local(world, own, sizeof own, all);
     for (int64_t i = 0; sound && i < listed.count; i++) {
         uint64_t sum = 0;
-        for (int64_t rank = 0; rank < seat.local_size; rank++)
+        for (int64_t rank = 0; rank < info.local_size; rank++)
             sum += all[rank * MOST_FILES + i];
         sound =
             sum == listed.items[i].sum || error_input(error, "%s does not match its checksum", listed.items[i].name);
     }
     arena_free(&arena);
-    if (!team_any(team, !sound))
+    if (!world_any(world, !sound))
         return true;
     if (sound)
         error_input(error, "another machine's copy does not match its checksums");

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "core/team/team.h"
+#include "core/world/world.h"
 
 #define CHECKSUMS_FILE "checksums.txt"
 
@@ -33,4 +33,4 @@ typedef enum { CHECK_ALL_FILES, CHECK_PRESENT_FILES } CheckScope;
 
 /* Refuses a folder whose files are not as listed, and passes one that has no list. All ranks call it together, and get
  * the same verdict. Those of a machine share the reading. */
-bool checksums_verify(const char *folder, CheckScope scope, Team *team, Error *error);
+bool checksums_verify(const char *folder, CheckScope scope, World *world, Error *error);

@@ -26,7 +26,7 @@ typedef enum {
 
 /* The folder must exist, empty, once the first rank calls. The state may change when this returns. Close the save even
  * after a failure. */
-bool weights_save_begin(WeightsSave **out, Runtime *runtime, Team *team, const char *folder, SaveMethod method,
+bool weights_save_begin(WeightsSave **out, Runtime *runtime, World *world, const char *folder, SaveMethod method,
                         Error *error);
 /* Waits until every share is written, and starts the reading. Does nothing if that has begun. */
 bool weights_save_read_back(WeightsSave *save, Error *error);

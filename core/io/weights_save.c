@@ -34,7 +34,7 @@ enum { MOST_FILES = 3 };
 
 struct WeightsSave {
     Mover mover;
-    Team *team;
+    World *world;
     SavedFile files[MOST_FILES];
     int file_count;
     FilePart to_read;
@@ -73,7 +73,7 @@ static bool add_tensor(WeightsSave *save, SavedFile *file, int64_t index, Error 
     const State *state = save->mover.state;
     const Origin origin = file->origins.items[index];
     if (origin.parameter < 0) {
-        if (!team_leads(save->team))
+        if (!world_is_root(save->world))
             return true;
         const Piece updates = {file, safetensors_offset(&file->writer, index, 0), sizeof(int64_t),
                                fetch(save, state->updates_offset, sizeof(int64_t), error)};
@@ -127,12 +127,12 @@ static void list_file(WeightsSave *save, const char *folder, const char *name, u
 }
 
 /* Ranks that reach the files through one mount of one machine share one cache, which is as good as what is stored. */
-static bool share_a_cache(Team *team, const char *folder)
+static bool share_a_cache(World *world, const char *folder)
 {
-    const Seat seat = team_seat(team);
+    const RankInfo info = world_rank_info(world);
     struct stat status;
-    return team_agrees(team, stat(folder, &status) == 0 ? (int64_t)status.st_dev : seat.rank) &&
-           seat.local_size == seat.size;
+    return world_agrees(world, stat(folder, &status) == 0 ? (int64_t)status.st_dev : info.rank) &&
+           info.local_size == info.size;
 }
 
 static bool allocate_files(WeightsSave *save, const char *folder, Error *error)
@@ -140,13 +140,13 @@ static bool allocate_files(WeightsSave *save, const char *folder, Error *error)
     for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
         const Contents contents = {.tensors = file->tensors.items, .count = file->tensors.count};
         if (!safetensors_lay_out(&file->writer, file->path, contents, error) ||
-            (team_leads(save->team) && !file_allocate(file->path, file->writer.size, error)))
+            (world_is_root(save->world) && !file_allocate(file->path, file->writer.size, error)))
             return false;
     }
-    team_barrier(save->team);
+    world_barrier(save->world);
     path_refresh(folder);
-    const Seat seat = team_seat(save->team);
-    save->to_read = (FilePart){seat.rank, seat.size, .uncached = !share_a_cache(save->team, folder)};
+    const RankInfo info = world_rank_info(save->world);
+    save->to_read = (FilePart){info.rank, info.size, .uncached = !share_a_cache(save->world, folder)};
     return true;
 }
 
@@ -155,7 +155,7 @@ static bool add_share(WeightsSave *save, Error *error)
 {
     for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
         if (!file_join(&file->writer.file, file->path, error) ||
-            (team_leads(save->team) &&
+            (world_is_root(save->world) &&
              !add_piece(save, (Piece){file, 0, file->writer.body, file->writer.header}, error)))
             return false;
         for (int64_t i = 0; i < file->tensors.count; i++)
@@ -210,27 +210,28 @@ static bool await_work(WeightsSave *save, Error *error)
 
 /* ---- The stages ---- */
 
-bool weights_save_begin(WeightsSave **out, Runtime *runtime, Team *team, const char *folder, SaveMethod method,
+bool weights_save_begin(WeightsSave **out, Runtime *runtime, World *world, const char *folder, SaveMethod method,
                         Error *error)
 {
-    const Seat seat = team_seat(team);
+    const RankInfo info = world_rank_info(world);
     Mover mover = mover_open(runtime);
     WeightsSave *save = *out = ARENA_NEW(&mover.arena, WeightsSave, 1);
     /* A rank that is alone has nobody to wait for between writing and reading. */
-    *save = (WeightsSave){.mover = mover, .team = team, .snapshot = method == SAVE_SNAPSHOT, .reading = seat.size == 1};
+    *save =
+        (WeightsSave){.mover = mover, .world = world, .snapshot = method == SAVE_SNAPSHOT, .reading = info.size == 1};
     list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_WEIGHT));
     list_file(save, folder, OPTIMIZER_FILE, ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND));
     if (mover.state->optimizer->ema != 0)
         list_file(save, folder, EMA_FILE, ROLE_BIT(ROLE_EMA));
     if (!allocate_files(save, folder, error))
         return false;
-    for (int turn = 0; method == SAVE_IN_TURNS && turn < seat.rank; turn++)
-        team_barrier(team);
+    for (int turn = 0; method == SAVE_IN_TURNS && turn < info.rank; turn++)
+        world_barrier(world);
     if (!add_share(save, error))
         return false;
     start_work(save, write_share);
-    for (int turn = seat.rank; method == SAVE_IN_TURNS && turn < seat.size; turn++)
-        team_barrier(team);
+    for (int turn = info.rank; method == SAVE_IN_TURNS && turn < info.size; turn++)
+        world_barrier(world);
     return true;
 }
 
@@ -240,7 +241,7 @@ bool weights_save_read_back(WeightsSave *save, Error *error)
         return true;
     if (!await_work(save, error))
         return false;
-    team_barrier(save->team);
+    world_barrier(save->world);
     save->reading = true;
     start_work(save, read_part);
     return true;
@@ -257,8 +258,8 @@ bool weights_save_finish(WeightsSave *save, bool *whole, Checksums *sums, Arena 
         return false;
     *whole = true;
     for (SavedFile *file = save->files; file < save->files + save->file_count; file++) {
-        const uint64_t written = team_sum(save->team, file->written);
-        *whole &= team_sum(save->team, file->read) == written;
+        const uint64_t written = world_sum(save->world, file->written);
+        *whole &= world_sum(save->world, file->read) == written;
         LIST_PUSH(arena, *sums, (Checksum){file->name, written});
     }
     return true;

@@ -44,11 +44,11 @@ static void counting_release(Backend *backend, Place place, void *memory, int64_
 
 static void record(const Session *session)
 {
-    const Seat seat = team_seat(session->team);
-    const Audit audit = {layout_text(&session->plan->parallel, seat.size), counts.allocated[PLACE_DEVICE],
+    const RankInfo info = world_rank_info(session->world);
+    const Audit audit = {layout_text(&session->plan->parallel, info.size), counts.allocated[PLACE_DEVICE],
                          counts.allocated[PLACE_HOST] + session->plan->memory.snapshot,
                          session->finished ? counts.sent / session->finished : 0};
-    FILE *file = fopen(record_name(seat.rank).text, "ae");
+    FILE *file = fopen(record_name(info.rank).text, "ae");
     assert_true(file && fwrite(&audit, sizeof audit, 1, file) == 1 && fclose(file) == 0);
     counts.recorded = true;
 }

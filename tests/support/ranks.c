@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void fail_with(Team *team, const Error *error)
+static void fail_with(World *world, const Error *error)
 {
-    team_fail(team, error);
+    world_fail(world, error);
     exit((int)error->fault);
 }
 
@@ -17,12 +17,12 @@ int ranks_serve(RankWork *work, const char *argument)
 {
     /* Outside a test, this is what makes cmocka say which assertion failed. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    Team *team = NULL;
+    World *world = NULL;
     Error error;
-    if (!team_open(&team, &error))
-        fail_with(team, &error);
-    work(team, argument);
-    team_close(team);
+    if (!world_open(&world, &error))
+        fail_with(world, &error);
+    work(world, argument);
+    world_close(world);
     return 0;
 }
 
@@ -65,7 +65,7 @@ void script_run(Scratch *scratch, Script *script)
     *script = (Script){0};
 }
 
-static void perform_line(Team *team, char *line)
+static void perform_line(World *world, char *line)
 {
     note("\n$ %s\n", line);
     const Command *command = text_equal(strsep(&line, "|"), "sample") ? &sample_command : &train_command;
@@ -80,18 +80,18 @@ static void perform_line(Team *team, char *line)
     Invocation call;
     Error error;
     const bool parsed = invocation_parse(&call, &arena, command, words.items, &error);
-    call.team = team;
+    call.world = world;
     if (!parsed || !command->run(&call, &error))
-        fail_with(team, &error);
+        fail_with(world, &error);
     arena_free(&arena);
     /* The next command may read what this one wrote. */
-    team_barrier(team);
+    world_barrier(world);
 }
 
-void script_perform(Team *team, const char *path)
+void script_perform(World *world, const char *path)
 {
     Scratch own = {0};
     for (char *rest = scratch_read(&own, path, NULL); *rest;)
-        perform_line(team, strsep(&rest, "\n"));
+        perform_line(world, strsep(&rest, "\n"));
     arena_free(&own.arena);
 }

@@ -6,11 +6,11 @@
  */
 #pragma once
 
-#include "core/team/team.h"
+#include "core/world/world.h"
 #include "tests/support/command.h"
 
 /* It runs in the scratch folder. An assertion that fails on any rank fails the test. */
-typedef void RankWork(Team *team, const char *argument);
+typedef void RankWork(World *world, const char *argument);
 
 int ranks_serve(RankWork *work, const char *argument);
 /* One rank runs without a launcher. */
@@ -28,4 +28,4 @@ typedef struct {
 void script_add(Scratch *scratch, Script *script, int ranks, const char *format, ...) PRINTF_LIKE(4);
 /* From the fewest ranks to the most, and leaves the script empty. Every command must succeed, and pass audit.h. */
 void script_run(Scratch *scratch, Script *script);
-void script_perform(Team *team, const char *path);
+void script_perform(World *world, const char *path);

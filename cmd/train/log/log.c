@@ -43,7 +43,7 @@ static double take_wait(Log *log)
     const Session *session = log->setup.session;
     const double before = log->waited;
     log->waited = session->backend->seconds_waited;
-    return session->backend->asynchronous && team_seat(session->team).size > 1 ? NAN : log->waited - before;
+    return session->backend->asynchronous && world_rank_info(session->world).size > 1 ? NAN : log->waited - before;
 }
 
 void log_preview(Log *log, int64_t step)
@@ -117,10 +117,10 @@ static bool open_metrics(Log *log, Error *error)
 
 static double flops_of_all_ranks(const LogSetup *setup)
 {
-    const int ranks = team_seat(setup->session->team).size;
+    const int ranks = world_rank_info(setup->session->world).size;
     const double own = plan_tally(setup->session->plan).flops;
     double *all = ARENA_NEW(setup->arena, double, ranks), sum = 0;
-    team_gather(setup->session->team, &own, sizeof own, all);
+    world_all_gather(setup->session->world, &own, sizeof own, all);
     for (int rank = 0; rank < ranks; rank++)
         sum += all[rank];
     return sum;
@@ -129,7 +129,7 @@ static double flops_of_all_ranks(const LogSetup *setup)
 bool log_open(Log *out, LogSetup setup, Error *error)
 {
     *out = (Log){.setup = setup, .flops = flops_of_all_ranks(&setup)};
-    const bool leads = team_leads(setup.session->team);
+    const bool leads = world_is_root(setup.session->world);
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if ((leads || kinds[i]->every_rank) && !kinds[i]->open(&out->outputs[i], &out->setup, error))
             give_up(out, i, error);

@@ -53,7 +53,7 @@ static void print_trace(FILE *out, const void *subject)
 {
     const Trace *trace = subject;
     const Timeline *timeline = &trace->timeline;
-    const int rank = team_seat(trace->setup->session->team).rank;
+    const int rank = world_rank_info(trace->setup->session->world).rank;
     static const char naming[] =
         "{\"ph\": \"M\", \"name\": \"%s_name\", \"pid\": %d, \"tid\": %d, \"args\": {\"name\": \"%s\"}}";
     Label process;
@@ -131,7 +131,7 @@ static bool trace_close(void *output, Error *error)
     runtime_time(trace->setup->session->runtime, NULL);
     if (trace->timeline.timed == 0)
         return true;
-    const int rank = team_seat(trace->setup->session->team).rank;
+    const int rank = world_rank_info(trace->setup->session->world).rank;
     const char *folder = path_join(&trace->arena, trace->setup->folder->path, "traces");
     const char *path = text_format(&trace->arena, "%s/rank_%d.json", folder, rank);
     const bool written = folder_create(folder, error) && output_write(path, print_trace, trace, error);

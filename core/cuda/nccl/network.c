@@ -32,7 +32,7 @@ static bool check(const Nccl *nccl, ncclResult_t status, const char *call, Error
                  *detail ? ": " : "", detail);
     const double deadline = host_seconds() + LISTENING_SECONDS;
     while ((status == ncclRemoteError || status == ncclSystemError) && host_seconds() < deadline) {
-        nccl->network.poll(nccl->network.team);
+        nccl->network.poll(nccl->network.world);
         usleep(1000);
     }
     return false;
@@ -120,7 +120,7 @@ bool nccl_connect(Gpu *gpu, const Network *network, Error *error)
     /* A rank that waits in NCCL cannot hear that another has failed. So all that is likely to fail comes first. */
     if (!nccl_load(&nccl->library, error) || !write_greeting(nccl, &own, error))
         return false;
-    network->gather(network->team, &own, sizeof own, all);
+    network->gather(network->world, &own, sizeof own, all);
     gpu->nccl = nccl;
     return check_greetings(all, ranks, error) && open_communicators(nccl, all[0].id, error);
 }
@@ -128,7 +128,7 @@ bool nccl_connect(Gpu *gpu, const Network *network, Error *error)
 bool nccl_poll(const Gpu *gpu, Error *error)
 {
     const Nccl *nccl = gpu->nccl;
-    nccl->network.poll(nccl->network.team);
+    nccl->network.poll(nccl->network.world);
     for (int i = 0; i < nccl->count; i++) {
         ncclResult_t status = ncclSuccess;
         if (!NCCL_CALL(nccl, error, ncclCommGetAsyncError, nccl->opened[i], &status) ||
@@ -143,7 +143,7 @@ bool nccl_disconnect(Gpu *gpu, Error *error)
     Nccl *nccl = gpu->nccl;
     /* Destroying may wait for the others, so first hear that all have come this far. */
     const int ranks = mesh_group(&nccl->network.mesh, AXIS_ALL).size;
-    nccl->network.gather(nccl->network.team, "", 1, ARENA_NEW(gpu->arena, char, ranks));
+    nccl->network.gather(nccl->network.world, "", 1, ARENA_NEW(gpu->arena, char, ranks));
     while (nccl->count > 0)
         if (!NCCL_CALL(nccl, error, ncclCommDestroy, nccl->opened[--nccl->count])) {
             nccl_abort(gpu);

@@ -1,10 +1,10 @@
-/* The team on MPI. Every call that could block is made in its non-blocking form and polled. */
-#include "core/team/team.h"
+/* The world on MPI. Every call that could block is made in its non-blocking form and polled. */
+#include "core/world/world.h"
 
 #include "core/base/arena.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"
-#include "core/team/launcher.h"
+#include "core/world/launcher.h"
 
 #include <assert.h>
 #include <limits.h>
@@ -34,9 +34,9 @@ typedef struct {
     Label work;
 } Watch;
 
-struct Team {
+struct World {
     Arena arena;
-    Seat seat;
+    RankInfo info;
     bool started;
     bool bystander; /* another task that MPI cannot reach reports the failure */
     MPI_Comm machine, alarms;
@@ -63,27 +63,27 @@ static bool done_within(MPI_Request *request, double seconds)
     return done;
 }
 
-static void raise_alarm(const Team *team)
+static void raise_alarm(const World *world)
 {
-    for (int rank = 0; rank < team->seat.size; rank++) {
+    for (int rank = 0; rank < world->info.size; rank++) {
         MPI_Request request;
-        if (rank != team->seat.rank && MPI_Isend(NULL, 0, MPI_BYTE, rank, 0, team->alarms, &request) == MPI_SUCCESS)
+        if (rank != world->info.rank && MPI_Isend(NULL, 0, MPI_BYTE, rank, 0, world->alarms, &request) == MPI_SUCCESS)
             MPI_Request_free(&request);
     }
 }
 
-static bool lower_rank_failed(const Team *team)
+static bool lower_rank_failed(const World *world)
 {
     int found = 0;
-    for (int rank = 0; rank < team->seat.rank && !found; rank++)
-        MPI_Iprobe(rank, 0, team->alarms, &found, MPI_STATUS_IGNORE);
+    for (int rank = 0; rank < world->info.rank && !found; rank++)
+        MPI_Iprobe(rank, 0, world->alarms, &found, MPI_STATUS_IGNORE);
     return found;
 }
 
-static void print_failure(const Team *team, const Error *error)
+static void print_failure(const World *world, const Error *error)
 {
     Arena arena = {0};
-    const char *rank = team->seat.rank == 0 ? "" : text_format(&arena, "rank %d: ", team->seat.rank);
+    const char *rank = world->info.rank == 0 ? "" : text_format(&arena, "rank %d: ", world->info.rank);
     print_escaped(stderr, text_format(&arena, "ftrain: %s%s\n", rank, error->message));
     arena_free(&arena);
 }
@@ -97,78 +97,78 @@ static _Noreturn void end_job(int status)
 
 /* All ranks meet here, with or without an error of their own. Messages may still be under way, so MPI is not finalised.
  */
-static _Noreturn void leave(const Team *team, const Error *error, double patience)
+static _Noreturn void leave(const World *world, const Error *error, double patience)
 {
     struct {
         int rank, status;
-    } lowest = {error ? team->seat.rank : INT_MAX, error ? (int)error->fault : FAULT_SYSTEM};
+    } lowest = {error ? world->info.rank : INT_MAX, error ? (int)error->fault : FAULT_SYSTEM};
     const int own_status = lowest.status;
     MPI_Request request;
-    MPI_Iallreduce(MPI_IN_PLACE, &lowest, 1, MPI_2INT, MPI_MINLOC, team->alarms, &request);
+    MPI_Iallreduce(MPI_IN_PLACE, &lowest, 1, MPI_2INT, MPI_MINLOC, world->alarms, &request);
     if (error && !done_within(&request, SILENCE))
-        raise_alarm(team);
+        raise_alarm(world);
     /* Some rank is too busy to listen. The lowest that has failed ends the job, and the rest leave it the time to. */
-    if (error && !done_within(&request, patience) && !lower_rank_failed(team)) {
-        print_failure(team, error);
+    if (error && !done_within(&request, patience) && !lower_rank_failed(world)) {
+        print_failure(world, error);
         end_job(own_status);
     }
     if (!done_within(&request, 3 * PATIENCE))
         end_job(own_status);
-    if (lowest.rank == team->seat.rank && error)
-        print_failure(team, error);
+    if (lowest.rank == world->info.rank && error)
+        print_failure(world, error);
     fflush(NULL);
     /* A launcher kills the rest as soon as one rank has left, so none leaves before the message is out. */
-    MPI_Ibarrier(team->alarms, &request);
+    MPI_Ibarrier(world->alarms, &request);
     done_within(&request, PATIENCE);
 #ifdef MPICH
     /* Its launcher would report the signal by which it killed the slower ranks, unless an abort gives it a status. The
      * pause lets it pass the message on first. */
-    usleep(team->seat.rank == 0 ? 100000 : (useconds_t)(1e6 * PATIENCE));
+    usleep(world->info.rank == 0 ? 100000 : (useconds_t)(1e6 * PATIENCE));
     end_job(lowest.status);
 #else
     _exit(lowest.status);
 #endif
 }
 
-static void heed_alarms(const Team *team)
+static void heed_alarms(const World *world)
 {
     int raised = 0;
-    MPI_Iprobe(MPI_ANY_SOURCE, 0, team->alarms, &raised, MPI_STATUS_IGNORE);
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, world->alarms, &raised, MPI_STATUS_IGNORE);
     if (raised)
-        leave(team, NULL, PATIENCE);
+        leave(world, NULL, PATIENCE);
 }
 
-void team_fail(Team *team, const Error *error)
+void world_fail(World *world, const Error *error)
 {
-    if (team->seat.size > 1)
-        leave(team, error, PATIENCE);
+    if (world->info.size > 1)
+        leave(world, error, PATIENCE);
     /* A launcher may kill the first task when another leaves, so the others give it time to speak. */
-    if (team->bystander)
+    if (world->bystander)
         sleep(1);
     else
-        print_failure(team, error);
-    team_close(team);
+        print_failure(world, error);
+    world_close(world);
 }
 
 /* ---- Stalls ---- */
 
-void team_watch(Team *team, double seconds, Label work)
+void world_watch(World *world, double seconds, Label work)
 {
-    team->watch = (Watch){.limit = seconds, .work = work};
+    world->watch = (Watch){.limit = seconds, .work = work};
 }
 
-static void end_wait(Team *team)
+static void end_wait(World *world)
 {
-    team->watch.waited = team->watch.polled_at = 0;
+    world->watch.waited = world->watch.polled_at = 0;
 }
 
 /* For each poll that finds `what` unfinished. `peer` is the rank whose message it lacks, or -1 if that is not known. */
-static void keep_waiting(Team *team, const char *what, int peer)
+static void keep_waiting(World *world, const char *what, int peer)
 {
-    if (team->seat.size == 1)
+    if (world->info.size == 1)
         return;
-    heed_alarms(team);
-    Watch *watch = &team->watch;
+    heed_alarms(world);
+    Watch *watch = &world->watch;
     const double now = host_seconds();
     watch->waited += watch->polled_at > 0 ? fmin(now - watch->polled_at, LONGEST_GAP) : 0;
     watch->polled_at = now;
@@ -183,62 +183,62 @@ static void keep_waiting(Team *team, const char *what, int peer)
                  "if it was only slow, raise run.stall_limit",
                  watch->work.text, watch->limit, whom.text, what);
     /* The rank that has stalled will not answer. */
-    leave(team, &error, SILENCE);
+    leave(world, &error, SILENCE);
 }
 
 /* ---- Opening and closing ---- */
 
-static void start_mpi(Team *team)
+static void start_mpi(World *world)
 {
     int provided = 0;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
-    team->started = true;
-    MPI_Comm_rank(MPI_COMM_WORLD, &team->seat.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &team->seat.size);
-    MPI_Comm_dup(MPI_COMM_WORLD, &team->alarms);
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &team->machine);
-    MPI_Comm_rank(team->machine, &team->seat.local_rank);
-    MPI_Comm_size(team->machine, &team->seat.local_size);
+    world->started = true;
+    MPI_Comm_rank(MPI_COMM_WORLD, &world->info.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world->info.size);
+    MPI_Comm_dup(MPI_COMM_WORLD, &world->alarms);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &world->machine);
+    MPI_Comm_rank(world->machine, &world->info.local_rank);
+    MPI_Comm_size(world->machine, &world->info.local_size);
 }
 
-Team *team_alone(Arena *arena)
+World *world_alone(Arena *arena)
 {
-    return arena_copy(arena, &(Team){.seat = {.size = 1, .local_size = 1}}, sizeof(Team));
+    return arena_copy(arena, &(World){.info = {.size = 1, .local_size = 1}}, sizeof(World));
 }
 
-bool team_open(Team **out, Error *error)
+bool world_open(World **out, Error *error)
 {
     Arena arena = {0};
-    Team *team = *out = team_alone(&arena);
-    team->arena = arena;
+    World *world = *out = world_alone(&arena);
+    world->arena = arena;
     const Launcher launcher = launcher_find();
     if (launcher.tasks == 1)
         return true;
-    start_mpi(team);
-    if (team->seat.rank > 0)
+    start_mpi(world);
+    if (world->info.rank > 0)
         notes_mute();
-    if (team->seat.size > 1 || (launcher.tasks == 0 && launcher.task == 0))
+    if (world->info.size > 1 || (launcher.tasks == 0 && launcher.task == 0))
         return true;
-    team->bystander = launcher.task > 0 && launcher.tasks > 0;
-    const char *count = launcher.tasks ? text_format(&team->arena, "%d", launcher.tasks) : "several";
+    world->bystander = launcher.task > 0 && launcher.tasks > 0;
+    const char *count = launcher.tasks ? text_format(&world->arena, "%d", launcher.tasks) : "several";
     return error_input(error,
                        "%s started %s tasks, but MPI sees only one, so each would run alone; use the mpirun of the MPI "
                        "that ftrain was built with, or give srun --mpi=pmix or --mpi=pmi2",
                        launcher.name, count);
 }
 
-void team_close(Team *team)
+void world_close(World *world)
 {
-    team_barrier(team);
-    if (team->started) {
-        MPI_Comm_free(&team->machine);
-        MPI_Comm_free(&team->alarms);
+    world_barrier(world);
+    if (world->started) {
+        MPI_Comm_free(&world->machine);
+        MPI_Comm_free(&world->alarms);
         MPI_Finalize();
     }
-    arena_free(&team->arena);
+    arena_free(&world->arena);
 }
 
-Label team_library(void)
+Label world_library(void)
 {
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
     int length = 0;
@@ -248,9 +248,9 @@ Label team_library(void)
     return label;
 }
 
-Seat team_seat(const Team *team)
+RankInfo world_rank_info(const World *world)
 {
-    return team->seat;
+    return world->info;
 }
 
 /* ---- Messages. MPI's own errors are left fatal, which ends the whole job. ---- */
@@ -263,130 +263,130 @@ static bool is_done(MPI_Request *request)
     return done;
 }
 
-static void await(Team *team, MPI_Request request, const char *what)
+static void await(World *world, MPI_Request request, const char *what)
 {
     for (int64_t polls = 0; !is_done(&request); polls++) {
-        keep_waiting(team, what, -1);
+        keep_waiting(world, what, -1);
         pause_after(polls);
     }
-    heed_alarms(team);
-    end_wait(team);
+    heed_alarms(world);
+    end_wait(world);
 }
 
-void team_barrier(Team *team)
+void world_barrier(World *world)
 {
-    team_any(team, 0);
+    world_any(world, 0);
 }
 
-void team_broadcast(Team *team, void *bytes, int64_t size)
+void world_broadcast(World *world, void *bytes, int64_t size)
 {
-    for (int64_t at = 0; at < size && team->seat.size > 1; at += LARGEST_MESSAGE) {
+    for (int64_t at = 0; at < size && world->info.size > 1; at += LARGEST_MESSAGE) {
         MPI_Request request;
         MPI_Ibcast((char *)bytes + at, (int)int_min(size - at, LARGEST_MESSAGE), MPI_BYTE, 0, MPI_COMM_WORLD, &request);
-        await(team, request, "a broadcast between the hosts");
+        await(world, request, "a broadcast between the hosts");
     }
 }
 
-static void gather(Team *team, MPI_Comm among, const void *mine, int64_t size, void *all)
+static void gather(World *world, MPI_Comm among, const void *mine, int64_t size, void *all)
 {
     assert(size <= LARGEST_MESSAGE);
-    if (team->seat.size == 1) {
+    if (world->info.size == 1) {
         memcpy(all, mine, (size_t)size);
         return;
     }
     MPI_Request request;
     MPI_Iallgather(mine, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE, among, &request);
-    await(team, request, "an all_gather between the hosts");
+    await(world, request, "an all_gather between the hosts");
 }
 
-void team_gather(Team *team, const void *mine, int64_t size, void *all)
+void world_all_gather(World *world, const void *mine, int64_t size, void *all)
 {
-    gather(team, MPI_COMM_WORLD, mine, size, all);
+    gather(world, MPI_COMM_WORLD, mine, size, all);
 }
 
-void team_gather_locally(Team *team, const void *mine, int64_t size, void *all)
+void world_all_gather_local(World *world, const void *mine, int64_t size, void *all)
 {
-    gather(team, team->machine, mine, size, all);
+    gather(world, world->machine, mine, size, all);
 }
 
-static void reduce(Team *team, void *number, MPI_Datatype type, MPI_Op op)
+static void reduce(World *world, void *number, MPI_Datatype type, MPI_Op op)
 {
-    if (team->seat.size == 1)
+    if (world->info.size == 1)
         return;
     MPI_Request request;
     MPI_Iallreduce(MPI_IN_PLACE, number, 1, type, op, MPI_COMM_WORLD, &request);
-    await(team, request, "an all_reduce between the hosts");
+    await(world, request, "an all_reduce between the hosts");
 }
 
-unsigned team_any(Team *team, unsigned bits)
+unsigned world_any(World *world, unsigned bits)
 {
-    reduce(team, &bits, MPI_UNSIGNED, MPI_BOR);
+    reduce(world, &bits, MPI_UNSIGNED, MPI_BOR);
     return bits;
 }
 
-int64_t team_least(Team *team, int64_t number)
+int64_t world_min(World *world, int64_t number)
 {
-    reduce(team, &number, MPI_INT64_T, MPI_MIN);
+    reduce(world, &number, MPI_INT64_T, MPI_MIN);
     return number;
 }
 
-bool team_agrees(Team *team, int64_t number)
+bool world_agrees(World *world, int64_t number)
 {
-    const int64_t least = team_least(team, number);
-    return -team_least(team, -number) == least;
+    const int64_t least = world_min(world, number);
+    return -world_min(world, -number) == least;
 }
 
-uint64_t team_sum(Team *team, uint64_t number)
+uint64_t world_sum(World *world, uint64_t number)
 {
-    reduce(team, &number, MPI_UINT64_T, MPI_SUM);
+    reduce(world, &number, MPI_UINT64_T, MPI_SUM);
     return number;
 }
 
-static MPI_Request *next_request(Team *team, int peer)
+static MPI_Request *next_request(World *world, int peer)
 {
-    LIST_PUSH(&team->arena, team->posted, (Message){MPI_REQUEST_NULL, peer});
-    return &team->posted.items[team->posted.count - 1].request;
+    LIST_PUSH(&world->arena, world->posted, (Message){MPI_REQUEST_NULL, peer});
+    return &world->posted.items[world->posted.count - 1].request;
 }
 
-void team_name_messages(Team *team, const char *name)
+void world_name_messages(World *world, const char *name)
 {
-    team->purpose = name;
+    world->purpose = name;
 }
 
-void team_send(Team *team, int to, const void *bytes, int64_t size)
+void world_send(World *world, int to, const void *bytes, int64_t size)
 {
     for (int64_t at = 0; at < size; at += LARGEST_MESSAGE)
         MPI_Isend((const char *)bytes + at, (int)int_min(size - at, LARGEST_MESSAGE), MPI_BYTE, to, 0, MPI_COMM_WORLD,
-                  next_request(team, to));
+                  next_request(world, to));
 }
 
-void team_receive(Team *team, int from, void *bytes, int64_t size)
+void world_receive(World *world, int from, void *bytes, int64_t size)
 {
     for (int64_t at = 0; at < size; at += LARGEST_MESSAGE)
         MPI_Irecv((char *)bytes + at, (int)int_min(size - at, LARGEST_MESSAGE), MPI_BYTE, from, 0, MPI_COMM_WORLD,
-                  next_request(team, from));
+                  next_request(world, from));
 }
 
-bool team_poll(Team *team)
+bool world_poll(World *world)
 {
-    for (int64_t i = 0; i < team->posted.count; i++) {
-        Message *message = &team->posted.items[i];
+    for (int64_t i = 0; i < world->posted.count; i++) {
+        Message *message = &world->posted.items[i];
         if (!is_done(&message->request)) {
-            keep_waiting(team, team->purpose ? team->purpose : "the gathering of samples", message->peer);
+            keep_waiting(world, world->purpose ? world->purpose : "the gathering of samples", message->peer);
             return false;
         }
     }
-    if (team->posted.count > 0)
-        end_wait(team);
-    team->posted.count = 0;
-    team->purpose = NULL;
+    if (world->posted.count > 0)
+        end_wait(world);
+    world->posted.count = 0;
+    world->purpose = NULL;
     /* With nothing posted, the caller may be waiting for messages that do not pass through the host. */
-    keep_waiting(team, "the device's work and collectives", -1);
+    keep_waiting(world, "the device's work and collectives", -1);
     return true;
 }
 
-void team_wait(Team *team)
+void world_wait(World *world)
 {
-    for (int64_t polls = 0; !team_poll(team); polls++)
+    for (int64_t polls = 0; !world_poll(world); polls++)
         pause_after(polls);
 }

@@ -1,5 +1,5 @@
 /* The variables by which each launcher is known. */
-#include "core/team/launcher.h"
+#include "core/world/launcher.h"
 
 #include "core/base/integer.h"
 
