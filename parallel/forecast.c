@@ -15,7 +15,7 @@ static void tally_program(Tally *tally, const Program *program)
          at < program->instructions.items + program->instructions.count; at++) {
         const KernelSpec *spec = &program->kernels.items[at->kernel];
         const OpDescriptor *op = op_descriptor(spec->op);
-        if (at->stream == STREAM_NETWORK) {
+        if (at->stream == STREAM_COMMUNICATION) {
             tally->traffic[spec->attributes.collective.group.axis] += program->repeats * op->traffic(spec);
             tally->traffic_bytes += program->repeats * op->traffic(spec);
         } else if (spec->op == OP_TRANSFER) {

@@ -36,7 +36,7 @@ static double seconds_of(const Machine *machine, const KernelSpec *spec, int str
     double seconds = 0;
     if (stream == STREAM_COMPUTE)
         seconds = kernel_seconds(machine, spec);
-    else if (stream == STREAM_NETWORK)
+    else if (stream == STREAM_COMMUNICATION)
         seconds = collective_seconds(machine, spec);
     else if (stream == STREAM_HOST)
         seconds = (double)kernel_bytes(spec) / (1e9 * machine->host_gbs);

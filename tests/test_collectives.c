@@ -57,7 +57,7 @@ static void launch(Bench *bench, const KernelSpec *spec, Operands operands)
     Error error;
     assert_ok(cpu->prepare(cpu, spec, &kernel, &error), error);
     operands.workspace = ARENA_NEW(&bench->arena, char, cpu->workspace_bytes(cpu, spec));
-    cpu->launch(cpu, STREAM_NETWORK, kernel, &operands);
+    cpu->launch(cpu, STREAM_COMMUNICATION, kernel, &operands);
 }
 
 static void finish(Bench *bench)
@@ -150,7 +150,7 @@ static void work(World *world, const char *argument)
                             world_rank_info(world).rank}};
     Error error;
     assert_ok(cpu_open(&bench.cpu, (CpuOptions){.threads = 1}, &error), error);
-    assert_ok(bench.cpu->connect(bench.cpu, &(Network){bench.mesh, world, world_all_gather, world_poll}, &error),
+    assert_ok(bench.cpu->connect(bench.cpu, &(Communicator){bench.mesh, world, world_all_gather, world_poll}, &error),
               error);
     check_sums_and_gathers(&bench);
     check_queue(&bench);

@@ -230,24 +230,24 @@ static void a_network_that_fails_is_reported(void **state)
 static void leave_a_sum_unfinished(World *world)
 {
     const int rank = world_rank_info(world).rank;
-    const Network network = {{{1, 2, 1, 1}, rank}, world, world_all_gather, world_poll};
+    const Communicator communicator = {{{1, 2, 1, 1}, rank}, world, world_all_gather, world_poll};
     const Layout layout = layout_dense(DTYPE_F32, SHAPE(250));
     const KernelSpec spec = {OP_ALL_REDUCE, .in = {layout}, .out = {layout},
-                             .attributes.collective.group = mesh_group(&network.mesh, AXIS_SHARD)};
+                             .attributes.collective.group = mesh_group(&communicator.mesh, AXIS_SHARD)};
     Backend *backend = NULL;
     Kernel *sum = NULL;
     void *memory = NULL;
     Error error;
     assert_ok(cuda_open(&backend, (CudaOptions){.device = rank, .distributed = true}, &error) &&
-                  backend->connect(backend, &network, &error) && backend->prepare(backend, &spec, &sum, &error) &&
+                  backend->connect(backend, &communicator, &error) && backend->prepare(backend, &spec, &sum, &error) &&
                   backend->allocate(backend, PLACE_DEVICE, 1000, &memory, &error),
               error);
     const Operands operands = {.in = {memory}, .out = {memory}};
-    backend->launch(backend, STREAM_NETWORK, sum, &operands);
+    backend->launch(backend, STREAM_COMMUNICATION, sum, &operands);
     assert_ok(backend->finish(backend, &error), error);
     assert_int_equal(backend->bytes_sent, 1000);
     if (rank == 0)
-        backend->launch(backend, STREAM_NETWORK, sum, &operands);
+        backend->launch(backend, STREAM_COMMUNICATION, sum, &operands);
     backend->release(backend, PLACE_DEVICE, memory, 1000);
     assert_int_equal(backend->finish(backend, &error), rank != 0);
     backend->close(backend);

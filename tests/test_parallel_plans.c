@@ -126,7 +126,8 @@ static int check_overlap(const Program *program, const char *name)
              */
             const bool embeds = all[j].block == 0 || (all[i].block == 0 && !all[i].backward);
             const bool same_block = all[i].block == all[j].block && all[i].backward == all[j].backward;
-            if ((same_block && all[i].stream == STREAM_NETWORK) || (!embeds && !multiplies_between(program, i, j)))
+            if ((same_block && all[i].stream == STREAM_COMMUNICATION) ||
+                (!embeds && !multiplies_between(program, i, j)))
                 fail_msg("in %s, %s (%d, block %d) waits for the %s (%d, block %d) that was just queued", name,
                          op_descriptor(kernel_at(program, j)->op)->name, (int)j, all[j].block,
                          op_descriptor(kernel_at(program, i)->op)->name, (int)i, all[i].block);

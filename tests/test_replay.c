@@ -109,7 +109,7 @@ static Replay replay_of(Arena *arena, Plan *const *plans, int count, int64_t job
         assert_int_equal(program->repeats, plans[0]->jobs.items[job]->programs.items[index]->repeats);
         for (int64_t i = 0; i < program->instructions.count; i++) {
             const bool communicates = op_descriptor(kernel_at(program, i)->op)->traffic != NULL;
-            assert_int_equal(communicates, program->instructions.items[i].stream == STREAM_NETWORK);
+            assert_int_equal(communicates, program->instructions.items[i].stream == STREAM_COMMUNICATION);
             if (communicates)
                 LIST_PUSH(arena, replay.ranks[rank].collectives, kernel_at(program, i));
         }

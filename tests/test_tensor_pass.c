@@ -208,7 +208,7 @@ static void work(World *world, const char *argument)
     const Mesh mesh = {{[AXIS_TENSOR] = RANKS, [AXIS_SHARD] = 1, [AXIS_REPLICA] = 1, [AXIS_PIPELINE] = 1},
                        world_rank_info(world).rank};
     Error error;
-    assert_ok(rig->cpu->connect(rig->cpu, &(Network){mesh, world, world_all_gather, world_poll}, &error), error);
+    assert_ok(rig->cpu->connect(rig->cpu, &(Communicator){mesh, world, world_all_gather, world_poll}, &error), error);
     for (const Case *c = cases; c < cases + COUNT_OF(cases); c++) {
         const Model *model = model_of(rig, c);
         Plan *whole = plan_of_rank(rig, model, (Arrangement){.rows = BATCH, .micro_batch = BATCH}, 0);

@@ -84,9 +84,9 @@ bool session_allocate(Session *session, Error *error)
         if (named_find(&plan->jobs.items[i]->ports, PORT_SAMPLES))
             largest = int_max(largest, port_bytes(plan->jobs.items[i], PORT_SAMPLES));
     session->gathered = ARENA_NEW(&session->arena, char, largest *session_data_group(session).size);
-    const Network network = {plan->state->mesh, session->world, world_all_gather, world_poll};
+    const Communicator communicator = {plan->state->mesh, session->world, world_all_gather, world_poll};
     return (world_rank_info(session->world).size == 1 ||
-            session->backend->connect(session->backend, &network, error)) &&
+            session->backend->connect(session->backend, &communicator, error)) &&
            runtime_open(&session->runtime, session->backend, plan->state, &plan->jobs, error) &&
            (session->hardware.device != DEVICE_CUDA || self_check_attention(session->backend, &plan->jobs, error));
 }

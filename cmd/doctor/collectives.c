@@ -22,8 +22,8 @@ static Mesh doctor_mesh(const Doctor *doctor)
 
 bool doctor_connect(Doctor *doctor, Error *error)
 {
-    const Network network = {doctor_mesh(doctor), doctor->world, world_all_gather, world_poll};
-    return doctor->backend->connect(doctor->backend, &network, error);
+    const Communicator communicator = {doctor_mesh(doctor), doctor->world, world_all_gather, world_poll};
+    return doctor->backend->connect(doctor->backend, &communicator, error);
 }
 
 /* An exchange passes a part to the next rank of a ring. */

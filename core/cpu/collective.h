@@ -1,4 +1,4 @@
-/* The CPU backend's network stream: collectives that run in order, in the background of the kernels.
+/* The CPU backend's communication stream: collectives that run in order, in the background of the kernels.
  * MPI only moves the bytes. Sums are taken here, in the order of the ranks, which is faster than MPI's non-blocking
  * reductions and gives the same bits every time. */
 #pragma once

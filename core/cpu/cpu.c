@@ -151,21 +151,21 @@ static void run_kernel(const Cpu *cpu, const Kernel *kernel, const Operands *ope
 static void cpu_launch(Backend *backend, Stream stream, const Kernel *kernel, const Operands *operands)
 {
     Cpu *cpu = (Cpu *)backend;
-    if (stream == STREAM_NETWORK)
+    if (stream == STREAM_COMMUNICATION)
         collectives_queue(&cpu->collectives, &kernel->spec, operands);
     else
         run_kernel(cpu, kernel, operands);
     collectives_advance(&cpu->collectives, 0);
 }
 
-/* ---- Streams. All but the network's have done their work by the time it is queued. ---- */
+/* ---- Streams. All but the communication stream have done their work by the time it is queued. ---- */
 
-static bool cpu_connect(Backend *backend, const Network *network, Error *error)
+static bool cpu_connect(Backend *backend, const Communicator *communicator, Error *error)
 {
     (void)error;
     Cpu *cpu = (Cpu *)backend;
     cpu->collectives = (Collectives){.arena = &cpu->arena,
-                                     .world = network->world,
+                                     .world = communicator->world,
                                      .kernels = cpu->machine.kernels,
                                      .bytes_sent = &backend->bytes_sent};
     return true;
@@ -180,12 +180,12 @@ static bool cpu_new_event(Backend *backend, Event **out, Error *error)
 
 static void cpu_record(Backend *backend, Stream stream, Event *event)
 {
-    event->collectives = stream == STREAM_NETWORK ? collectives_count(&((Cpu *)backend)->collectives) : 0;
+    event->collectives = stream == STREAM_COMMUNICATION ? collectives_count(&((Cpu *)backend)->collectives) : 0;
 }
 
 static void cpu_wait(Backend *backend, Stream stream, Event *event)
 {
-    if (stream == STREAM_NETWORK || event->collectives == 0)
+    if (stream == STREAM_COMMUNICATION || event->collectives == 0)
         return;
     const double began = host_seconds();
     collectives_advance(&((Cpu *)backend)->collectives, event->collectives);
@@ -205,7 +205,7 @@ static bool cpu_await(Backend *backend, Event *event, Error *error)
 static bool cpu_finish(Backend *backend, Error *error)
 {
     Event last;
-    cpu_record(backend, STREAM_NETWORK, &last);
+    cpu_record(backend, STREAM_COMMUNICATION, &last);
     return cpu_await(backend, &last, error);
 }
 

@@ -4,7 +4,7 @@
 #include "core/cuda/device.h"
 #include "core/cuda/entry.h"
 #include "core/cuda/nccl/check.h"
-#include "core/cuda/nccl/network.h"
+#include "core/cuda/nccl/collectives.h"
 
 #include <assert.h>
 #include <string.h>
@@ -120,10 +120,10 @@ static bool cuda_await(Backend *backend, Event *event, Error *error)
 
 /* ---- Other ranks ---- */
 
-static bool cuda_connect(Backend *backend, const Network *network, Error *error)
+static bool cuda_connect(Backend *backend, const Communicator *communicator, Error *error)
 {
-    const bool connected =
-        nccl_connect(&((Cuda *)backend)->gpu, network, error) && network_check(backend, &network->mesh, error);
+    const bool connected = nccl_connect(&((Cuda *)backend)->gpu, communicator, error) &&
+                           collectives_check(backend, &communicator->mesh, error);
     backend->bytes_sent = 0;
     return connected;
 }
@@ -141,7 +141,7 @@ static void cuda_release(Backend *backend, Place place, void *memory, int64_t by
     (void)bytes;
     Cuda *cuda = (Cuda *)backend;
     /* Only a caller that has failed leaves collectives unfinished, and the other ranks may never join them. */
-    if (cuda->gpu.nccl && under_way(cuda, cudaStreamQuery(cuda->streams[STREAM_NETWORK])) && !cuda->failed)
+    if (cuda->gpu.nccl && under_way(cuda, cudaStreamQuery(cuda->streams[STREAM_COMMUNICATION])) && !cuda->failed)
         cuda->failed = !error_system(&cuda->failure, "the collectives under way were given up");
     drain(cuda);
     const cudaError_t status = place == PLACE_DEVICE ? cudaFree(memory) : cudaFreeHost(memory);
@@ -306,7 +306,7 @@ static bool set_up(Cuda *cuda, CudaOptions options, Error *error)
     /* Other GPUs wait for a collective, so its blocks go before those of the work that it overlaps. Lower is sooner. */
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)
         if (!GPU_CALL(error, cudaStreamCreateWithPriority, &cuda->streams[stream], cudaStreamNonBlocking,
-                      stream == STREAM_NETWORK ? -1 : 0))
+                      stream == STREAM_COMMUNICATION ? -1 : 0))
             return false;
     return true;
 }

@@ -7,7 +7,7 @@
 
 /* Copies to the device and from it have a stream each, since the link carries both at once. All collectives
  * share one, which gives them one order. */
-typedef enum { STREAM_COMPUTE, STREAM_UPLOAD, STREAM_DOWNLOAD, STREAM_NETWORK, STREAM_COUNT } Stream;
+typedef enum { STREAM_COMPUTE, STREAM_UPLOAD, STREAM_DOWNLOAD, STREAM_COMMUNICATION, STREAM_COUNT } Stream;
 
 /* Host memory from a backend is of the kind that its copies are fastest from. */
 typedef enum { PLACE_DEVICE, PLACE_HOST } Place;
@@ -32,7 +32,7 @@ typedef struct {
     World *world;
     void (*gather)(World *world, const void *mine, int64_t size, void *all);
     bool (*poll)(World *world); /* to be called now and then during any wait that depends on other ranks */
-} Network;
+} Communicator;
 
 struct Backend {
     const char *name;     /* "cpu" */
@@ -51,7 +51,7 @@ struct Backend {
 
     void (*close)(Backend *backend);
     /* All ranks call it together, once, before a collective is prepared. */
-    bool (*connect)(Backend *backend, const Network *network, Error *error);
+    bool (*connect)(Backend *backend, const Communicator *communicator, Error *error);
     /* All ranks call it together, when their work has gone well. Closing without it waits for no rank, and gives up the
      * collectives under way; so does releasing memory before they are finished. */
     bool (*disconnect)(Backend *backend, Error *error);

@@ -49,7 +49,7 @@ static Stream stream_of(OpKind op, Address first_input)
     const bool host = address_place(first_input) == PLACE_HOST;
     if (op == OP_TRANSFER)
         return host ? STREAM_UPLOAD : STREAM_DOWNLOAD;
-    return host ? STREAM_HOST : op_descriptor(op)->traffic ? STREAM_NETWORK : STREAM_COMPUTE;
+    return host ? STREAM_HOST : op_descriptor(op)->traffic ? STREAM_COMMUNICATION : STREAM_COMPUTE;
 }
 
 static void emit(Lowering *lowering, const KernelSpec *spec, Instruction instruction)

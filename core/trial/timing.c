@@ -68,7 +68,7 @@ static bool time_rounds(double *best, const Launch *launch, Error *error)
     double each = 0;
     if (!time_round(&each, launch, 1, error) || !time_round(best, launch, 1, error))
         return false;
-    const bool alone = launch->stream != STREAM_NETWORK;
+    const bool alone = launch->stream != STREAM_COMMUNICATION;
     const int count = alone ? (int)fmin(MOST_LAUNCHES, ceil(ROUND_TIME / *best)) : COLLECTIVE_LAUNCHES;
     for (int round = 0; round < ROUNDS && !(alone && *best > SLOW_LAUNCH); round++) {
         if (!time_round(&each, launch, count, error))

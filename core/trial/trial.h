@@ -37,7 +37,7 @@ Operands operands_at(const KernelSpec *spec, char *base, const int64_t *offset, 
 
 static inline Stream stream_for(OpKind op)
 {
-    return op_descriptor(op)->traffic ? STREAM_NETWORK : STREAM_COMPUTE;
+    return op_descriptor(op)->traffic ? STREAM_COMMUNICATION : STREAM_COMPUTE;
 }
 
 /* Runs the kernel, and fills the written slots of `results`, which comes from problem_blank. Fails if the kernel

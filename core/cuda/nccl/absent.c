@@ -1,5 +1,5 @@
-/* Takes the network's place in a build without NCCL. No rank can connect, so nothing else here is reached. */
-#include "core/cuda/nccl/network.h"
+/* Takes the place of collectives.c in a build without NCCL. No rank can connect, so nothing else here is reached. */
+#include "core/cuda/nccl/collectives.h"
 
 static bool refuse(Error *error)
 {
@@ -8,9 +8,9 @@ static bool refuse(Error *error)
                        "with its header (libnccl-dev) and run make again, or start one rank");
 }
 
-bool nccl_connect(Gpu *gpu, const Network *network, Error *error)
+bool nccl_connect(Gpu *gpu, const Communicator *communicator, Error *error)
 {
-    (void)gpu, (void)network;
+    (void)gpu, (void)communicator;
     return refuse(error);
 }
 

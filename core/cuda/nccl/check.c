@@ -19,12 +19,12 @@ static bool check_group(Backend *backend, Group group, void *device, Error *erro
     float numbers[NUMBERS];
     for (int i = 0; i < NUMBERS; i++)
         numbers[i] = number_of(group_rank(&group, group.index), i);
-    backend->copy(backend, STREAM_NETWORK, device, numbers, BYTES);
-    backend->launch(backend, STREAM_NETWORK, kernel, &(Operands){.in = {device}, .out = {device}});
+    backend->copy(backend, STREAM_COMMUNICATION, device, numbers, BYTES);
+    backend->launch(backend, STREAM_COMMUNICATION, kernel, &(Operands){.in = {device}, .out = {device}});
     /* A copy to memory that is not pinned would wait in the driver. */
     if (!backend->finish(backend, error))
         return false;
-    backend->copy(backend, STREAM_NETWORK, numbers, device, BYTES);
+    backend->copy(backend, STREAM_COMMUNICATION, numbers, device, BYTES);
     if (!backend->finish(backend, error))
         return false;
     for (int i = 0; i < NUMBERS; i++) {
@@ -40,7 +40,7 @@ static bool check_group(Backend *backend, Group group, void *device, Error *erro
     return true;
 }
 
-bool network_check(Backend *backend, const Mesh *mesh, Error *error)
+bool collectives_check(Backend *backend, const Mesh *mesh, Error *error)
 {
     void *device = NULL;
     if (!backend->allocate(backend, PLACE_DEVICE, BYTES, &device, error))

@@ -4,4 +4,4 @@
 #include "core/graph/backend.h"
 
 /* Compares an all-reduce along each axis with its known result. All ranks call it together, once connected. */
-bool network_check(Backend *backend, const Mesh *mesh, Error *error);
+bool collectives_check(Backend *backend, const Mesh *mesh, Error *error);

@@ -55,7 +55,7 @@ typedef struct {
 
 static Operation group;
 static int group_depth;
-static cudaStream_t network_stream; /* of the work that is unfinished */
+static cudaStream_t communication_stream; /* of the work that is unfinished */
 static int64_t unfinished_calls;
 
 static const char *const names[] = {"ncclAllReduce", "ncclReduceScatter", "ncclAllGather", "ncclSend", "ncclRecv"};
@@ -250,7 +250,7 @@ ncclResult_t ncclGroupEnd(void)
     if (--group_depth < 0)
         sim_fail("a group ends that never started");
     if (group_depth == 0 && group.calls.count > 0) {
-        sim_enqueue_shared(network_stream, advance, &group, sizeof group);
+        sim_enqueue_shared(communication_stream, advance, &group, sizeof group);
         group = (Operation){0};
     }
     return ncclSuccess;
@@ -261,12 +261,12 @@ static ncclResult_t add_call(Call call, cudaStream_t stream)
     communicator_check(call.communicator);
     if (call.peer < 0 || call.peer >= call.communicator->size)
         sim_fail("%s names member %d of %d", names[call.terms.kind], call.peer, call.communicator->size);
-    if (unfinished_calls > 0 && stream != network_stream)
+    if (unfinished_calls > 0 && stream != communication_stream)
         sim_fail("collectives on two streams have no order that all ranks share");
     check_overlaps(&call);
     if (sim_call_fails())
         return ncclInternalError;
-    network_stream = stream;
+    communication_stream = stream;
     call.communicator->unfinished++;
     unfinished_calls++;
     ncclGroupStart();

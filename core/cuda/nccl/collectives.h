@@ -4,7 +4,7 @@
 #include "core/cuda/task.h"
 
 /* All ranks call it together. It refuses two ranks on one GPU. It may set `gpu->nccl` even if it fails. */
-bool nccl_connect(Gpu *gpu, const Network *network, Error *error);
+bool nccl_connect(Gpu *gpu, const Communicator *communicator, Error *error);
 /* NCCL has no timeout, so any wait for the GPU must call this now and then. It ends the process if another rank has
  * failed, and returns false if the network has. */
 bool nccl_poll(const Gpu *gpu, Error *error);

@@ -1,5 +1,5 @@
 /* A communicator for each group of ranks in the mesh, and the collective ops on them. */
-#include "core/cuda/nccl/network.h"
+#include "core/cuda/nccl/collectives.h"
 
 #include "core/base/host.h"
 #include "core/cuda/nccl/library.h"
@@ -16,7 +16,7 @@ enum { LISTENING_SECONDS = 2 };
 
 typedef struct Nccl {
     NcclLibrary library;
-    Network network;
+    Communicator communicator;
     int device;
     ncclComm_t along[AXIS_COUNT];  /* NULL where this rank is alone */
     ncclComm_t opened[AXIS_COUNT]; /* each of those once */
@@ -32,7 +32,7 @@ static bool check(const Nccl *nccl, ncclResult_t status, const char *call, Error
                  *detail ? ": " : "", detail);
     const double deadline = host_seconds() + LISTENING_SECONDS;
     while ((status == ncclRemoteError || status == ncclSystemError) && host_seconds() < deadline) {
-        nccl->network.poll(nccl->network.world);
+        nccl->communicator.poll(nccl->communicator.world);
         usleep(1000);
     }
     return false;
@@ -61,7 +61,7 @@ static bool write_greeting(Nccl *nccl, Greeting *out, Error *error)
     const char *host = getenv("NCCL_HOSTID");
     snprintf(out->host, sizeof out->host, "%s", host ? host : "");
     return NCCL_CALL(nccl, error, ncclGetVersion, &out->version) &&
-           (nccl->network.mesh.rank > 0 || NCCL_CALL(nccl, error, ncclGetUniqueId, &out->id));
+           (nccl->communicator.mesh.rank > 0 || NCCL_CALL(nccl, error, ncclGetUniqueId, &out->id));
 }
 
 static bool check_greetings(const Greeting *all, int count, Error *error)
@@ -85,7 +85,7 @@ static bool check_greetings(const Greeting *all, int count, Error *error)
 static ncclComm_t find_communicator(const Nccl *nccl, const Group *wanted)
 {
     for (Axis axis = 0; axis < AXIS_COUNT; axis++) {
-        const Group group = mesh_group(&nccl->network.mesh, axis);
+        const Group group = mesh_group(&nccl->communicator.mesh, axis);
         if (nccl->along[axis] && group.size == wanted->size && group.stride == wanted->stride)
             return nccl->along[axis];
     }
@@ -94,12 +94,12 @@ static ncclComm_t find_communicator(const Nccl *nccl, const Group *wanted)
 
 static bool open_communicators(Nccl *nccl, ncclUniqueId id, Error *error)
 {
-    const Group all = mesh_group(&nccl->network.mesh, AXIS_ALL);
+    const Group all = mesh_group(&nccl->communicator.mesh, AXIS_ALL);
     if (!NCCL_CALL(nccl, error, ncclCommInitRank, &nccl->along[AXIS_ALL], all.size, id, all.index))
         return false;
     nccl->opened[nccl->count++] = nccl->along[AXIS_ALL];
     for (Axis axis = 0; axis < AXIS_ALL; axis++) {
-        const Group group = mesh_group(&nccl->network.mesh, axis);
+        const Group group = mesh_group(&nccl->communicator.mesh, axis);
         nccl->along[axis] = find_communicator(nccl, &group);
         if (nccl->along[axis] || group.size == 1)
             continue;
@@ -111,16 +111,16 @@ static bool open_communicators(Nccl *nccl, ncclUniqueId id, Error *error)
     return true;
 }
 
-bool nccl_connect(Gpu *gpu, const Network *network, Error *error)
+bool nccl_connect(Gpu *gpu, const Communicator *communicator, Error *error)
 {
     Nccl *nccl = ARENA_NEW(gpu->arena, Nccl, 1);
-    nccl->network = *network;
-    const int ranks = mesh_group(&network->mesh, AXIS_ALL).size;
+    nccl->communicator = *communicator;
+    const int ranks = mesh_group(&communicator->mesh, AXIS_ALL).size;
     Greeting own = {0}, *all = ARENA_NEW(gpu->arena, Greeting, ranks);
     /* A rank that waits in NCCL cannot hear that another has failed. So all that is likely to fail comes first. */
     if (!nccl_load(&nccl->library, error) || !write_greeting(nccl, &own, error))
         return false;
-    network->gather(network->world, &own, sizeof own, all);
+    communicator->gather(communicator->world, &own, sizeof own, all);
     gpu->nccl = nccl;
     return check_greetings(all, ranks, error) && open_communicators(nccl, all[0].id, error);
 }
@@ -128,7 +128,7 @@ bool nccl_connect(Gpu *gpu, const Network *network, Error *error)
 bool nccl_poll(const Gpu *gpu, Error *error)
 {
     const Nccl *nccl = gpu->nccl;
-    nccl->network.poll(nccl->network.world);
+    nccl->communicator.poll(nccl->communicator.world);
     for (int i = 0; i < nccl->count; i++) {
         ncclResult_t status = ncclSuccess;
         if (!NCCL_CALL(nccl, error, ncclCommGetAsyncError, nccl->opened[i], &status) ||
@@ -142,8 +142,8 @@ bool nccl_disconnect(Gpu *gpu, Error *error)
 {
     Nccl *nccl = gpu->nccl;
     /* Destroying may wait for the others, so first hear that all have come this far. */
-    const int ranks = mesh_group(&nccl->network.mesh, AXIS_ALL).size;
-    nccl->network.gather(nccl->network.world, "", 1, ARENA_NEW(gpu->arena, char, ranks));
+    const int ranks = mesh_group(&nccl->communicator.mesh, AXIS_ALL).size;
+    nccl->communicator.gather(nccl->communicator.world, "", 1, ARENA_NEW(gpu->arena, char, ranks));
     while (nccl->count > 0)
         if (!NCCL_CALL(nccl, error, ncclCommDestroy, nccl->opened[--nccl->count])) {
             nccl_abort(gpu);
