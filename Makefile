@@ -43,7 +43,7 @@ KERNEL_SOURCES := $(wildcard core/cpu/kernels/*.c)
 .DEFAULT_GOAL := all
 include core/cuda/build.mk
 
-SOURCES := $(filter-out cmd/main.c core/cuda/%,$(wildcard cmd/*.c cmd/*/*.c cmd/*/*/*.c models/*.c models/*/*.c parallel/*.c data/*.c core/*/*.c)) \
+SOURCES := $(filter-out cmd/main.c core/cuda/%,$(wildcard cmd/*.c cmd/*/*.c cmd/*/*/*.c models/*.c models/*/*.c parallel/*.c parallel/*/*.c data/*.c core/*/*.c)) \
 	$(wildcard data/*/*.c) $(CUDA_LOADER_SOURCES) core/cuda/workspace.c
 OBJECTS := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach isa,$(ISAS),$(KERNEL_SOURCES:%.c=$(BUILD)/obj/%.$(isa).o))
 OBJECTS += $(BUILD)/obj/data/tokenizer/t5.o
@@ -132,7 +132,7 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/libtests.a $(BUILD)/libftrain.
 
 # Programs that run ftrain's commands themselves have every run held to its plan: see tests/support/audit.h.
 $(patsubst tests/%.c,$(BUILD)/tests/%,$(shell grep -l script_perform tests/test_*.c)): private AUDIT_FLAGS = \
-	-Wl,--undefined=audit_read,--wrap=session_allocate,--wrap=session_queue_step,--wrap=session_finish_step
+	-Wl,--undefined=audit_read,--wrap=engine_allocate,--wrap=engine_queue_step,--wrap=engine_finish_step
 
 $(BUILD)/libftrain.a: $(OBJECTS)
 $(BUILD)/libtests.a: $(TEST_SUPPORT)

@@ -6,20 +6,20 @@
 
 #include <inttypes.h>
 
-static bool evaluate(Invocation *call, Trained *trained, Validation *validation, Session *session, Error *error)
+static bool evaluate(Invocation *call, Trained *trained, Validation *validation, Engine *engine, Error *error)
 {
     if (!trained_open(trained, call, error) ||
         !validation_open(validation, trained->settings.data, &trained->model, call->world, error) ||
         !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
-        !trained_load(trained, call, session, (PlanRequest){.evaluation = &validation->evaluation}, error))
+        !trained_load(trained, call, engine, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;
-    note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, session), session->plan->evaluation.batch,
+    note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, engine), engine->plan->evaluation.batch,
          dataset_schema(validation->dataset)->source);
-    Score score;
-    if (!validation_run(validation, session, NULL, &score, error))
+    EvalTotals totals;
+    if (!validation_run(validation, engine, NULL, &totals, error))
         return false;
-    if (world_is_root(call->world) && score.count == validation->evaluation.count)
-        fputs(metrics_score_text(trained->checkpoint.step, &score).text, stdout);
+    if (world_is_root(call->world) && totals.count == validation->evaluation.count)
+        fputs(metrics_validation_text(trained->checkpoint.step, &totals).text, stdout);
     return true;
 }
 
@@ -27,9 +27,9 @@ static bool run_eval(Invocation *call, Error *error)
 {
     Trained trained;
     Validation validation = {0};
-    Session session = {0};
-    const bool done = evaluate(call, &trained, &validation, &session, error) && session_disconnect(&session, error);
-    session_close(&session);
+    Engine engine = {0};
+    const bool done = evaluate(call, &trained, &validation, &engine, error) && engine_disconnect(&engine, error);
+    engine_close(&engine);
     validation_close(&validation);
     return done;
 }
@@ -42,7 +42,7 @@ static const Flag eval_flags[] = {
 const Command eval_command = {
     .name = "eval",
     .operand = "SOURCE",
-    .summary = "Score a run, a checkpoint or a run's config on the whole validation set.",
+    .summary = "EvalTotals a run, a checkpoint or a run's config on the whole validation set.",
     .details = "Prints a line of JSON: step, val_samples, val_loss and, for a classifier, val_accuracy.\n"
                "data.val_path=PATH names another set.",
     .flags = eval_flags,

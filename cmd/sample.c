@@ -17,7 +17,7 @@ typedef struct {
     Conditions conditions;
     Sampling sampling;
     Sink *sink; /* on the first rank alone */
-    Session session;
+    Engine engine;
     Progress progress;
     Batch given; /* of the samples in the making */
 } Generator;
@@ -63,15 +63,15 @@ static bool open_sink(Generator *generator, Error *error)
 static bool load_model(Generator *generator, Error *error)
 {
     Trained *trained = &generator->trained;
-    Session *session = &generator->session;
+    Engine *engine = &generator->engine;
     const Dataset *inputs = generator->conditions.inputs;
     if ((inputs && !agree_on_data(generator->call->world, "--inputs", inputs, error)) ||
-        !trained_load(trained, generator->call, session,
+        !trained_load(trained, generator->call, engine,
                       (PlanRequest){.samplings = &generator->sampling, .sampling_count = 1}, error))
         return false;
     const SampleOptions *options = &generator->sampling.options;
-    note("%s, batch %" PRId64 ", cfg %g", trained_text(generator->arena, trained, session),
-         session->plan->samplers[0].batch, options->cfg);
+    note("%s, batch %" PRId64 ", cfg %g", trained_text(generator->arena, trained, engine),
+         engine->plan->samplers[0].batch, options->cfg);
     if (trained->model.kind->sampler_reads & SAMPLER_STEPS)
         note(", %" PRId64 " steps", options->steps);
     if (trained->model.kind->sampler_reads & SAMPLER_TOKENS)
@@ -99,7 +99,7 @@ static bool generate(Generator *generator, Error *error)
 {
     Sink *sink = generator->sink;
     Batch *given = &generator->given;
-    const int64_t batch = generator->session.plan->samplers[0].batch, first = generator->trained.settings.sample.first;
+    const int64_t batch = generator->engine.plan->samplers[0].batch, first = generator->trained.settings.sample.first;
     const int64_t end = first + generator->sampling.count;
     const SampleObserver observer = {.progress = show_progress, .frame = write_frame, .context = generator};
     *given = batch_new(generator->arena, &generator->conditions.schema, batch);
@@ -110,7 +110,7 @@ static bool generate(Generator *generator, Error *error)
         given->count = int_min(batch, end - given->first);
         const void *samples = NULL;
         if (!conditions_fill(&generator->conditions, given, error) ||
-            !session_sample(&generator->session, 0, given, &observer, &samples, error) ||
+            !engine_sample(&generator->engine, 0, given, &observer, &samples, error) ||
             (sink && !sink->write(sink, given, samples, error)))
             return false;
     }
@@ -126,13 +126,13 @@ static bool run_sample(Invocation *call, Error *error)
                       conditions_open(&generator.conditions, call, &generator.trained, error) &&
                       describe_sampling(&generator, error) &&
                       (!world_is_root(call->world) || open_sink(&generator, error)) && load_model(&generator, error) &&
-                      generate(&generator, error) && session_disconnect(&generator.session, error);
+                      generate(&generator, error) && engine_disconnect(&generator.engine, error);
     progress_break(&generator.progress);
     if (done && generator.sink)
         process_print_path(generator.sink->request.path);
     if (generator.sink && generator.sink->close)
         generator.sink->close(generator.sink);
-    session_close(&generator.session);
+    engine_close(&generator.engine);
     conditions_close(&generator.conditions);
     return done;
 }

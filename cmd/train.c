@@ -115,14 +115,14 @@ static bool plan_with(Trainer *trainer, const Parallel *parallel, int64_t micro_
                                  .samplings = trainer->previews.samplings.items,
                                  .sampling_count = trainer->previews.samplings.count,
                                  .evaluation = trainer->validation.dataset ? &trainer->validation.evaluation : NULL};
-    return session_plan(&trainer->session, request, error);
+    return engine_plan(&trainer->engine, request, error);
 }
 
 static bool plan(Trainer *trainer, Error *error)
 {
-    if (!session_open(&trainer->session, trainer->settings.run.hardware, trainer->world, error))
+    if (!engine_open(&trainer->engine, trainer->settings.run.hardware, trainer->world, error))
         return false;
-    const Hardware *hardware = &trainer->session.hardware;
+    const Hardware *hardware = &trainer->engine.hardware;
     Choices *choices = &trainer->now.choices;
     *choices = (Choices){.device = device_names[hardware->device],
                          .precision = precision_names[hardware->precision],
@@ -141,24 +141,24 @@ static bool plan(Trainer *trainer, Error *error)
                       plan_with(trainer, &layout, then->micro_batch, then->recompute, error);
     if (!kept && !plan_with(trainer, &trainer->settings.parallel, wanted.micro_batch, wanted.recompute, error))
         return false;
-    choices->layout = layout_yaml(trainer->arena, &trainer->session.plan->parallel);
-    choices->micro_batch = trainer->session.plan->micro_batch;
-    choices->recompute = trainer->session.plan->recompute;
+    choices->layout = layout_yaml(trainer->arena, &trainer->engine.plan->parallel);
+    choices->micro_batch = trainer->engine.plan->micro_batch;
+    choices->recompute = trainer->engine.plan->recompute;
     return true;
 }
 
 static bool open_loader(Trainer *trainer, Error *error)
 {
-    const BatchJob *job = &trainer->session.plan->training;
+    const BatchJob *job = &trainer->engine.plan->training;
     const LoaderOptions options = {.schema = &trainer->model.inputs,
                                    .seed = trainer->training.seed,
                                    .shuffle = trainer->settings.data.shuffle,
                                    .flip = trainer->settings.data.flip,
                                    .first = trainer->now.samples_seen +
-                                            session_data_group(&trainer->session).index * job->rows,
+                                            engine_data_group(&trainer->engine).index * job->rows,
                                    .count = job->rows,
                                    .stride = job->batch,
-                                   .threads = (int)int_min(trainer->session.hardware.threads, MOST_LOADER_THREADS)};
+                                   .threads = (int)int_min(trainer->engine.hardware.threads, MOST_LOADER_THREADS)};
     return loader_open(&trainer->loader, trainer->dataset, options, error);
 }
 
@@ -181,12 +181,12 @@ static bool prepare(Trainer *trainer, Error *error)
         !find_weights(&weights, trainer, error) ||
         !previews_open(&trainer->previews, trainer->arena, &trainer->settings, &trainer->model, trainer->dataset,
                        trainer->now.step, trainer->last_step, error) ||
-        !plan(trainer, error) || !session_allocate(&trainer->session, error) || !open_loader(trainer, error))
+        !plan(trainer, error) || !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
         return false;
     const char *checkpoint = trainer->start.folder;
     if (!checkpoint)
-        return weights_load(trainer->session.runtime, &weights, error);
-    return weights_restore(trainer->session.runtime, checkpoint, error) ||
+        return weights_load(trainer->engine.runtime, &weights, error);
+    return weights_restore(trainer->engine.runtime, checkpoint, error) ||
            error_context(error, "cannot carry on from %s", checkpoint);
 }
 
@@ -201,7 +201,7 @@ static bool open_log(Trainer *trainer, Error *error)
 {
     const LogSetup setup = {.arena = trainer->arena,
                             .settings = &trainer->settings,
-                            .session = &trainer->session,
+                            .engine = &trainer->engine,
                             .folder = &trainer->folder,
                             .logged = trainer->start.borrowed ? 0 : trainer->now.step,
                             .last_step = trainer->last_step};
@@ -259,13 +259,13 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
 static bool run_train(Invocation *call, Error *error)
 {
     Trainer trainer = {.arena = call->arena, .world = call->world, .launched_at = host_seconds()};
-    const bool done = train(&trainer, call, error) && session_disconnect(&trainer.session, error);
+    const bool done = train(&trainer, call, error) && engine_disconnect(&trainer.engine, error);
     if (!done)
         snprintf(error->message, sizeof error->message, "%s",
                  text_copy(call->arena, run_folder_reword(&trainer.folder, call->arena, error->message)));
     log_close(&trainer.log);
     loader_close(trainer.loader);
-    session_close(&trainer.session);
+    engine_close(&trainer.engine);
     validation_close(&trainer.validation);
     dataset_close(trainer.dataset);
     run_folder_close(&trainer.folder);

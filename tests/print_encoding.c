@@ -10,15 +10,15 @@ static bool print_encoding(const Invocation *call, Error *error)
     if (!flux_read_settings(&flux, call, error) || !flux_open(&flux, call, 1, error) ||
         !prompts_read(&prompts, call->arena, &flux, error))
         return false;
-    Session session;
+    Engine engine;
     void *text = NULL;
     const Work work = {.count = 1, .feeds = {{"tokens", prompts.t5, 1, 0}}};
-    const bool done = runner_open(&session, &flux.phases[PHASE_T5], flux.settings.run.hardware, call->world, error) &&
-                      runner_run(&text, call->arena, &session, &work, error);
+    const bool done = runner_open(&engine, &flux.phases[PHASE_T5], flux.settings.run.hardware, call->world, error) &&
+                      runner_run(&text, call->arena, &engine, &work, error);
     if (done)
-        fwrite(text, (size_t)dtype_bytes(precision_dtype(session.hardware.precision)),
+        fwrite(text, (size_t)dtype_bytes(precision_dtype(engine.hardware.precision)),
                (size_t)(flux.options.text_length * flux.config.t5.width), stdout);
-    return runner_close(&session, done, error);
+    return runner_close(&engine, done, error);
 }
 
 int main(int count, char **arguments)

@@ -1,7 +1,7 @@
 /* The start of a job of several ranks: their table, their binding, and what they must agree on. */
-#include "cmd/common/ranks.h"
 #include "core/base/host.h"
 #include "core/world/launcher.h"
+#include "parallel/engine/ranks.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"
 

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "cmd/common/command.h"
-#include "cmd/common/session.h"
 #include "core/io/checkpoint_save.h"
 #include "data/dataset.h"
+#include "parallel/engine/engine.h"
 
 typedef struct {
     const char *dir;

@@ -103,7 +103,7 @@ const char *trained_weights(Arena *arena, const Trained *trained)
     return path_join(arena, trained->folder, WEIGHTS_FILE);
 }
 
-bool trained_load(Trained *trained, const Invocation *call, Session *session, PlanRequest request, Error *error)
+bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error)
 {
     trained->weights = trained_weights(call->arena, trained);
     const WeightSource source = {.path = trained->weights};
@@ -111,13 +111,13 @@ bool trained_load(Trained *trained, const Invocation *call, Session *session, Pl
     request.parallel = &trained->settings.parallel;
     return agree_on_weights(call->world, source.path, error) &&
            weights_check(&trained->model.parameters, &source, error) &&
-           session_open(session, trained->settings.run.hardware, call->world, error) &&
-           session_plan(session, request, error) && session_allocate(session, error) &&
-           weights_load(session->runtime, &source, error);
+           engine_open(engine, trained->settings.run.hardware, call->world, error) &&
+           engine_plan(engine, request, error) && engine_allocate(engine, error) &&
+           weights_load(engine->runtime, &source, error);
 }
 
-const char *trained_text(Arena *arena, const Trained *trained, const Session *session)
+const char *trained_text(Arena *arena, const Trained *trained, const Engine *engine)
 {
     return text_format(arena, "%s, step %" PRId64 ": %s, %s", trained->weights, trained->checkpoint.step,
-                       device_names[session->hardware.device], precision_names[session->hardware.precision]);
+                       device_names[engine->hardware.device], precision_names[engine->hardware.precision]);
 }

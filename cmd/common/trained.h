@@ -17,7 +17,7 @@ typedef struct {
 bool trained_open(Trained *out, const Invocation *call, Error *error);
 /* The file to use: the EMA, if there is one and sample.ema allows it. */
 const char *trained_weights(Arena *arena, const Trained *trained);
-/* Opens a session, plans `request` for this model, and loads those weights. Close the session even after a failure. */
-bool trained_load(Trained *trained, const Invocation *call, Session *session, PlanRequest request, Error *error);
+/* Opens an engine, plans `request` for this model, and loads those weights. Close the engine even after a failure. */
+bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error);
 /* What was loaded, and where: "run/checkpoints/step_000100/ema.safetensors, step 100: cpu, fp32". */
-const char *trained_text(Arena *arena, const Trained *trained, const Session *session);
+const char *trained_text(Arena *arena, const Trained *trained, const Engine *engine);

@@ -1,4 +1,4 @@
-/* Opens the validation set, and feeds it to a session. */
+/* Opens the validation set, and feeds it to an engine. */
 #include "cmd/common/validation.h"
 
 #include "cmd/common/prepare.h"
@@ -38,27 +38,27 @@ static bool next_batch(Batch *batch, Loader *loader, int64_t rows, Error *error)
     return true;
 }
 
-static Label score_remark(const Score *score)
+static Label totals_remark(const EvalTotals *totals)
 {
     Label remark;
-    const double count = (double)score->count;
-    const int length = snprintf(remark.text, sizeof remark.text, "loss %#.4g", score->loss / count);
-    if (score->classifies)
+    const double count = (double)totals->count;
+    const int length = snprintf(remark.text, sizeof remark.text, "loss %#.4g", totals->loss / count);
+    if (totals->classifies)
         snprintf(remark.text + length, sizeof remark.text - (size_t)length, "  accuracy %.2f%%",
-                 100 * score->correct / count);
+                 100 * totals->correct / count);
     return remark;
 }
 
-bool validation_run(const Validation *validation, Session *session, const Interruption *interruption, Score *out,
+bool validation_run(const Validation *validation, Engine *engine, const Interruption *interruption, EvalTotals *out,
                     Error *error)
 {
-    *out = (Score){0};
+    *out = (EvalTotals){0};
     const int64_t rows = validation->evaluation.count;
     const LoaderOptions options = {.schema = &validation->schema,
-                                   .first = session_data_group(session).index * session->plan->evaluation.rows,
-                                   .count = session->plan->evaluation.rows,
-                                   .stride = session->plan->evaluation.batch,
-                                   .threads = (int)int_min(session->hardware.threads, MOST_LOADER_THREADS)};
+                                   .first = engine_data_group(engine).index * engine->plan->evaluation.rows,
+                                   .count = engine->plan->evaluation.rows,
+                                   .stride = engine->plan->evaluation.batch,
+                                   .threads = (int)int_min(engine->hardware.threads, MOST_LOADER_THREADS)};
     Loader *loader = NULL;
     bool good = loader_open(&loader, validation->dataset, options, error);
     Progress progress = progress_start("validation", 0, rows);
@@ -67,14 +67,14 @@ bool validation_run(const Validation *validation, Session *session, const Interr
     while (out->count < rows) {
         Batch batch;
         good = good && next_batch(&batch, loader, rows, error);
-        if (world_any(session->world, !good))
+        if (world_any(engine->world, !good))
             break;
         bool stops = false;
         good = (!interruption || interruption->ask(interruption->context, &stops, error)) &&
-               (stops || session_evaluate(session, &batch, out, error));
+               (stops || engine_evaluate(engine, &batch, out, error));
         if (stops || !good)
             break;
-        progress_show(&progress, (double)out->count, score_remark(out).text);
+        progress_show(&progress, (double)out->count, totals_remark(out).text);
     }
     progress_break(&progress);
     loader_close(loader);

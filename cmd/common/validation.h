@@ -17,5 +17,5 @@ void validation_close(Validation *validation);
 
 /* Shows its own progress. `interruption`, which may be NULL, is asked before each batch, and can end the pass with
  * fewer samples in the score than the set has. So does a row that another rank cannot read. */
-bool validation_run(const Validation *validation, Session *session, const Interruption *interruption, Score *out,
+bool validation_run(const Validation *validation, Engine *engine, const Interruption *interruption, EvalTotals *out,
                     Error *error);

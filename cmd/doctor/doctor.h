@@ -1,8 +1,8 @@
 /* The parts of ftrain doctor. Every rank runs every check on its own device, and the first prints what all found. */
 #pragma once
 
-#include "cmd/common/hardware.h"
 #include "core/trial/variants.h"
+#include "parallel/engine/hardware.h"
 
 typedef struct {
     World *world;

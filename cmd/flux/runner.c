@@ -5,17 +5,17 @@
 
 #include <string.h>
 
-bool runner_open(Session *out, const Phase *phase, Hardware hardware, World *world, Error *error)
+bool runner_open(Engine *out, const Phase *phase, Hardware hardware, World *world, Error *error)
 {
-    return (session_open(out, hardware, world, error) && session_plan(out, phase_request(phase), error) &&
-            session_allocate(out, error) && weights_load(out->runtime, &phase->weights, error)) ||
+    return (engine_open(out, hardware, world, error) && engine_plan(out, phase_request(phase), error) &&
+            engine_allocate(out, error) && weights_load(out->runtime, &phase->weights, error)) ||
            error_context(error, "FLUX's %s", phase->model.kind->name);
 }
 
-bool runner_close(Session *session, bool done, Error *error)
+bool runner_close(Engine *engine, bool done, Error *error)
 {
-    done = done && session_disconnect(session, error);
-    session_close(session);
+    done = done && engine_disconnect(engine, error);
+    engine_close(engine);
     return done;
 }
 
@@ -60,9 +60,9 @@ static void show_step(void *context, int64_t done, int64_t total)
         progress_show(watch->work->progress, (double)(before + (done - 1) * watch->batch->count), "");
 }
 
-static bool run_batches(char *results, int64_t bytes, Arena *scratch, Session *session, const Work *work, Error *error)
+static bool run_batches(char *results, int64_t bytes, Arena *scratch, Engine *engine, const Work *work, Error *error)
 {
-    const BatchJob *job = &session->plan->samplers[work->sampler];
+    const BatchJob *job = &engine->plan->samplers[work->sampler];
     Feed feeds[COUNT_OF(work->feeds)] = {0};
     const Schema schema = schema_of(job->job, work, feeds);
     Batch batch = batch_new(scratch, &schema, int_min(job->batch, work->count));
@@ -72,24 +72,24 @@ static bool run_batches(char *results, int64_t bytes, Arena *scratch, Session *s
         batch.count = int_min(job->batch, work->count - done);
         fill_batch(&batch, feeds, done);
         const void *samples = NULL;
-        if (!session_sample(session, work->sampler, &batch, work->progress ? &observer : NULL, &samples, error))
+        if (!engine_sample(engine, work->sampler, &batch, work->progress ? &observer : NULL, &samples, error))
             return false;
         if (results && samples)
             memcpy(results + done * bytes, samples, (size_t)(batch.count * bytes));
         for (int64_t i = done; work->everywhere && i < done + batch.count; i++)
-            world_broadcast(session->world, results + i * bytes, bytes);
+            world_broadcast(engine->world, results + i * bytes, bytes);
     }
     return true;
 }
 
-bool runner_run(void **out, Arena *arena, Session *session, const Work *work, Error *error)
+bool runner_run(void **out, Arena *arena, Engine *engine, const Work *work, Error *error)
 {
-    const NamedTensor *port = named_find(&session->plan->samplers[work->sampler].job->ports, PORT_SAMPLES);
+    const NamedTensor *port = named_find(&engine->plan->samplers[work->sampler].job->ports, PORT_SAMPLES);
     const int64_t bytes = shape_count(port->shape) * dtype_bytes(port->dtype);
-    *out = work->everywhere || world_is_root(session->world) ? arena_alloc(arena, (size_t)work->count, (size_t)bytes)
-                                                             : NULL;
+    *out = work->everywhere || world_is_root(engine->world) ? arena_alloc(arena, (size_t)work->count, (size_t)bytes)
+                                                            : NULL;
     Arena scratch = {0};
-    const bool ran = run_batches(*out, bytes, &scratch, session, work, error);
+    const bool ran = run_batches(*out, bytes, &scratch, engine, work, error);
     arena_free(&scratch);
     return ran;
 }

@@ -21,9 +21,9 @@ typedef struct {
     bool everywhere; /* the results are wanted on every rank, and not just the first */
 } Work;
 
-/* Plans, allocates and loads. Close the session even after a failure. */
-bool runner_open(Session *out, const Phase *phase, Hardware hardware, World *world, Error *error);
+/* Plans, allocates and loads. Close the engine even after a failure. */
+bool runner_open(Engine *out, const Phase *phase, Hardware hardware, World *world, Error *error);
 /* Gives the items' results, one after another, in `arena`; NULL on a rank that does not get them. */
-bool runner_run(void **out, Arena *arena, Session *session, const Work *work, Error *error);
+bool runner_run(void **out, Arena *arena, Engine *engine, const Work *work, Error *error);
 /* `done` is whether all went well so far, and is returned unless this fails. */
-bool runner_close(Session *session, bool done, Error *error);
+bool runner_close(Engine *engine, bool done, Error *error);

@@ -81,14 +81,14 @@ static bool check_phases(Drawing *drawing, Error *error)
         if (!weights_check(&phases[kind].model.parameters, &phases[kind].weights, error) ||
             !agree_on_weights(drawing->world, phases[kind].weights.path, error))
             return false;
-    Session session;
-    bool fits = session_open(&session, drawing->flux.settings.run.hardware, drawing->world, error);
+    Engine engine;
+    bool fits = engine_open(&engine, drawing->flux.settings.run.hardware, drawing->world, error);
     for (PhaseKind kind = 0; fits && kind < end; kind++)
-        fits = session_plan(&session, phase_request(&phases[kind]), error) ||
+        fits = engine_plan(&engine, phase_request(&phases[kind]), error) ||
                error_input(error, "FLUX's %s: %s%s", phases[kind].model.kind->name, error->message,
                            kind == PHASE_VAE ? "; --tiled needs less" : "");
-    drawing->record.hardware = session.hardware;
-    session_close(&session);
+    drawing->record.hardware = engine.hardware;
+    engine_close(&engine);
     return fits;
 }
 
@@ -120,22 +120,22 @@ typedef struct {
     void *pooled, *text, *modulation, *latents;
 } Round;
 
-static bool open_phase(Session *session, const Drawing *drawing, PhaseKind kind, Error *error)
+static bool open_phase(Engine *engine, const Drawing *drawing, PhaseKind kind, Error *error)
 {
     const Phase *phase = &drawing->flux.phases[kind];
     note("%-11s%" PRId64 " parameters, %s\n", phase->model.kind->name, parameters_size(&phase->model.parameters),
          layout_text(&phase->parallel, drawing->record.ranks).text);
-    return runner_open(session, phase, drawing->record.hardware, drawing->world, error);
+    return runner_open(engine, phase, drawing->record.hardware, drawing->world, error);
 }
 
 static bool encode(void **out, const Drawing *drawing, Round *round, PhaseKind kind, Work work, Error *error)
 {
     work.count = round->prompts.end - round->prompts.begin;
     work.everywhere = true;
-    Session session;
+    Engine engine;
     const bool done =
-        open_phase(&session, drawing, kind, error) && runner_run(out, &round->arena, &session, &work, error);
-    return runner_close(&session, done, error);
+        open_phase(&engine, drawing, kind, error) && runner_run(out, &round->arena, &engine, &work, error);
+    return runner_close(&engine, done, error);
 }
 
 static bool encode_prompts(const Drawing *drawing, Round *round, Error *error)
@@ -150,11 +150,11 @@ static bool encode_prompts(const Drawing *drawing, Round *round, Error *error)
                   (Work){.feeds = {{"pooled", round->pooled, 1, 0}}}, error);
 }
 
-static bool denoise(Drawing *drawing, Round *round, Session *session, Error *error)
+static bool denoise(Drawing *drawing, Round *round, Engine *engine, Error *error)
 {
     Record *record = &drawing->record;
     const int64_t count = round->samples.end - round->samples.begin, skipped = round->samples.begin % record->each;
-    const int64_t steps = drawing->flux.options.steps, batch = session->plan->samplers[0].batch;
+    const int64_t steps = drawing->flux.options.steps, batch = engine->plan->samplers[0].batch;
     Batch noise = batch_new(&round->arena, &drawing->noise, count);
     noise.first = round->samples.begin;
     if (drawing->inputs && !dataset_read_rows(drawing->inputs, &noise, error))
@@ -170,13 +170,13 @@ static bool denoise(Drawing *drawing, Round *round, Session *session, Error *err
     warmup.sampler = 1;
     warmup.count = int_min(count, batch);
     if (drawing->flux.settings.sample.warmup > 0 && round->samples.begin == 0 &&
-        !runner_run(&round->latents, &round->arena, session, &warmup, error))
+        !runner_run(&round->latents, &round->arena, engine, &warmup, error))
         return false;
-    world_all_gather(drawing->world, &session->plan->memory.total, sizeof *record->peaks, record->peaks);
+    world_all_gather(drawing->world, &engine->plan->memory.total, sizeof *record->peaks, record->peaks);
 
     Progress progress = progress_start("step", round->samples.begin * steps, drawing->count * steps);
     work.progress = &progress;
-    const bool done = runner_run(&round->latents, &round->arena, session, &work, error);
+    const bool done = runner_run(&round->latents, &round->arena, engine, &work, error);
     progress_break(&progress);
     record->seconds += host_seconds() - progress.started;
     record->batches += divide_up(count, batch);
@@ -190,7 +190,7 @@ static bool deliver(const Drawing *drawing, int64_t first, int64_t count, const 
 }
 
 /* Each rank takes one sample, a tile at a time. */
-static bool decode_some(const Drawing *drawing, Arena *arena, Session *session, const float *latents, Range samples,
+static bool decode_some(const Drawing *drawing, Arena *arena, Engine *engine, const float *latents, Range samples,
                         Error *error)
 {
     const Tiling *tiling = &drawing->tiling;
@@ -204,7 +204,7 @@ static bool decode_some(const Drawing *drawing, Arena *arena, Session *session, 
         for (int64_t i = 0; i < count; i++)
             tiling_cut(tiling, tile, latents + i * shape_count(tiling->latents), cut + i * shape_count(shape));
         void *pixels = NULL;
-        if (!runner_run(&pixels, arena, session, &work, error))
+        if (!runner_run(&pixels, arena, engine, &work, error))
             return false;
         for (int64_t i = 0; pixels && i < count; i++)
             decoded[i * tiles + tile] = (float *)pixels + i * 3 * shape_span(shape, 1, 3) * area;
@@ -220,27 +220,27 @@ static bool decode_some(const Drawing *drawing, Arena *arena, Session *session, 
 
 static bool decode(const Drawing *drawing, const Round *round, Error *error)
 {
-    Session session;
-    bool done = open_phase(&session, drawing, PHASE_VAE, error);
+    Engine engine;
+    bool done = open_phase(&engine, drawing, PHASE_VAE, error);
     for (int64_t first = round->samples.begin; done && first < round->samples.end; first += drawing->record.ranks) {
         Arena arena = {0};
         const float *latents =
             (const float *)round->latents + (first - round->samples.begin) * shape_count(drawing->tiling.latents);
-        done = decode_some(drawing, &arena, &session, latents,
+        done = decode_some(drawing, &arena, &engine, latents,
                            (Range){first, int_min(round->samples.end, first + drawing->record.ranks)}, error);
         arena_free(&arena);
     }
-    return runner_close(&session, done, error);
+    return runner_close(&engine, done, error);
 }
 
 static bool run_round(Drawing *drawing, Round *round, Error *error)
 {
     if (!encode_prompts(drawing, round, error))
         return false;
-    Session session;
+    Engine engine;
     const bool denoised =
-        open_phase(&session, drawing, PHASE_DENOISER, error) && denoise(drawing, round, &session, error);
-    if (!runner_close(&session, denoised, error))
+        open_phase(&engine, drawing, PHASE_DENOISER, error) && denoise(drawing, round, &engine, error);
+    if (!runner_close(&engine, denoised, error))
         return false;
     if (drawing->decodes)
         return decode(drawing, round, error);

@@ -61,17 +61,17 @@ void trainer_print_banner(const Trainer *trainer)
     print_run(trainer);
     print_model(trainer);
     print_data(trainer);
-    note("device  %s (%s), %s, %" PRId64 " thread%s\n", choices->device, trainer->session.backend->description.text,
+    note("device  %s (%s), %s, %" PRId64 " thread%s\n", choices->device, trainer->engine.backend->description.text,
          choices->precision, choices->threads, choices->threads == 1 ? "" : "s");
-    if (choices->ranks > 1 || trainer->session.plan->parallel.offload)
-        note("layout  %s\n", layout_text(&trainer->session.plan->parallel, (int)choices->ranks).text);
+    if (choices->ranks > 1 || trainer->engine.plan->parallel.offload)
+        note("layout  %s\n", layout_text(&trainer->engine.plan->parallel, (int)choices->ranks).text);
     const double epochs = (double)(now->samples_seen + (trainer->last_step - now->step) * batch) / (double)now->rows;
     note("steps   %" PRId64 " with batch %" PRId64 ", %.*g epochs\n", trainer->last_step, batch, epochs < 1000 ? 4 : 19,
          epochs < 1000 ? epochs : round(epochs));
     note("memory  %s, with micro-batch %" PRId64 " and recompute %s\n",
-         text_bytes(trainer->session.plan->memory.total).text, choices->micro_batch,
+         text_bytes(trainer->engine.plan->memory.total).text, choices->micro_batch,
          recompute_text(trainer->arena, choices->recompute));
-    const Tally tally = plan_tally(trainer->session.plan);
+    const Tally tally = plan_tally(trainer->engine.plan);
     note("        %s\n", memory_text(trainer->arena, &tally.memory));
     note("work    %s\n", work_text(trainer->arena, &tally));
     const char *launcher = launcher_find().name;

@@ -1,8 +1,8 @@
 /* Judges a run by its losses. All ranks see the same ones, and a checkpoint carries the judgement on. */
 #pragma once
 
-#include "cmd/common/session.h"
 #include "core/io/checkpoint.h"
+#include "parallel/engine/engine.h"
 
 /* A step is healthy if it is finite, and the running mean of the loss is within twice the lowest that it has been. So
  * a run that explodes, and then settles far above where it was, stays unhealthy. */

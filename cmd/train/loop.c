@@ -230,7 +230,7 @@ static bool is_idle(const Loop *loop)
 static void queue_steps(Loop *loop)
 {
     Trainer *trainer = loop->trainer;
-    while (!loop->wishes && session_has_room(&trainer->session) && (is_idle(loop) || !must_pause(loop))) {
+    while (!loop->wishes && engine_has_room(&trainer->engine) && (is_idle(loop) || !must_pause(loop))) {
         watch(loop, "step", loop->queued_step + 1, 1);
         const double began = host_seconds();
         if (!loop->has_batch)
@@ -239,7 +239,7 @@ static void queue_steps(Loop *loop)
         agree(loop);
         loop->has_batch = loop->wishes != 0;
         if (!loop->wishes)
-            session_queue_step(&trainer->session, &loop->batch, rate_factor(trainer, loop->queued_step++));
+            engine_queue_step(&trainer->engine, &loop->batch, rate_factor(trainer, loop->queued_step++));
     }
 }
 
@@ -250,7 +250,7 @@ static bool finish_step(Loop *loop, Error *error)
     StepRecord record = {.batch = trainer->training.batch,
                          .lr = trainer->settings.optim.lr * rate_factor(trainer, now->step)};
     watch(loop, "step", now->step + 1, 1);
-    if (!session_finish_step(&trainer->session, &record.result, error))
+    if (!engine_finish_step(&trainer->engine, &record.result, error))
         return false;
     record.step = ++now->step;
     record.samples_seen = now->samples_seen += record.batch;
@@ -283,16 +283,16 @@ static bool look_up(void *context, bool *stops, Error *error)
 static bool validate(Loop *loop, Error *error)
 {
     Trainer *trainer = loop->trainer;
-    Score score;
+    EvalTotals totals;
     progress_break(&loop->progress);
     watch(loop, "the validation of step", trainer->now.step, PAUSE_ALLOWANCE);
-    loop->bad_data = !validation_run(&trainer->validation, &trainer->session,
-                                     &(Interruption){.ask = look_up, .context = loop}, &score, &loop->data_error);
+    loop->bad_data = !validation_run(&trainer->validation, &trainer->engine,
+                                     &(Interruption){.ask = look_up, .context = loop}, &totals, &loop->data_error);
     /* A device or a disk that has failed could not save, and has left the other ranks in the middle of something. */
     if (loop->bad_data && loop->data_error.fault == FAULT_SYSTEM)
         return report_data_error(loop, error);
-    const bool whole = score.count == trainer->validation.evaluation.count;
-    return !whole || log_score(&trainer->log, trainer->now.step, &score, error);
+    const bool whole = totals.count == trainer->validation.evaluation.count;
+    return !whole || log_validation(&trainer->log, trainer->now.step, &totals, error);
 }
 
 static bool preview(Loop *loop, Error *error)
@@ -301,7 +301,7 @@ static bool preview(Loop *loop, Error *error)
     const int64_t step = trainer->now.step;
     Interruption interruption = {.ask = look_up, .context = loop};
     watch(loop, "the preview of step", step, PAUSE_ALLOWANCE);
-    if (!previews_draw(&trainer->previews, &trainer->session, trainer->folder.path, step, &interruption, error))
+    if (!previews_draw(&trainer->previews, &trainer->engine, trainer->folder.path, step, &interruption, error))
         return false;
     if (!interruption.stopped)
         log_preview(&trainer->log, step);

@@ -103,14 +103,14 @@ MetricsText metrics_step_text(const StepRecord *record, Usage usage)
     return line;
 }
 
-MetricsText metrics_score_text(int64_t step, const Score *score)
+MetricsText metrics_validation_text(int64_t step, const EvalTotals *totals)
 {
-    const Label accuracy = real_text(score->correct / (double)score->count, FLT_DECIMAL_DIG);
+    const Label accuracy = real_text(totals->correct / (double)totals->count, FLT_DECIMAL_DIG);
     MetricsText line;
     snprintf(line.text, sizeof line.text,
-             "{\"step\": %" PRId64 ", \"val_samples\": %" PRId64 ", \"val_loss\": %s%s%s}\n", step, score->count,
-             real_text(score->loss / (double)score->count, FLT_DECIMAL_DIG).text,
-             score->classifies ? ", \"val_accuracy\": " : "", score->classifies ? accuracy.text : "");
+             "{\"step\": %" PRId64 ", \"val_samples\": %" PRId64 ", \"val_loss\": %s%s%s}\n", step, totals->count,
+             real_text(totals->loss / (double)totals->count, FLT_DECIMAL_DIG).text,
+             totals->classifies ? ", \"val_accuracy\": " : "", totals->classifies ? accuracy.text : "");
     return line;
 }
 

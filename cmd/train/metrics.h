@@ -1,7 +1,7 @@
 /* A run's metrics.jsonl: one JSON object a line, each readable as soon as its step is done. */
 #pragma once
 
-#include "cmd/common/session.h"
+#include "parallel/engine/engine.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -35,7 +35,7 @@ typedef struct {
 } MetricsText;
 
 MetricsText metrics_step_text(const StepRecord *record, Usage usage);
-MetricsText metrics_score_text(int64_t step, const Score *score);
+MetricsText metrics_validation_text(int64_t step, const EvalTotals *totals);
 
 typedef struct {
     int64_t step;

@@ -43,18 +43,18 @@ static void add_pictures(Pictures *pictures, Arena *arena, Column column, const 
         LIST_PUSH(arena, *pictures, picture_from_row(arena, &column, samples, i));
 }
 
-static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Session *session, int64_t sampler,
+static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Engine *engine, int64_t sampler,
                         Interruption *interruption, Error *error)
 {
-    const Schema schema = schema_select(real->schema, &session->model->traits.condition, 1);
-    const Column generated = sample_column(session->model);
-    const int64_t most = session->plan->samplers[sampler].batch;
+    const Schema schema = schema_select(real->schema, &engine->model->traits.condition, 1);
+    const Column generated = sample_column(engine->model);
+    const int64_t most = engine->plan->samplers[sampler].batch;
     for (int64_t first = 0; first < real->count && !interruption->stopped; first += most) {
         Batch given = {.schema = &schema, .first = first, .count = int_min(most, real->count - first)};
         if (schema.column_count)
             given.columns[0] = (char *)real->columns[1] + first * column_bytes(&schema.columns[0]);
         const void *samples = NULL;
-        if (!session_sample(session, sampler, &given, &(SampleObserver){.interruption = interruption}, &samples, error))
+        if (!engine_sample(engine, sampler, &given, &(SampleObserver){.interruption = interruption}, &samples, error))
             return false;
         if (samples)
             add_pictures(pictures, arena, generated, samples, given.count);
@@ -62,15 +62,15 @@ static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Ses
     return true;
 }
 
-static bool draw(const Previews *previews, Arena *arena, Session *session, const char *run, int64_t step,
+static bool draw(const Previews *previews, Arena *arena, Engine *engine, const char *run, int64_t step,
                  Interruption *interruption, Error *error)
 {
     const Batch *real = &previews->real;
     Pictures pictures = {0};
     for (int64_t sampler = 0; sampler < previews->samplings.count; sampler++)
-        if (!add_samples(&pictures, arena, real, session, sampler, interruption, error))
+        if (!add_samples(&pictures, arena, real, engine, sampler, interruption, error))
             return false;
-    if (interruption->stopped || !world_is_root(session->world))
+    if (interruption->stopped || !world_is_root(engine->world))
         return true;
     add_pictures(&pictures, arena, real->schema->columns[0], real->columns[0], real->count);
     const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};
@@ -80,11 +80,11 @@ static bool draw(const Previews *previews, Arena *arena, Session *session, const
            picture_write(grid, path_join(arena, folder, "latest.png"), error);
 }
 
-bool previews_draw(const Previews *previews, Session *session, const char *run, int64_t step,
-                   Interruption *interruption, Error *error)
+bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,
+                   Error *error)
 {
     Arena arena = {0};
-    const bool drawn = draw(previews, &arena, session, run, step, interruption, error);
+    const bool drawn = draw(previews, &arena, engine, run, step, interruption, error);
     arena_free(&arena);
     return drawn;
 }

@@ -21,5 +21,5 @@ bool previews_open(Previews *out, Arena *arena, const Settings *settings, const 
                    int64_t done, int64_t last, Error *error);
 bool previews_due(const Previews *previews, int64_t step);
 /* Writes step_000100.png and latest.png, unless it is interrupted. */
-bool previews_draw(const Previews *previews, Session *session, const char *run, int64_t step,
-                   Interruption *interruption, Error *error);
+bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,
+                   Error *error);

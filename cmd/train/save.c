@@ -20,16 +20,16 @@ bool save_begin(Save *save, const Trainer *trainer, bool overlaps, Error *error)
 {
     *save = (Save){.checkpoint = trainer->now, .draft = checkpoint_draft_name(), .in_turns = save->in_turns};
     world_broadcast(trainer->world, &save->draft, sizeof save->draft);
-    const Session *session = &trainer->session;
+    const Engine *engine = &trainer->engine;
     const char *run = trainer->folder.path;
-    const SaveMethod method = save->in_turns                                   ? SAVE_IN_TURNS
-                              : overlaps && session->plan->memory.snapshot > 0 ? SAVE_SNAPSHOT
-                                                                               : SAVE_TOGETHER;
+    const SaveMethod method = save->in_turns                                  ? SAVE_IN_TURNS
+                              : overlaps && engine->plan->memory.snapshot > 0 ? SAVE_SNAPSHOT
+                                                                              : SAVE_TOGETHER;
     Arena arena = {0};
     const bool begun = (!world_is_root(trainer->world) ||
                         (run_folder_check_held(&trainer->folder, error) && log_sync(&trainer->log, error) &&
                          checkpoint_begin(run, save->draft, error))) &&
-                       weights_save_begin(&save->weights, session->runtime, trainer->world,
+                       weights_save_begin(&save->weights, engine->runtime, trainer->world,
                                           checkpoint_draft(&arena, run, save->draft), method, error);
     arena_free(&arena);
     return begun || fail(save, trainer, error);
@@ -121,7 +121,7 @@ bool save_check_room(const Trainer *trainer, Error *error)
     if (!checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
     const int64_t room = folder_free_bytes(path_join(trainer->arena, run, CHECKPOINTS_FOLDER));
-    const int64_t size = weights_saved_bytes(trainer->session.plan->state), count = most_added(trainer);
+    const int64_t size = weights_saved_bytes(trainer->engine.plan->state), count = most_added(trainer);
     if (room < size)
         return error_system(error,
                             "a checkpoint takes %s, but the disk of %s has %s free; make room, or give another run.dir",

@@ -18,7 +18,7 @@ typedef struct {
     Training training;
     Validation validation;
     Previews previews;
-    Session session;
+    Engine engine;
     Loader *loader;
     Log log;
     double launched_at; /* by host_seconds */

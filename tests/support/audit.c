@@ -1,20 +1,20 @@
-/* Counts around the session's own functions, which the linker's --wrap gives these names. */
+/* Counts around the engine's own functions, which the linker's --wrap gives these names. */
 #include "tests/support/audit.h"
 
-#include "cmd/common/session.h"
+#include "parallel/engine/engine.h"
 #include "parallel/forecast.h"
 
 #include <stdio.h>
 
-bool real_allocate(Session *session, Error *error) __asm__("__real_session_allocate");
-void real_queue(Session *session, const Batch *batch, double rate) __asm__("__real_session_queue_step");
-bool real_finish(Session *session, StepResult *out, Error *error) __asm__("__real_session_finish_step");
+bool real_allocate(Engine *engine, Error *error) __asm__("__real_engine_allocate");
+void real_queue(Engine *engine, const Batch *batch, double rate) __asm__("__real_engine_queue_step");
+bool real_finish(Engine *engine, StepResult *out, Error *error) __asm__("__real_engine_finish_step");
 
-bool audited_allocate(Session *session, Error *error) __asm__("__wrap_session_allocate");
-void audited_queue(Session *session, const Batch *batch, double rate) __asm__("__wrap_session_queue_step");
-bool audited_finish(Session *session, StepResult *out, Error *error) __asm__("__wrap_session_finish_step");
+bool audited_allocate(Engine *engine, Error *error) __asm__("__wrap_engine_allocate");
+void audited_queue(Engine *engine, const Batch *batch, double rate) __asm__("__wrap_engine_queue_step");
+bool audited_finish(Engine *engine, StepResult *out, Error *error) __asm__("__wrap_engine_finish_step");
 
-/* Of the one session that a process has open. `sent` leaves out validation and previews. */
+/* Of the one engine that a process has open. `sent` leaves out validation and previews. */
 static struct {
     bool (*allocate)(Backend *backend, Place place, int64_t bytes, void **out, Error *error);
     void (*release)(Backend *backend, Place place, void *memory, int64_t bytes);
@@ -42,50 +42,50 @@ static void counting_release(Backend *backend, Place place, void *memory, int64_
     counts.release(backend, place, memory, bytes);
 }
 
-static void record(const Session *session)
+static void record(const Engine *engine)
 {
-    const RankInfo info = world_rank_info(session->world);
-    const Audit audit = {layout_text(&session->plan->parallel, info.size), counts.allocated[PLACE_DEVICE],
-                         counts.allocated[PLACE_HOST] + session->plan->memory.snapshot,
-                         session->finished ? counts.sent / session->finished : 0};
+    const RankInfo info = world_rank_info(engine->world);
+    const Audit audit = {layout_text(&engine->plan->parallel, info.size), counts.allocated[PLACE_DEVICE],
+                         counts.allocated[PLACE_HOST] + engine->plan->memory.snapshot,
+                         engine->finished ? counts.sent / engine->finished : 0};
     FILE *file = fopen(record_name(info.rank).text, "ae");
     assert_true(file && fwrite(&audit, sizeof audit, 1, file) == 1 && fclose(file) == 0);
     counts.recorded = true;
 }
 
-bool audited_allocate(Session *session, Error *error)
+bool audited_allocate(Engine *engine, Error *error)
 {
-    counts = (__typeof__(counts)){.allocate = session->backend->allocate, .release = session->backend->release};
-    session->backend->release = counting_release;
-    session->backend->allocate = counting_allocate;
-    const bool allocated = real_allocate(session, error);
-    session->backend->allocate = counts.allocate;
-    session->backend->release = counts.release;
+    counts = (__typeof__(counts)){.allocate = engine->backend->allocate, .release = engine->backend->release};
+    engine->backend->release = counting_release;
+    engine->backend->allocate = counting_allocate;
+    const bool allocated = real_allocate(engine, error);
+    engine->backend->allocate = counts.allocate;
+    engine->backend->release = counts.release;
     if (allocated) {
-        assert_int_equal(counts.allocated[PLACE_DEVICE], session->plan->memory.total);
-        assert_int_equal(counts.allocated[PLACE_HOST], session->plan->memory.host - session->plan->memory.snapshot);
-        if (!session->plan->training.job)
-            record(session);
+        assert_int_equal(counts.allocated[PLACE_DEVICE], engine->plan->memory.total);
+        assert_int_equal(counts.allocated[PLACE_HOST], engine->plan->memory.host - engine->plan->memory.snapshot);
+        if (!engine->plan->training.job)
+            record(engine);
     }
     return allocated;
 }
 
-void audited_queue(Session *session, const Batch *batch, double rate)
+void audited_queue(Engine *engine, const Batch *batch, double rate)
 {
-    counts.sent -= session->backend->bytes_sent;
-    real_queue(session, batch, rate);
-    counts.sent += session->backend->bytes_sent;
+    counts.sent -= engine->backend->bytes_sent;
+    real_queue(engine, batch, rate);
+    counts.sent += engine->backend->bytes_sent;
 }
 
-bool audited_finish(Session *session, StepResult *out, Error *error)
+bool audited_finish(Engine *engine, StepResult *out, Error *error)
 {
-    counts.sent -= session->backend->bytes_sent;
-    const bool finished = real_finish(session, out, error);
-    counts.sent += session->backend->bytes_sent;
-    if (finished && session->finished == session->queued) {
-        assert_int_equal(counts.sent, session->finished * plan_tally(session->plan).traffic_bytes);
+    counts.sent -= engine->backend->bytes_sent;
+    const bool finished = real_finish(engine, out, error);
+    counts.sent += engine->backend->bytes_sent;
+    if (finished && engine->finished == engine->queued) {
+        assert_int_equal(counts.sent, engine->finished * plan_tally(engine->plan).traffic_bytes);
         if (!counts.recorded)
-            record(session);
+            record(engine);
     }
     return finished;
 }

@@ -1,6 +1,6 @@
 /* Holds every run of a script (ranks.h) to its plan, on every rank: the bytes that the backend is asked for must be
  * those planned, and so must the bytes that its collectives count in each step. The linker puts the audit between the
- * commands and their session, in each test program that serves scripts. */
+ * commands and their engine, in each test program that serves scripts. */
 #pragma once
 
 #include "tests/support/scratch.h"

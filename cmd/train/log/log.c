@@ -40,10 +40,10 @@ static void tell_line(Log *log, const MetricsLine *line)
 /* The seconds that collectives have held this rank up since the last call. A GPU waits for them on its own, unseen. */
 static double take_wait(Log *log)
 {
-    const Session *session = log->setup.session;
+    const Engine *engine = log->setup.engine;
     const double before = log->waited;
-    log->waited = session->backend->seconds_waited;
-    return session->backend->asynchronous && world_rank_info(session->world).size > 1 ? NAN : log->waited - before;
+    log->waited = engine->backend->seconds_waited;
+    return engine->backend->asynchronous && world_rank_info(engine->world).size > 1 ? NAN : log->waited - before;
 }
 
 void log_preview(Log *log, int64_t step)
@@ -117,10 +117,10 @@ static bool open_metrics(Log *log, Error *error)
 
 static double flops_of_all_ranks(const LogSetup *setup)
 {
-    const int ranks = world_rank_info(setup->session->world).size;
-    const double own = plan_tally(setup->session->plan).flops;
+    const int ranks = world_rank_info(setup->engine->world).size;
+    const double own = plan_tally(setup->engine->plan).flops;
     double *all = ARENA_NEW(setup->arena, double, ranks), sum = 0;
-    world_all_gather(setup->session->world, &own, sizeof own, all);
+    world_all_gather(setup->engine->world, &own, sizeof own, all);
     for (int rank = 0; rank < ranks; rank++)
         sum += all[rank];
     return sum;
@@ -129,7 +129,7 @@ static double flops_of_all_ranks(const LogSetup *setup)
 bool log_open(Log *out, LogSetup setup, Error *error)
 {
     *out = (Log){.setup = setup, .flops = flops_of_all_ranks(&setup)};
-    const bool leads = world_is_root(setup.session->world);
+    const bool leads = world_is_root(setup.engine->world);
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if ((leads || kinds[i]->every_rank) && !kinds[i]->open(&out->outputs[i], &out->setup, error))
             give_up(out, i, error);
@@ -153,15 +153,15 @@ static bool add_line(Log *log, const MetricsText *text, Error *error)
 
 bool log_step(Log *log, const StepRecord *record, Error *error)
 {
-    const Usage usage = {log->flops, take_wait(log), log->setup.session->plan->memory.total, host_resident()};
+    const Usage usage = {log->flops, take_wait(log), log->setup.engine->plan->memory.total, host_resident()};
     const MetricsText text = metrics_step_text(record, usage);
     return add_line(log, &text, error);
 }
 
-bool log_score(Log *log, int64_t step, const Score *score, Error *error)
+bool log_validation(Log *log, int64_t step, const EvalTotals *totals, Error *error)
 {
     take_wait(log);
-    const MetricsText text = metrics_score_text(step, score);
+    const MetricsText text = metrics_validation_text(step, totals);
     return add_line(log, &text, error);
 }
 

@@ -13,7 +13,7 @@
 typedef struct {
     Arena *arena;
     const Settings *settings;
-    Session *session;
+    Engine *engine;
     const RunFolder *folder; /* claimed already */
     int64_t logged;          /* what the folder holds of later steps is set aside, since they will be done again */
     int64_t last_step;
@@ -32,10 +32,10 @@ typedef struct {
 /* All ranks call it together. */
 bool log_open(Log *out, LogSetup setup, Error *error);
 bool log_step(Log *log, const StepRecord *record, Error *error);
-bool log_score(Log *log, int64_t step, const Score *score, Error *error);
+bool log_validation(Log *log, int64_t step, const EvalTotals *totals, Error *error);
 /* Once the step's preview is in its file. It does nothing if that was never written. */
 void log_preview(Log *log, int64_t step);
 /* Before a checkpoint, so that no crash leaves one with steps that the log lacks. */
 bool log_sync(const Log *log, Error *error);
-/* Safe on a zeroed one. Close it before the session. */
+/* Safe on a zeroed one. Close it before the engine. */
 void log_close(Log *log);

@@ -53,7 +53,7 @@ static void print_trace(FILE *out, const void *subject)
 {
     const Trace *trace = subject;
     const Timeline *timeline = &trace->timeline;
-    const int rank = world_rank_info(trace->setup->session->world).rank;
+    const int rank = world_rank_info(trace->setup->engine->world).rank;
     static const char naming[] =
         "{\"ph\": \"M\", \"name\": \"%s_name\", \"pid\": %d, \"tid\": %d, \"args\": {\"name\": \"%s\"}}";
     Label process;
@@ -117,10 +117,10 @@ static bool trace_open(void **out, const LogSetup *setup, Error *error)
     Trace *trace = *out = ARENA_NEW(setup->arena, Trace, 1);
     trace->setup = setup;
     trace->timeline = (Timeline){.arena = &trace->arena,
-                                 .job = setup->session->plan->training.job,
+                                 .job = setup->engine->plan->training.job,
                                  .skip = setup->last_step - setup->logged > steps,
                                  .wanted = steps};
-    runtime_time(setup->session->runtime, &trace->timeline);
+    runtime_time(setup->engine->runtime, &trace->timeline);
     return true;
 }
 
@@ -128,10 +128,10 @@ static bool trace_open(void **out, const LogSetup *setup, Error *error)
 static bool trace_close(void *output, Error *error)
 {
     Trace *trace = output;
-    runtime_time(trace->setup->session->runtime, NULL);
+    runtime_time(trace->setup->engine->runtime, NULL);
     if (trace->timeline.timed == 0)
         return true;
-    const int rank = world_rank_info(trace->setup->session->world).rank;
+    const int rank = world_rank_info(trace->setup->engine->world).rank;
     const char *folder = path_join(&trace->arena, trace->setup->folder->path, "traces");
     const char *path = text_format(&trace->arena, "%s/rank_%d.json", folder, rank);
     const bool written = folder_create(folder, error) && output_write(path, print_trace, trace, error);

@@ -1,5 +1,5 @@
 /* Gathers the ranks' places, and folds them into a table that stays short. */
-#include "cmd/common/ranks.h"
+#include "parallel/engine/ranks.h"
 
 #include "core/base/integer.h"
 

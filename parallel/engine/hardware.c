@@ -1,13 +1,13 @@
 /* Opens the backends. */
-#include "cmd/common/hardware.h"
+#include "parallel/engine/hardware.h"
 
-#include "cmd/common/ranks.h"
 #include "core/base/host.h"
 #include "core/base/integer.h"
 #include "core/config/option.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
 #include "core/world/launcher.h"
+#include "parallel/engine/ranks.h"
 
 #include <inttypes.h>
 

@@ -1,11 +1,11 @@
 /* A model on a world's devices: the one object through which commands train and sample. All ranks make each call
  * together.
  *
- *     session_open, session_plan, session_allocate; weights_load or weights_restore on `runtime`; steps and samples.
+ *     engine_open, engine_plan, engine_allocate; weights_load or weights_restore on `runtime`; steps and samples.
  */
 #pragma once
 
-#include "cmd/common/hardware.h"
+#include "parallel/engine/hardware.h"
 #include "parallel/plan.h"
 
 typedef struct {
@@ -19,16 +19,16 @@ typedef struct {
     int64_t queued, finished; /* steps, in this launch */
     void *gathered;           /* room for every rank's samples, on the first */
     double *sums;             /* room for a number from every rank */
-} Session;
+} Engine;
 
-bool session_open(Session *out, Hardware wanted, World *world, Error *error);
-/* Plans for the session's precision and ranks, whatever the request says. A later plan replaces an earlier one. */
-bool session_plan(Session *session, PlanRequest request, Error *error);
-bool session_allocate(Session *session, Error *error);
-/* All ranks call it together, before they close a session in which all went well. */
-bool session_disconnect(Session *session, Error *error);
-/* Safe at any stage, and on a zeroed session. */
-void session_close(Session *session);
+bool engine_open(Engine *out, Hardware wanted, World *world, Error *error);
+/* Plans for the engine's precision and ranks, whatever the request says. A later plan replaces an earlier one. */
+bool engine_plan(Engine *engine, PlanRequest request, Error *error);
+bool engine_allocate(Engine *engine, Error *error);
+/* All ranks call it together, before they close an engine in which all went well. */
+bool engine_disconnect(Engine *engine, Error *error);
+/* Safe at any stage, and on a zeroed engine. */
+void engine_close(Engine *engine);
 
 typedef struct {
     double loss;      /* the batch's mean, before the update */
@@ -37,26 +37,26 @@ typedef struct {
 } StepResult;
 
 /* The data-parallel ranks. Each takes one of so many equal stretches of a batch, in their order. */
-Group session_data_group(const Session *session);
+Group engine_data_group(const Engine *engine);
 
 /* Queues one optimizer step. `batch` is this rank's stretch, with at least the columns of the model's `inputs`; `rate`
  * is what the schedule multiplies every rate by. */
-void session_queue_step(Session *session, const Batch *batch, double rate);
+void engine_queue_step(Engine *engine, const Batch *batch, double rate);
 /* Whether another may be queued now. A device that works on its own takes a second while it runs the first. */
-bool session_has_room(const Session *session);
-/* Waits for the oldest step that is queued. Nothing else may be asked of a session until all are finished. */
-bool session_finish_step(Session *session, StepResult *out, Error *error);
+bool engine_has_room(const Engine *engine);
+/* Waits for the oldest step that is queued. Nothing else may be asked of an engine until all are finished. */
+bool engine_finish_step(Engine *engine, StepResult *out, Error *error);
 
 /* Sums over the samples evaluated so far. */
 typedef struct {
     double loss, correct;
     int64_t count;
     bool classifies; /* whether `correct` means anything */
-} Score;
+} EvalTotals;
 
 /* Adds every rank's batch to the score. This rank's has from 0 to the plan's `evaluation.rows` samples, and the columns
  * of the model's `inputs`; `batch->first` keys their noise. Nothing that training reads is changed. */
-bool session_evaluate(Session *session, const Batch *batch, Score *score, Error *error);
+bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Error *error);
 
 /* Lets long work be cut short. All ranks ask together, with nothing queued, and all get the same answer. */
 typedef struct {
@@ -81,5 +81,5 @@ typedef struct {
  * if it has one, and "noise" if the options say so. Only the first rank sees frames and samples; on the others
  * `*samples` is NULL. It is valid until a sampler runs again: see PORT_SAMPLES. Its values are in the model's scale,
  * not the file's. `observer` may be NULL. */
-bool session_sample(Session *session, int64_t sampler, const Batch *given, const SampleObserver *observer,
-                    const void **samples, Error *error);
+bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const SampleObserver *observer,
+                   const void **samples, Error *error);

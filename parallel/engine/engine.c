@@ -1,0 +1,282 @@
+/* Fills a job's ports, runs its programs, and brings the ranks' results together. */
+#include "parallel/engine/engine.h"
+
+#include "core/cuda/self_check.h"
+#include "parallel/search.h"
+
+#include <assert.h>
+#include <string.h>
+
+bool engine_open(Engine *out, Hardware wanted, World *world, Error *error)
+{
+    *out = (Engine){.world = world, .hardware = wanted};
+    out->sums = ARENA_NEW(&out->arena, double, world_rank_info(world).size);
+    return hardware_open(&out->backend, &out->hardware, world, error);
+}
+
+/* One rank decides, so that nothing that differs between machines can make them disagree. */
+typedef struct {
+    bool fits;
+    Parallel parallel;
+    PlanChoice choice;
+    Error error;
+} Verdict;
+
+static bool decide(Verdict *verdict, Engine *engine, const PlanRequest *request)
+{
+    verdict->parallel = request_parallel(request);
+    if (!plan_check_weights_fit(engine->backend, request, &verdict->error))
+        return false;
+    if (!verdict->parallel.open || !request->training)
+        return plan_choose(&verdict->choice, engine->backend, request, &verdict->error);
+    const char *named = verdict->parallel.hardware;
+    Machine machine;
+    Candidate best;
+    if (!machine_load(&machine, &engine->arena, named ? named : machine_guess(engine->backend), &verdict->error))
+        return error_context(&verdict->error, "parallel.hardware");
+    machine.per_machine = world_rank_info(engine->world).local_size;
+    if (!layouts_best(&best, &engine->arena, engine->backend, request, &machine, &verdict->error))
+        return false;
+    verdict->parallel = best.parallel;
+    verdict->choice = best.forecast.choice;
+    return true;
+}
+
+bool engine_plan(Engine *engine, PlanRequest request, Error *error)
+{
+    assert(!engine->runtime);
+    plan_free(engine->plan);
+    engine->plan = NULL;
+    engine->model = request.model;
+    request.precision = precision_dtype(engine->hardware.precision);
+    request.ranks = world_rank_info(engine->world).size;
+    Verdict verdict = {0};
+    arenas_hoard(true);
+    verdict.fits = world_is_root(engine->world) && decide(&verdict, engine, &request);
+    arenas_hoard(false);
+    verdict.parallel.hardware = NULL;
+    world_broadcast(engine->world, &verdict, sizeof verdict);
+    if (!verdict.fits) {
+        *error = verdict.error;
+        return false;
+    }
+    request.parallel = &verdict.parallel;
+    engine->plan = plan_build(engine->backend, &request, verdict.choice, world_rank_info(engine->world).rank);
+    return true;
+}
+
+Group engine_data_group(const Engine *engine)
+{
+    return mesh_group(&engine->plan->state->mesh, AXIS_DATA);
+}
+
+static int64_t port_bytes(const Job *job, const char *name)
+{
+    const NamedTensor *port = named_find(&job->ports, name);
+    return shape_count(port->shape) * dtype_bytes(port->dtype);
+}
+
+bool engine_allocate(Engine *engine, Error *error)
+{
+    const Plan *plan = engine->plan;
+    int64_t largest = 0;
+    for (int64_t i = 0; i < plan->jobs.count && world_is_root(engine->world); i++)
+        if (named_find(&plan->jobs.items[i]->ports, PORT_SAMPLES))
+            largest = int_max(largest, port_bytes(plan->jobs.items[i], PORT_SAMPLES));
+    engine->gathered = ARENA_NEW(&engine->arena, char, largest *engine_data_group(engine).size);
+    const Communicator communicator = {plan->state->mesh, engine->world, world_all_gather, world_poll};
+    return (world_rank_info(engine->world).size == 1 ||
+            engine->backend->connect(engine->backend, &communicator, error)) &&
+           runtime_open(&engine->runtime, engine->backend, plan->state, &plan->jobs, error) &&
+           (engine->hardware.device != DEVICE_CUDA || self_check_attention(engine->backend, &plan->jobs, error));
+}
+
+bool engine_disconnect(Engine *engine, Error *error)
+{
+    return !engine->runtime || engine->backend->disconnect(engine->backend, error);
+}
+
+void engine_close(Engine *engine)
+{
+    runtime_close(engine->runtime);
+    plan_free(engine->plan);
+    hardware_close(engine->backend);
+    arena_free(&engine->arena);
+    *engine = (Engine){0};
+}
+
+/* Copies some rows of the batch's columns into the ports of the same names. The rest are padding, and hold zeros. */
+static void fill_ports(const Engine *engine, const Job *job, const Batch *batch, Range rows)
+{
+    for (int i = 0; i < batch->schema->column_count; i++) {
+        const Column *column = &batch->schema->columns[i];
+        char *port = runtime_port(engine->runtime, job, column->name);
+        if (!port)
+            continue;
+        const int64_t given = (rows.end - rows.begin) * column_bytes(column), all = port_bytes(job, column->name);
+        assert(named_find(&job->ports, column->name)->dtype == column->dtype && given <= all);
+        memcpy(port, (const char *)batch->columns[i] + rows.begin * column_bytes(column), (size_t)given);
+        memset(port + given, 0, (size_t)(all - given));
+    }
+    int64_t *places = runtime_port(engine->runtime, job, PORT_PLACES);
+    for (int64_t row = rows.begin; places && row < rows.end; row++)
+        places[row - rows.begin] = batch->first + row;
+}
+
+/* Of the ranks that run the same samples, the one whose results count. The last stage is sure to have them. */
+static int reporting_rank(const Engine *engine, int data_index)
+{
+    const Mesh *mesh = &engine->plan->state->mesh;
+    const Group pipeline = mesh_group(mesh, AXIS_PIPELINE);
+    return (pipeline.size - 1) * pipeline.stride + data_index * mesh->size[AXIS_TENSOR];
+}
+
+/* In the order of the ranks, so that all get the same bits. */
+static double sum_over_data(const Engine *engine, double own)
+{
+    world_all_gather(engine->world, &own, sizeof own, engine->sums);
+    double sum = 0;
+    for (int i = 0; i < engine_data_group(engine).size; i++)
+        sum += engine->sums[reporting_rank(engine, i)];
+    return sum;
+}
+
+static double port_sum(const Engine *engine, const Job *job, const char *name, int64_t count)
+{
+    const float *numbers = runtime_port(engine->runtime, job, name);
+    double sum = 0;
+    for (int64_t i = 0; numbers && i < count; i++)
+        sum += numbers[i];
+    return sum_over_data(engine, sum);
+}
+
+/* ---- Training ---- */
+
+bool engine_has_room(const Engine *engine)
+{
+    return engine->queued - engine->finished < (engine->plan->training.job->runs_ahead ? 2 : 1);
+}
+
+void engine_queue_step(Engine *engine, const Batch *batch, double rate)
+{
+    const Job *job = engine->plan->training.job;
+    assert(engine_has_room(engine) && batch->count == engine->plan->training.rows);
+    runtime_choose_ports(engine->runtime, job, (int)(engine->queued++ % 2));
+    fill_ports(engine, job, batch, (Range){0, batch->count});
+    *(float *)runtime_port(engine->runtime, job, PORT_RATE) = (float)rate;
+    runtime_launch(engine->runtime, job, 0);
+}
+
+bool engine_finish_step(Engine *engine, StepResult *out, Error *error)
+{
+    const BatchJob *training = &engine->plan->training;
+    runtime_choose_ports(engine->runtime, training->job, (int)(engine->finished++ % 2));
+    if (!runtime_await(engine->runtime, training->job, error))
+        return false;
+    const float *control = runtime_port(engine->runtime, training->job, PORT_CONTROL);
+    *out = (StepResult){port_sum(engine, training->job, PORT_LOSS, training->rows) / (double)training->batch,
+                        control[CONTROL_NORM], control[CONTROL_SKIP] != 0};
+    return true;
+}
+
+/* ---- Evaluating and sampling ---- */
+
+/* Where the plan has them share one, puts the EMA or the weights into the rounded copy. */
+static void round_from(const Engine *engine, Role role)
+{
+    if (engine->plan->rounding)
+        runtime_launch(engine->runtime, engine->plan->rounding, role == ROLE_EMA ? 0 : 1);
+}
+
+bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Error *error)
+{
+    const Job *job = engine->plan->evaluation.job;
+    fill_ports(engine, job, batch, (Range){0, batch->count});
+    round_from(engine, ROLE_EMA);
+    runtime_launch(engine->runtime, job, 0);
+    round_from(engine, ROLE_WEIGHT);
+    if (!runtime_finish(engine->runtime, error))
+        return false;
+    totals->count += (int64_t)sum_over_data(engine, (double)batch->count);
+    totals->loss += port_sum(engine, job, PORT_LOSS, batch->count);
+    totals->classifies = named_find(&job->ports, PORT_CORRECT);
+    totals->correct += port_sum(engine, job, PORT_CORRECT, batch->count);
+    return true;
+}
+
+/* Every data-parallel rank's rows of a port, on the first rank. Every stage of a pipeline has a sampler's. */
+static const void *gather_port(const Engine *engine, const Job *job, const char *name)
+{
+    const Group data = engine_data_group(engine);
+    const int64_t bytes = port_bytes(job, name);
+    const void *own = runtime_port(engine->runtime, job, name);
+    const bool leads = world_is_root(engine->world);
+    if (leads)
+        memcpy(engine->gathered, own, (size_t)bytes);
+    else if (data.first == 0)
+        world_send(engine->world, 0, own, bytes);
+    for (int i = 1; leads && i < data.size; i++)
+        world_receive(engine->world, group_rank(&data, i), (char *)engine->gathered + i * bytes, bytes);
+    world_wait(engine->world);
+    return leads ? engine->gathered : NULL;
+}
+
+static bool show_frame(const Engine *engine, const Job *job, const SampleObserver *observer, int64_t index,
+                       Error *error)
+{
+    if (!runtime_finish(engine->runtime, error))
+        return false;
+    const void *frame = gather_port(engine, job, PORT_FRAME);
+    return !frame || !observer->frame || observer->frame(observer->context, index, frame, error);
+}
+
+static bool is_stopped(const SampleObserver *observer)
+{
+    return observer->interruption && observer->interruption->stopped;
+}
+
+static bool run_sampler(const Engine *engine, const Job *job, const SampleObserver *observer, Error *error)
+{
+    Interruption *interruption = observer->interruption;
+    const NamedTensor *frame = named_find(&job->ports, PORT_FRAME);
+    int64_t total = 0, done = 0, frames = 0;
+    for (int64_t i = 0; i < job->programs.count; i++)
+        total += job->programs.items[i]->repeats;
+    for (int64_t i = 0; i < job->programs.count; i++) {
+        const bool has_frame = frame && program_writes_port(job->programs.items[i], frame);
+        for (int64_t repeat = 0; !is_stopped(observer) && repeat < job->programs.items[i]->repeats; repeat++) {
+            runtime_launch(engine->runtime, job, i);
+            if (has_frame && !show_frame(engine, job, observer, frames++, error))
+                return false;
+            if ((observer->waits || interruption) && !runtime_finish(engine->runtime, error))
+                return false;
+            if (interruption && !interruption->ask(interruption->context, &interruption->stopped, error))
+                return false;
+            if (observer->progress)
+                observer->progress(observer->context, ++done, total);
+        }
+    }
+    return true;
+}
+
+bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const SampleObserver *observer,
+                   const void **samples, Error *error)
+{
+    static const SampleObserver nobody = {0};
+    observer = observer ? observer : &nobody;
+    const BatchJob *job = &engine->plan->samplers[sampler];
+    const int64_t first = engine_data_group(engine).index * job->rows;
+    fill_ports(engine, job->job, given,
+               (Range){int_min(first, given->count), int_min(first + job->rows, given->count)});
+    round_from(engine, ROLE_EMA);
+    /* A rank with no samples has only to take part in gathering the weights. */
+    const bool idle = first >= given->count && engine->plan->state->mesh.size[AXIS_SHARD] == 1 &&
+                      !named_find(&job->job->ports, PORT_FRAME) && !observer->interruption;
+    if (!idle && !run_sampler(engine, job->job, observer, error))
+        return false;
+    round_from(engine, ROLE_WEIGHT);
+    if (!runtime_finish(engine->runtime, error))
+        return false;
+    *samples = is_stopped(observer) ? NULL : gather_port(engine, job->job, PORT_SAMPLES);
+    return true;
+}
