@@ -149,15 +149,15 @@ static bool plan(Trainer *trainer, Error *error)
 
 static bool open_loader(Trainer *trainer, Error *error)
 {
-    const BatchJob *job = &trainer->engine.plan->training;
+    const BatchExecutable *executable = &trainer->engine.plan->training;
     const LoaderOptions options = {.schema = &trainer->model.inputs,
                                    .seed = trainer->training.seed,
                                    .shuffle = trainer->settings.data.shuffle,
                                    .flip = trainer->settings.data.flip,
                                    .first = trainer->now.samples_seen +
-                                            engine_data_group(&trainer->engine).index * job->rows,
-                                   .count = job->rows,
-                                   .stride = job->batch,
+                                            engine_data_group(&trainer->engine).index * executable->rows,
+                                   .count = executable->rows,
+                                   .stride = executable->batch,
                                    .threads = (int)int_min(trainer->engine.hardware.threads, MOST_LOADER_THREADS)};
     return loader_open(&trainer->loader, trainer->dataset, options, error);
 }

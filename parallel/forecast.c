@@ -4,9 +4,9 @@
 #include "parallel/graphs.h"
 #include "parallel/replay.h"
 
-static const Job *main_job(const Plan *plan)
+static const Executable *main_executable(const Plan *plan)
 {
-    return plan->training.job ? plan->training.job : plan->jobs.items[0];
+    return plan->training.executable ? plan->training.executable : plan->executables.items[0];
 }
 
 static void tally_program(Tally *tally, const Program *program)
@@ -31,21 +31,21 @@ static void tally_program(Tally *tally, const Program *program)
 Tally plan_tally(const Plan *plan)
 {
     Tally tally = {.memory = plan->memory};
-    const Job *job = main_job(plan);
-    for (int64_t i = 0; i < job->programs.count; i++)
-        tally_program(&tally, job->programs.items[i]);
+    const Executable *executable = main_executable(plan);
+    for (int64_t i = 0; i < executable->programs.count; i++)
+        tally_program(&tally, executable->programs.items[i]);
     const Group pipeline = mesh_group(&plan->state->mesh, AXIS_PIPELINE);
     tally.layers = stages_layers(&plan->stages, pipeline.index, pipeline.size);
     return tally;
 }
 
-static Replayed replay_job(Arena *arena, Plan *const *plans, int count, const Machine *machine)
+static Replayed replay_executable(Arena *arena, Plan *const *plans, int count, const Machine *machine)
 {
     const Program **programs = ARENA_NEW(arena, const Program *, count);
     Replayed total = {0};
-    for (int64_t i = 0; i < main_job(plans[0])->programs.count; i++) {
+    for (int64_t i = 0; i < main_executable(plans[0])->programs.count; i++) {
         for (int rank = 0; rank < count; rank++)
-            programs[rank] = main_job(plans[rank])->programs.items[i];
+            programs[rank] = main_executable(plans[rank])->programs.items[i];
         const Replayed once = replay(programs, count, machine);
         total.seconds += (double)programs[0]->repeats * once.seconds;
         total.busy += (double)programs[0]->repeats * once.busy;
@@ -71,9 +71,9 @@ Forecast forecast_make(Arena *arena, const Backend *backend, const PlanRequest *
     }
     graphs_close(&graphs);
     forecast.choice.micro_batch = plans[0]->micro_batch;
-    const Replayed ideal = replay_job(arena, plans, pipeline.size, NULL);
+    const Replayed ideal = replay_executable(arena, plans, pipeline.size, NULL);
     forecast.bubble = pipeline.size > 1 ? 1 - ideal.busy / ideal.seconds : 0;
-    forecast.seconds = machine ? replay_job(arena, plans, pipeline.size, machine).seconds : 0;
+    forecast.seconds = machine ? replay_executable(arena, plans, pipeline.size, machine).seconds : 0;
     for (int i = 0; i < pipeline.size; i++)
         plan_free(plans[i]);
     return forecast;

@@ -7,7 +7,7 @@
 typedef LIST(SamplerPhase) Phases;
 
 typedef struct {
-    int64_t job, rows, recompute;
+    int64_t work, rows, recompute;
     Phases phases;
 } StoredGraphs;
 

@@ -13,11 +13,11 @@ typedef struct {
     Arena scratch; /* for the graphs of whole steps, which are not needed once they are lowered */
 } Builder;
 
-static Job *add_job(Plan *plan)
+static Executable *add_executable(Plan *plan)
 {
-    Job *job = ARENA_NEW(&plan->arena, Job, 1);
-    LIST_PUSH(&plan->arena, plan->jobs, job);
-    return job;
+    Executable *executable = ARENA_NEW(&plan->arena, Executable, 1);
+    LIST_PUSH(&plan->arena, plan->executables, executable);
+    return executable;
 }
 
 static int data_ranks(const Builder *builder)
@@ -71,65 +71,65 @@ static void add_training(Builder *builder, int64_t most_rows, bool sketch)
     const Value squares = reduce_gradients(step, plan->state);
     fetch_weights(step, plan->state, false);
     add_update(step, plan->state, builder->request->training->rules, squares);
-    plan->training = (BatchJob){add_job(plan), batch, builder->request->training->batch};
-    lower(plan->training.job, plan->state, step, batch);
+    plan->training = (BatchExecutable){add_executable(plan), batch, builder->request->training->batch};
+    lower(plan->training.executable, plan->state, step, batch);
 }
 
-/* ---- Jobs without a gradient ---- */
+/* ---- Executables without a gradient ---- */
 
-static BatchJob add_batch_job(Builder *builder, int64_t count, int64_t most_rows)
+static BatchExecutable add_batch_executable(Builder *builder, int64_t count, int64_t most_rows)
 {
     const int64_t rows = int_min(divide_up(count, data_ranks(builder)), most_rows);
-    return (BatchJob){add_job(builder->plan), rows, rows * data_ranks(builder)};
+    return (BatchExecutable){add_executable(builder->plan), rows, rows * data_ranks(builder)};
 }
 
-static void add_phases(Builder *builder, BatchJob job, Phases phases)
+static void add_phases(Builder *builder, BatchExecutable executable, Phases phases)
 {
     for (int64_t i = 0; i < phases.count; i++) {
         Graph *step = unroll_step(builder, &(MicroBatch){phases.items[i].graph, 0}, 1, false);
         fetch_weights(step, builder->plan->state, true);
-        lower(job.job, builder->plan->state, step, job.rows)->repeats = phases.items[i].repeats;
+        lower(executable.executable, builder->plan->state, step, executable.rows)->repeats = phases.items[i].repeats;
     }
 }
 
-static BatchJob add_sampler(Builder *builder, int64_t index, int64_t auto_rows)
+static BatchExecutable add_sampler(Builder *builder, int64_t index, int64_t auto_rows)
 {
     const Sampling *sampling = &builder->request->samplings[index];
-    const BatchJob job =
-        add_batch_job(builder, sampling->count, sampling->batch == OPTION_AUTO ? auto_rows : sampling->batch);
-    add_phases(builder, job, graphs_for_sampling(builder->graphs, index, job.rows));
-    return job;
+    const BatchExecutable executable =
+        add_batch_executable(builder, sampling->count, sampling->batch == OPTION_AUTO ? auto_rows : sampling->batch);
+    add_phases(builder, executable, graphs_for_sampling(builder->graphs, index, executable.rows));
+    return executable;
 }
 
-static BatchJob add_evaluation(Builder *builder, const Evaluation *evaluation, int64_t most_rows)
+static BatchExecutable add_evaluation(Builder *builder, const Evaluation *evaluation, int64_t most_rows)
 {
-    const BatchJob job = add_batch_job(builder, evaluation->count, most_rows);
-    add_phases(builder, job, graphs_for_evaluation(builder->graphs, job.rows));
-    return job;
+    const BatchExecutable executable = add_batch_executable(builder, evaluation->count, most_rows);
+    add_phases(builder, executable, graphs_for_evaluation(builder->graphs, executable.rows));
+    return executable;
 }
 
-static Job *add_roundings(Builder *builder)
+static Executable *add_roundings(Builder *builder)
 {
     State *state = builder->plan->state;
     if (!state->optimizer || state->optimizer->ema == 0 || state->precision != DTYPE_BF16)
         return NULL;
-    Job *job = add_job(builder->plan);
+    Executable *executable = add_executable(builder->plan);
     for (int program = 0; program < 2; program++) {
         Graph *graph = graph_new(&builder->scratch, DTYPE_BF16, NULL);
         add_rounding(graph, state, program == 0 ? ROLE_EMA : ROLE_WEIGHT);
-        lower(job, state, graph, 0);
+        lower(executable, state, graph, 0);
     }
-    return job;
+    return executable;
 }
 
 static PlanMemory measure(const Backend *backend, const Plan *plan)
 {
-    const ArenaLayout layout = runtime_layout(backend, plan->state, &plan->jobs);
+    const ArenaLayout layout = runtime_layout(backend, plan->state, &plan->executables);
     const int64_t *roles = plan->state->role_bytes;
     PlanMemory memory = {.weights = roles[ROLE_WEIGHT] + roles[ROLE_ROUNDED],
                          .gradients = roles[ROLE_GRADIENT],
                          .optimizer = roles[ROLE_FIRST] + roles[ROLE_SECOND] + roles[ROLE_EMA],
-                         .activations = layout.workspace_offset[0] - layout.jobs_offset,
+                         .activations = layout.workspace_offset[0] - layout.executables_offset,
                          .total = layout.device_bytes,
                          .host = layout.host_bytes};
     memory.buffers = memory.total - memory.weights - memory.gradients - memory.optimizer - memory.activations;
@@ -165,9 +165,9 @@ Plan *plan_from_graphs(const Backend *backend, GraphStore *graphs, PlanChoice ch
     add_state(&builder);
     if (request->training) {
         add_training(&builder, choice.micro_batch, sketch);
-        plan->training.job->runs_ahead = backend->asynchronous;
+        plan->training.executable->runs_ahead = backend->asynchronous;
     }
-    plan->samplers = ARENA_NEW(&plan->arena, BatchJob, request->sampling_count);
+    plan->samplers = ARENA_NEW(&plan->arena, BatchExecutable, request->sampling_count);
     for (int64_t i = 0; i < request->sampling_count; i++)
         plan->samplers[i] = add_sampler(&builder, i, choice.sample_batch);
     if (request->evaluation)

@@ -56,26 +56,26 @@ typedef struct {
 } PlanMemory;
 
 typedef struct {
-    Job *job;
+    Executable *executable;
     int64_t rows, batch; /* on this rank, and on all data-parallel ranks together */
-} BatchJob;
+} BatchExecutable;
 
 typedef struct {
     Arena arena;
     State *state;
     Parallel parallel;
     Stages stages;
-    JobList jobs; /* all of those below */
+    ExecutableList executables; /* all of those below */
 
-    BatchJob training;              /* its ports are the model's inputs and those that model.h and passes.h name */
+    BatchExecutable training;       /* its ports are the model's inputs and those that model.h and passes.h name */
     int64_t micro_batch, recompute; /* as settled */
-    /* Where training keeps an EMA and bf16 copies, sampling borrows the copies. Program 0 of this job rounds the EMA
-     * into them, and program 1 the weights again. Otherwise NULL. */
-    Job *rounding;
+    /* Where training keeps an EMA and bf16 copies, sampling borrows the copies. Program 0 of this executable rounds the
+     * EMA into them, and program 1 the weights again. Otherwise NULL. */
+    Executable *rounding;
 
     /* These read the EMA, if training keeps one. */
-    BatchJob *samplers; /* one for each Sampling */
-    BatchJob evaluation;
+    BatchExecutable *samplers; /* one for each Sampling */
+    BatchExecutable evaluation;
 
     PlanMemory memory;
 } Plan;

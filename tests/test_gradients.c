@@ -382,7 +382,7 @@ static Tensor tensor_from(Arena *arena, DType dtype, Shape shape, const void *ar
 }
 
 /* Takes the weights and the inputs from a runtime that has them. */
-static Interpreter interpreter_new(Rig *rig, const Graph *graph, Runtime *runtime, const Job *job)
+static Interpreter interpreter_new(Rig *rig, const Graph *graph, Runtime *runtime, const Executable *executable)
 {
     Arena *arena = &rig->arena;
     const Interpreter interpreter = {graph, ARENA_NEW(arena, Tensor, graph->values.count),
@@ -392,7 +392,7 @@ static Interpreter interpreter_new(Rig *rig, const Graph *graph, Runtime *runtim
             tensor_from(arena, DTYPE_F32, graph->parameters->items[p].shape, rig_read(rig, runtime, p, ROLE_WEIGHT));
     for (int64_t id = 1; id < graph->values.count; id++) {
         const ValueInfo *info = &graph->values.items[id];
-        const void *data = info->source == SOURCE_INPUT ? runtime_port(runtime, job, info->name) : info->data;
+        const void *data = info->source == SOURCE_INPUT ? runtime_port(runtime, executable, info->name) : info->data;
         interpreter.values[id] = info->source == SOURCE_PARAMETER ? interpreter.weights[info->index]
                                  : data                           ? tensor_from(arena, info->dtype, info->shape, data)
                                         : (Tensor){.dtype = info->dtype, .shape = info->shape};
@@ -432,11 +432,11 @@ static Truth differentiate(Rig *rig, const Example *example)
     const Graph *graph = example_graph(rig, example, DTYPE_F32);
     Graph *loaded = example_graph(rig, example, DTYPE_F32);
     chunk_heads(loaded);
-    Job *job = NULL;
-    Runtime *runtime = rig_load(&job, rig, loaded, BATCH, NULL);
+    Executable *executable = NULL;
+    Runtime *runtime = rig_load(&executable, rig, loaded, BATCH, NULL);
     rig_fill_weights(rig, runtime);
-    rig_fill_ports(runtime, job, 0);
-    const Interpreter interpreter = interpreter_new(rig, graph, runtime, job);
+    rig_fill_ports(runtime, executable, 0);
+    const Interpreter interpreter = interpreter_new(rig, graph, runtime, executable);
     runtime_close(runtime);
 
     const double step = 0x1p-26;
@@ -461,7 +461,7 @@ typedef struct {
     int frozen_parity; /* parameters whose number has this remainder by 2 are frozen; -1 freezes none */
 } Way;
 
-static Runtime *run_backward(Job **job, Rig *rig, Graph *graph, Way way, UpdateRule *rules)
+static Runtime *run_backward(Executable **executable, Rig *rig, Graph *graph, Way way, UpdateRule *rules)
 {
     if (way.fuse)
         fuse_forward(graph);
@@ -471,12 +471,12 @@ static Runtime *run_backward(Job **job, Rig *rig, Graph *graph, Way way, UpdateR
     if (way.fuse)
         fuse_backward(graph);
     chunk_heads(graph);
-    Runtime *runtime = rig_load(job, rig, graph, BATCH, rules);
+    Runtime *runtime = rig_load(executable, rig, graph, BATCH, rules);
     rig_fill_weights(rig, runtime);
-    rig_fill_ports(runtime, *job, 0);
+    rig_fill_ports(runtime, *executable, 0);
     /* The second run finds the first one's gradients, and its temporaries, still in memory. */
-    rig_run(runtime, *job);
-    rig_run(runtime, *job);
+    rig_run(runtime, *executable);
+    rig_run(runtime, *executable);
     return runtime;
 }
 
@@ -498,13 +498,13 @@ static void check_way(Rig *rig, const Example *example, const Truth *truth, Way 
         rules[p].frozen = p % 2 == way.frozen_parity;
         overall = fmax(overall, largest_gradient(truth, parameters, p));
     }
-    Job *job = NULL;
-    Runtime *runtime = run_backward(&job, rig, graph, way, rules);
+    Executable *executable = NULL;
+    Runtime *runtime = run_backward(&executable, rig, graph, way, rules);
 
     /* Sixteen roundings in bf16; in fp32, what the differences themselves are good to. A gradient that is small
      * because its terms cancel keeps their errors, so a little of the largest in the graph counts too. */
     const double tolerance = way.precision == DTYPE_BF16 ? 16 * 0x1p-9 : 2e-5;
-    const float *loss = runtime_port(runtime, job, PORT_LOSS);
+    const float *loss = runtime_port(runtime, executable, PORT_LOSS);
     const char *title = text_format(&rig->arena, "%s in %s, fuse %d, recompute %d, frozen %d", example->name,
                                     dtype_name(way.precision), way.fuse, way.recompute, way.frozen_parity);
     if (!(fabs(loss[0] + loss[1] - truth->loss) <= tolerance * truth->loss))

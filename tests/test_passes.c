@@ -10,9 +10,9 @@ typedef void Check(Rig *rig, const Program *program);
 
 static void check_and_free(Rig *rig, Plan *plan, Check *check)
 {
-    for (int64_t job = 0; job < plan->jobs.count; job++)
-        for (int64_t p = 0; p < plan->jobs.items[job]->programs.count; p++)
-            check(rig, plan->jobs.items[job]->programs.items[p]);
+    for (int64_t executable = 0; executable < plan->executables.count; executable++)
+        for (int64_t p = 0; p < plan->executables.items[executable]->programs.count; p++)
+            check(rig, plan->executables.items[executable]->programs.items[p]);
     plan_free(plan);
 }
 
@@ -284,7 +284,7 @@ static void events_order_all_conflicts_between_streams(void **state)
     Rig *rig = *state;
     check_every_program(rig, check_events);
     Plan *plan = plan_for(rig, rig->cpu, (Choice){DTYPE_F32, 2, RECOMPUTE_NONE});
-    assert_true(plan->training.job->programs.items[0]->event_count > 0);
+    assert_true(plan->training.executable->programs.items[0]->event_count > 0);
     plan_free(plan);
 }
 
@@ -311,7 +311,7 @@ static void slicing_qkv_copies_nothing_either_way(void **state)
     const uint64_t backward = 1ULL << OP_NORM_GRADIENT | 1ULL << OP_ATTENTION_GRADIENT;
     for (DType precision = DTYPE_F32; precision <= DTYPE_BF16; precision++) {
         Plan *plan = plan_for(rig, rig->cpu, (Choice){precision, BATCH, RECOMPUTE_NONE});
-        const Program *program = plan->training.job->programs.items[0];
+        const Program *program = plan->training.executable->programs.items[0];
         int checked = 0;
         for (int64_t i = 0; i < program->instructions.count; i++) {
             const Touches all = touches_of(program, i);
@@ -348,15 +348,15 @@ static Outcome run_objective(Rig *rig, const Model *model, bool fuse)
     if (fuse)
         fuse_backward(graph);
     chunk_heads(graph);
-    Job *job = NULL;
-    Runtime *runtime = rig_load(&job, rig, graph, BATCH, rules);
+    Executable *executable = NULL;
+    Runtime *runtime = rig_load(&executable, rig, graph, BATCH, rules);
     rig_fill_weights(rig, runtime);
-    rig_fill_ports(runtime, job, 0);
-    rig_run(runtime, job);
+    rig_fill_ports(runtime, executable, 0);
+    rig_run(runtime, executable);
 
     Outcome outcome = {.nodes = graph->nodes.count};
     for (int i = 0; i < BATCH; i++)
-        LIST_PUSH(&rig->arena, outcome.numbers, ((const float *)runtime_port(runtime, job, PORT_LOSS))[i]);
+        LIST_PUSH(&rig->arena, outcome.numbers, ((const float *)runtime_port(runtime, executable, PORT_LOSS))[i]);
     for (int p = 0; p < graph->parameters->count; p++) {
         const float *gradient = rig_read(rig, runtime, p, ROLE_GRADIENT);
         for (int64_t i = 0; i < shape_count(graph->parameters->items[p].shape); i++)

@@ -112,13 +112,13 @@ static Sample evaluate(Rig *rig, Value value, int64_t first)
     graph->outputs.count = 0;
     graph_add_output(graph, "drawn", value);
     graph_prune(graph);
-    Job *job = NULL;
-    Runtime *runtime = rig_load(&job, rig, graph, value_extent(value, 0), NULL);
-    rig_fill_ports(runtime, job, first);
-    rig_run(runtime, job);
+    Executable *executable = NULL;
+    Runtime *runtime = rig_load(&executable, rig, graph, value_extent(value, 0), NULL);
+    rig_fill_ports(runtime, executable, first);
+    rig_run(runtime, executable);
     const int64_t count = shape_count(value_shape(value));
     float *numbers = ARENA_NEW(&rig->arena, float, count);
-    dtype_to_floats(numbers, value_dtype(value), runtime_port(runtime, job, "drawn"), count);
+    dtype_to_floats(numbers, value_dtype(value), runtime_port(runtime, executable, "drawn"), count);
     runtime_close(runtime);
     return (Sample){numbers, count};
 }

@@ -100,13 +100,13 @@ static Ending play(Replay replay)
     return replay.mismatched ? MISMATCHED : finished ? FINISHED : DEADLOCKED;
 }
 
-/* Program number `index` of job number `job`, on every rank. */
-static Replay replay_of(Arena *arena, Plan *const *plans, int count, int64_t job, int64_t index)
+/* Program number `index` of executable number `executable`, on every rank. */
+static Replay replay_of(Arena *arena, Plan *const *plans, int count, int64_t executable, int64_t index)
 {
     const Replay replay = {.ranks = ARENA_NEW(arena, Rank, count), .count = count};
     for (int rank = 0; rank < count; rank++) {
-        const Program *program = plans[rank]->jobs.items[job]->programs.items[index];
-        assert_int_equal(program->repeats, plans[0]->jobs.items[job]->programs.items[index]->repeats);
+        const Program *program = plans[rank]->executables.items[executable]->programs.items[index];
+        assert_int_equal(program->repeats, plans[0]->executables.items[executable]->programs.items[index]->repeats);
         for (int64_t i = 0; i < program->instructions.count; i++) {
             const bool communicates = op_descriptor(kernel_at(program, i)->op)->traffic != NULL;
             assert_int_equal(communicates, program->instructions.items[i].stream == STREAM_COMMUNICATION);
@@ -124,15 +124,15 @@ static void replay_all(Rig *rig, const Model *model, Arrangement arrangement)
     Plan **plans = ARENA_NEW(&arena, Plan *, count);
     for (int rank = 0; rank < count; rank++)
         plans[rank] = plan_of_rank(rig, model, arrangement, rank);
-    for (int64_t job = 0; job < plans[0]->jobs.count; job++)
-        for (int64_t index = 0; index < plans[0]->jobs.items[job]->programs.count; index++) {
-            const Replay replay = replay_of(&arena, plans, count, job, index);
-            assert_true(job > 0 || replay.ranks[0].collectives.count > 0);
+    for (int64_t executable = 0; executable < plans[0]->executables.count; executable++)
+        for (int64_t index = 0; index < plans[0]->executables.items[executable]->programs.count; index++) {
+            const Replay replay = replay_of(&arena, plans, count, executable, index);
+            assert_true(executable > 0 || replay.ranks[0].collectives.count > 0);
             const Ending ending = play(replay);
             const Parallel *parallel = &arrangement.parallel;
             if (ending != FINISHED)
                 fail_msg("%s %s in job %d: %d ranks, pp %d x %d (%s), %d rows", model->kind->name,
-                         ending == DEADLOCKED ? "deadlocks" : "mismatches", (int)job, count, (int)parallel->pp,
+                         ending == DEADLOCKED ? "deadlocks" : "mismatches", (int)executable, count, (int)parallel->pp,
                          (int)parallel->virtual_stages, pipeline_names[parallel->pipeline], (int)arrangement.rows);
         }
     for (int rank = 0; rank < count; rank++)

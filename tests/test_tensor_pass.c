@@ -153,7 +153,7 @@ static Series take_step(Rig *rig, const Plan *plan)
     const State *state = plan->state;
     Runtime *runtime = NULL;
     Error error;
-    assert_ok(runtime_open(&runtime, rig->cpu, state, &plan->jobs, &error), error);
+    assert_ok(runtime_open(&runtime, rig->cpu, state, &plan->executables, &error), error);
     for (int p = 0; p < state->parameters->count; p++) {
         const Part part = part_of(rig, state, p);
         for (const Run *run = part.items; run < part.items + part.count; run++)
@@ -164,12 +164,13 @@ static Series take_step(Rig *rig, const Plan *plan)
                           error);
             }
     }
-    rig_fill_ports(runtime, plan->training.job, 0);
-    rig_run(runtime, plan->training.job);
+    rig_fill_ports(runtime, plan->training.executable, 0);
+    rig_run(runtime, plan->training.executable);
 
     Series numbers = {0};
     for (int i = 0; i < BATCH; i++)
-        LIST_PUSH(&rig->arena, numbers, ((const float *)runtime_port(runtime, plan->training.job, PORT_LOSS))[i]);
+        LIST_PUSH(&rig->arena, numbers,
+                  ((const float *)runtime_port(runtime, plan->training.executable, PORT_LOSS))[i]);
     for (int p = 0; p < state->parameters->count; p++) {
         const int64_t first = numbers.count;
         for (int64_t i = 0; i < shape_count(state->parameters->items[p].shape); i++)

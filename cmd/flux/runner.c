@@ -20,11 +20,11 @@ bool runner_close(Engine *engine, bool done, Error *error)
 }
 
 /* The columns are those of this rank's ports. A stage of a pipeline may lack some. */
-static Schema schema_of(const Job *job, const Work *work, Feed *feeds)
+static Schema schema_of(const Executable *executable, const Work *work, Feed *feeds)
 {
     Schema schema = {0};
     for (const Feed *feed = work->feeds; feed < work->feeds + COUNT_OF(work->feeds); feed++) {
-        const NamedTensor *port = feed->name ? named_find(&job->ports, feed->name) : NULL;
+        const NamedTensor *port = feed->name ? named_find(&executable->ports, feed->name) : NULL;
         if (!port)
             continue;
         feeds[schema.column_count] = *feed;
@@ -62,14 +62,14 @@ static void show_step(void *context, int64_t done, int64_t total)
 
 static bool run_batches(char *results, int64_t bytes, Arena *scratch, Engine *engine, const Work *work, Error *error)
 {
-    const BatchJob *job = &engine->plan->samplers[work->sampler];
+    const BatchExecutable *executable = &engine->plan->samplers[work->sampler];
     Feed feeds[COUNT_OF(work->feeds)] = {0};
-    const Schema schema = schema_of(job->job, work, feeds);
-    Batch batch = batch_new(scratch, &schema, int_min(job->batch, work->count));
+    const Schema schema = schema_of(executable->executable, work, feeds);
+    Batch batch = batch_new(scratch, &schema, int_min(executable->batch, work->count));
     const SampleObserver observer = {.progress = show_step, .context = &(Watch){work, &batch}, .waits = true};
-    for (int64_t done = 0; done < work->count; done += job->batch) {
+    for (int64_t done = 0; done < work->count; done += executable->batch) {
         batch.first = work->first + done;
-        batch.count = int_min(job->batch, work->count - done);
+        batch.count = int_min(executable->batch, work->count - done);
         fill_batch(&batch, feeds, done);
         const void *samples = NULL;
         if (!engine_sample(engine, work->sampler, &batch, work->progress ? &observer : NULL, &samples, error))
@@ -84,7 +84,7 @@ static bool run_batches(char *results, int64_t bytes, Arena *scratch, Engine *en
 
 bool runner_run(void **out, Arena *arena, Engine *engine, const Work *work, Error *error)
 {
-    const NamedTensor *port = named_find(&engine->plan->samplers[work->sampler].job->ports, PORT_SAMPLES);
+    const NamedTensor *port = named_find(&engine->plan->samplers[work->sampler].executable->ports, PORT_SAMPLES);
     const int64_t bytes = shape_count(port->shape) * dtype_bytes(port->dtype);
     *out = work->everywhere || world_is_root(engine->world) ? arena_alloc(arena, (size_t)work->count, (size_t)bytes)
                                                             : NULL;

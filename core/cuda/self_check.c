@@ -84,13 +84,13 @@ static void add_kinds(AttentionKinds *kinds, Arena *arena, const Program *progra
     }
 }
 
-bool self_check_attention(Backend *backend, const JobList *jobs, Error *error)
+bool self_check_attention(Backend *backend, const ExecutableList *executables, Error *error)
 {
     Arena arena = {0};
     AttentionKinds kinds = {0};
-    for (int64_t j = 0; j < jobs->count; j++)
-        for (int64_t p = 0; p < jobs->items[j]->programs.count; p++)
-            add_kinds(&kinds, &arena, jobs->items[j]->programs.items[p]);
+    for (int64_t j = 0; j < executables->count; j++)
+        for (int64_t p = 0; p < executables->items[j]->programs.count; p++)
+            add_kinds(&kinds, &arena, executables->items[j]->programs.items[p]);
     bool ok = true;
     for (int64_t k = 0; ok && k < kinds.count; k++)
         ok = check_attention(backend, kinds.items[k], error);

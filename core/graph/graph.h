@@ -29,7 +29,7 @@ typedef enum {
     SOURCE_INPUT,     /* rows of the port `name`, which the host fills, from row `start` on */
     SOURCE_PORT,      /* the same, but left where they are, in host memory */
     SOURCE_CONSTANT,  /* `data`, kept on the `host` or on the device */
-    SOURCE_VARIABLE,  /* `name`, carried from one of a job's programs to the next */
+    SOURCE_VARIABLE,  /* `name`, carried from one of an executable's programs to the next */
     SOURCE_PARAMETER, /* `role` of parameter number `index`; in BF16, its rounded copy */
     SOURCE_GRADIENT,  /* its gradient. Nodes add to it, and none reads it. */
     SOURCE_BUCKET,    /* `role` of bucket number `index`, from its element `start` on */

@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Arena *arena;
     State *state;
-    Job *job;
+    Executable *executable;
     Program *program;
     int64_t rows;
     bool *has_gradient; /* by parameter, so far */
@@ -119,7 +119,7 @@ static View part_view(Lowering *lowering, View whole, int64_t axis, int64_t star
 static View port_view(Lowering *lowering, const char *name, Layout layout, int64_t first_row)
 {
     const Shape shape = layout.shape, whole = shape_with(shape, 0, int_max(lowering->rows, shape.dim[0]));
-    const NamedTensor port = named_intern(&lowering->job->ports, lowering->arena, name, layout.dtype, whole);
+    const NamedTensor port = named_intern(&lowering->executable->ports, lowering->arena, name, layout.dtype, whole);
     const int64_t skipped = first_row * shape_span(shape, 1, shape.rank) * dtype_bytes(layout.dtype);
     return (View){{SPACE_PORTS, 0, port.offset + skipped}, layout};
 }
@@ -163,7 +163,7 @@ static View place_value(Lowering *lowering, Value value)
     }
     if (info->source == SOURCE_VARIABLE) {
         const NamedTensor kept =
-            named_intern(&lowering->job->variables, lowering->arena, info->name, info->dtype, info->shape);
+            named_intern(&lowering->executable->variables, lowering->arena, info->name, info->dtype, info->shape);
         return (View){{SPACE_VARIABLES, 0, kept.offset}, dense};
     }
     const int64_t offset = offset_in_state(lowering, info);
@@ -297,14 +297,14 @@ static void lower_node(Lowering *lowering, const Node *node)
     }
 }
 
-Program *lower(Job *job, State *state, const Graph *graph, int64_t rows)
+Program *lower(Executable *executable, State *state, const Graph *graph, int64_t rows)
 {
     Arena scratch = {0};
     Program *program = ARENA_NEW(state->arena, Program, 1);
     program->repeats = 1;
     Lowering lowering = {.arena = state->arena,
                          .state = state,
-                         .job = job,
+                         .executable = executable,
                          .program = program,
                          .rows = rows,
                          .has_gradient = ARENA_NEW(&scratch, bool, state->parameters->count),
@@ -322,6 +322,6 @@ Program *lower(Job *job, State *state, const Graph *graph, int64_t rows)
     plan_memory(program, &scratch);
     place_events(program, &scratch);
     arena_free(&scratch);
-    LIST_PUSH(state->arena, job->programs, program);
+    LIST_PUSH(state->arena, executable->programs, program);
     return program;
 }

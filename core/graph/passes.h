@@ -24,9 +24,10 @@ void chunk_heads(Graph *graph);
 
 /* ---- From graphs to a program ---- */
 
-/* Adds the graph to a job as its next program, and runs the two passes below on that. The job's ports hold `rows`
- * samples. The first node to give a parameter a gradient overwrites the old one, and later ones add to it. */
-Program *lower(Job *job, State *state, const Graph *graph, int64_t rows);
+/* Adds the graph to an executable as its next program, and runs the two passes below on that. The executable's ports
+ * hold `rows` samples. The first node to give a parameter a gradient overwrites the old one, and later ones add to it.
+ */
+Program *lower(Executable *executable, State *state, const Graph *graph, int64_t rows);
 
 /* ---- On a program ---- */
 

@@ -1,4 +1,4 @@
-/* Questions about programs and jobs. */
+/* Questions about programs and executables. */
 #include "core/graph/program.h"
 
 #include "core/base/integer.h"
@@ -50,10 +50,10 @@ bool program_writes_port(const Program *program, const NamedTensor *port)
     return false;
 }
 
-int64_t job_bytes(const Job *job)
+int64_t executable_bytes(const Executable *executable)
 {
     int64_t temporaries = 0;
-    for (int64_t i = 0; i < job->programs.count; i++)
-        temporaries = int_max(temporaries, job->programs.items[i]->temporary_bytes);
-    return job->variables.bytes + temporaries;
+    for (int64_t i = 0; i < executable->programs.count; i++)
+        temporaries = int_max(temporaries, executable->programs.items[i]->temporary_bytes);
+    return executable->variables.bytes + temporaries;
 }

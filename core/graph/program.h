@@ -1,9 +1,9 @@
 /* Programs: flat lists of instructions over one arena, which lowering makes from graphs.
  *
- *     device   | state | a job's variables | its program's temporaries |   | each stream's workspace |
- *     host     | offloaded state | a job's ports | the next job's | ...
+ *     device   | state | an executable's variables | its program's temporaries |   | each stream's workspace |
+ *     host     | offloaded state | an executable's ports | the next executable's | ...
  *
- * Jobs take turns, so they share all that lies between the state and the workspaces. */
+ * Executables take turns, so they share all that lies between the state and the workspaces. */
 #pragma once
 
 #include "core/graph/backend.h"
@@ -45,14 +45,14 @@ typedef struct {
     LIST(int64_t) buffers; /* the bytes of each temporary */
     int64_t temporary_bytes;
     int event_count;
-    int64_t repeats; /* how often its job runs it */
+    int64_t repeats; /* how often its executable runs it */
 } Program;
 
 /* A port or a variable. */
 typedef struct {
     const char *name;
     DType dtype;
-    Shape shape; /* of a port, the first extent is the whole job's rows */
+    Shape shape; /* of a port, the first extent is the whole executable's rows */
     int64_t offset;
 } NamedTensor;
 
@@ -66,7 +66,7 @@ typedef struct {
     LIST(Program *) programs;
     NamedSpace ports, variables;
     bool runs_ahead; /* it has two sets of ports, so that the host can fill one while the other is in use */
-} Job;
+} Executable;
 
 /* NULL if there is none. */
 const NamedTensor *named_find(const NamedSpace *space, const char *name);
@@ -86,5 +86,5 @@ enum { MAX_ACCESSES = OP_MAX_INPUTS + OP_MAX_OUTPUTS };
 int program_accesses(const Program *program, Instruction *instruction, Access out[MAX_ACCESSES]);
 /* Whether the program writes to a port. */
 bool program_writes_port(const Program *program, const NamedTensor *port);
-/* Device bytes for the job's variables and its largest program's temporaries. */
-int64_t job_bytes(const Job *job);
+/* Device bytes for the executable's variables and its largest program's temporaries. */
+int64_t executable_bytes(const Executable *executable);

@@ -21,12 +21,12 @@ typedef struct {
 } BoundProgram;
 
 typedef struct {
-    const Job *job;
+    const Executable *executable;
     char *ports;
     BoundProgram *programs;
     int set;                      /* of ports. Programs are bound to the first. */
     Event *used[2][STREAM_COUNT]; /* the last run with each set, on each stream */
-} BoundJob;
+} BoundExecutable;
 
 struct Runtime {
     Arena arena;
@@ -34,7 +34,7 @@ struct Runtime {
     const State *state;
     ArenaLayout layout;
     void *device, *host;
-    LIST(BoundJob) jobs;
+    LIST(BoundExecutable) executables;
     Event *ended[STREAM_COUNT]; /* the last program, on each stream */
     bool busy;                  /* work has been queued since the streams were last idle */
     bool failed;                /* while the host stream waited, with this error */
@@ -42,9 +42,9 @@ struct Runtime {
     Timeline *timeline; /* or NULL */
 };
 
-static int64_t ports_bytes(const Job *job)
+static int64_t ports_bytes(const Executable *executable)
 {
-    return (job->runs_ahead ? 2 : 1) * job->ports.bytes;
+    return (executable->runs_ahead ? 2 : 1) * executable->ports.bytes;
 }
 
 static void widen_workspaces(int64_t workspaces[PROGRAM_STREAMS], const Backend *backend, const Program *program)
@@ -61,16 +61,17 @@ static void widen_workspaces(int64_t workspaces[PROGRAM_STREAMS], const Backend 
     arena_free(&arena);
 }
 
-ArenaLayout runtime_layout(const Backend *backend, const State *state, const JobList *jobs)
+ArenaLayout runtime_layout(const Backend *backend, const State *state, const ExecutableList *executables)
 {
-    ArenaLayout layout = {.jobs_offset = state->bytes, .device_bytes = state->bytes, .host_bytes = state->host_bytes};
+    ArenaLayout layout = {
+        .executables_offset = state->bytes, .device_bytes = state->bytes, .host_bytes = state->host_bytes};
     int64_t workspaces[PROGRAM_STREAMS] = {0};
-    for (int64_t j = 0; j < jobs->count; j++) {
-        const Job *job = jobs->items[j];
-        layout.device_bytes = int_max(layout.device_bytes, state->bytes + job_bytes(job));
-        layout.host_bytes += ports_bytes(job);
-        for (int64_t p = 0; p < job->programs.count; p++)
-            widen_workspaces(workspaces, backend, job->programs.items[p]);
+    for (int64_t j = 0; j < executables->count; j++) {
+        const Executable *executable = executables->items[j];
+        layout.device_bytes = int_max(layout.device_bytes, state->bytes + executable_bytes(executable));
+        layout.host_bytes += ports_bytes(executable);
+        for (int64_t p = 0; p < executable->programs.count; p++)
+            widen_workspaces(workspaces, backend, executable->programs.items[p]);
     }
     for (Stream stream = 0; stream < STREAM_COUNT; stream++) {
         layout.workspace_offset[stream] = layout.device_bytes;
@@ -85,14 +86,15 @@ static char *in_state(const Runtime *runtime, int64_t offset)
                                              : (char *)runtime->device + offset;
 }
 
-static void *resolve(const Runtime *runtime, const BoundJob *job, Address address)
+static void *resolve(const Runtime *runtime, const BoundExecutable *executable, Address address)
 {
     char *device = runtime->device;
     switch (address.space) {
     case SPACE_STATE: return in_state(runtime, address.offset);
-    case SPACE_VARIABLES: return device + runtime->layout.jobs_offset + address.offset;
-    case SPACE_TEMPORARIES: return device + runtime->layout.jobs_offset + job->job->variables.bytes + address.offset;
-    case SPACE_PORTS: return job->ports + address.offset;
+    case SPACE_VARIABLES: return device + runtime->layout.executables_offset + address.offset;
+    case SPACE_TEMPORARIES:
+        return device + runtime->layout.executables_offset + executable->executable->variables.bytes + address.offset;
+    case SPACE_PORTS: return executable->ports + address.offset;
     default: return NULL;
     }
 }
@@ -121,7 +123,8 @@ static bool new_events(Backend *backend, Event **events, int count, Error *error
     return true;
 }
 
-static bool bind_program(Runtime *runtime, const BoundJob *job, const Program *program, BoundProgram *out, Error *error)
+static bool bind_program(Runtime *runtime, const BoundExecutable *executable, const Program *program, BoundProgram *out,
+                         Error *error)
 {
     Kernel **kernels = ARENA_NEW(&runtime->arena, Kernel *, 2 * program->kernels.count);
     out->events = ARENA_NEW(&runtime->arena, Event *, program->event_count + 1);
@@ -135,9 +138,9 @@ static bool bind_program(Runtime *runtime, const BoundJob *job, const Program *p
             return false;
         launch->transfer_bytes = spec->op == OP_TRANSFER ? layout_bytes(&spec->in[0]) : 0;
         for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-            launch->operands.in[slot] = resolve(runtime, job, instruction->in[slot]);
+            launch->operands.in[slot] = resolve(runtime, executable, instruction->in[slot]);
         for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
-            launch->operands.out[slot] = resolve(runtime, job, instruction->out[slot]);
+            launch->operands.out[slot] = resolve(runtime, executable, instruction->out[slot]);
         if (instruction->stream != STREAM_HOST)
             launch->operands.workspace =
                 (char *)runtime->device + runtime->layout.workspace_offset[instruction->stream];
@@ -145,26 +148,27 @@ static bool bind_program(Runtime *runtime, const BoundJob *job, const Program *p
     return new_events(runtime->backend, out->events + 1, program->event_count, error);
 }
 
-static bool bind_jobs(Runtime *runtime, const JobList *jobs, Error *error)
+static bool bind_executables(Runtime *runtime, const ExecutableList *executables, Error *error)
 {
     char *ports = (char *)runtime->host + runtime->state->host_bytes;
-    for (int64_t j = 0; j < jobs->count; j++) {
-        const Job *job = jobs->items[j];
-        BoundJob bound = {
-            .job = job, .ports = ports, .programs = ARENA_NEW(&runtime->arena, BoundProgram, job->programs.count)};
-        for (int64_t p = 0; p < job->programs.count; p++)
-            if (!bind_program(runtime, &bound, job->programs.items[p], &bound.programs[p], error))
+    for (int64_t j = 0; j < executables->count; j++) {
+        const Executable *executable = executables->items[j];
+        BoundExecutable bound = {.executable = executable,
+                                 .ports = ports,
+                                 .programs = ARENA_NEW(&runtime->arena, BoundProgram, executable->programs.count)};
+        for (int64_t p = 0; p < executable->programs.count; p++)
+            if (!bind_program(runtime, &bound, executable->programs.items[p], &bound.programs[p], error))
                 return false;
-        for (int set = 0; set < 2 && job->runs_ahead; set++)
+        for (int set = 0; set < 2 && executable->runs_ahead; set++)
             if (!new_events(runtime->backend, bound.used[set], STREAM_COUNT, error))
                 return false;
-        LIST_PUSH(&runtime->arena, runtime->jobs, bound);
-        ports += ports_bytes(job);
+        LIST_PUSH(&runtime->arena, runtime->executables, bound);
+        ports += ports_bytes(executable);
     }
     return true;
 }
 
-static bool set_up(Runtime *runtime, const JobList *jobs, Error *error)
+static bool set_up(Runtime *runtime, const ExecutableList *executables, Error *error)
 {
     Backend *backend = runtime->backend;
     if (!backend->allocate(backend, PLACE_DEVICE, runtime->layout.device_bytes, &runtime->device, error) ||
@@ -176,16 +180,16 @@ static bool set_up(Runtime *runtime, const JobList *jobs, Error *error)
         if (!runtime_write(runtime, constant->offset, constant->data, constant->bytes, error))
             return false;
     }
-    return bind_jobs(runtime, jobs, error);
+    return bind_executables(runtime, executables, error);
 }
 
-bool runtime_open(Runtime **out, Backend *backend, const State *state, const JobList *jobs, Error *error)
+bool runtime_open(Runtime **out, Backend *backend, const State *state, const ExecutableList *executables, Error *error)
 {
     Arena arena = {0};
     Runtime *runtime = ARENA_NEW(&arena, Runtime, 1);
-    *runtime =
-        (Runtime){.arena = arena, .backend = backend, .state = state, .layout = runtime_layout(backend, state, jobs)};
-    if (!set_up(runtime, jobs, error)) {
+    *runtime = (Runtime){
+        .arena = arena, .backend = backend, .state = state, .layout = runtime_layout(backend, state, executables)};
+    if (!set_up(runtime, executables, error)) {
         runtime_close(runtime);
         return false;
     }
@@ -205,26 +209,26 @@ void runtime_close(Runtime *runtime)
     arena_free(&runtime->arena);
 }
 
-static BoundJob *find_job(const Runtime *runtime, const Job *job)
+static BoundExecutable *find_executable(const Runtime *runtime, const Executable *executable)
 {
     int64_t index = 0;
-    while (runtime->jobs.items[index].job != job) {
+    while (runtime->executables.items[index].executable != executable) {
         index++;
-        assert(index < runtime->jobs.count);
+        assert(index < runtime->executables.count);
     }
-    return &runtime->jobs.items[index];
+    return &runtime->executables.items[index];
 }
 
-void *runtime_port(const Runtime *runtime, const Job *job, const char *name)
+void *runtime_port(const Runtime *runtime, const Executable *executable, const char *name)
 {
-    const NamedTensor *port = named_find(&job->ports, name);
-    const BoundJob *bound = find_job(runtime, job);
-    return port ? bound->ports + bound->set * job->ports.bytes + port->offset : NULL;
+    const NamedTensor *port = named_find(&executable->ports, name);
+    const BoundExecutable *bound = find_executable(runtime, executable);
+    return port ? bound->ports + bound->set * executable->ports.bytes + port->offset : NULL;
 }
 
-void runtime_choose_ports(Runtime *runtime, const Job *job, int set)
+void runtime_choose_ports(Runtime *runtime, const Executable *executable, int set)
 {
-    find_job(runtime, job)->set = job->runs_ahead ? set : 0;
+    find_executable(runtime, executable)->set = executable->runs_ahead ? set : 0;
 }
 
 /* Events order only a program's own instructions, so programs are kept wholly apart. */
@@ -245,14 +249,14 @@ static void await_event(Runtime *runtime, Event *event)
 }
 
 /* With its ports in the chosen set. Of the outputs, only a transfer's can be a port. */
-static Operands operands_of(const BoundJob *job, const Launch *launch)
+static Operands operands_of(const BoundExecutable *executable, const Launch *launch)
 {
     Operands operands = launch->operands;
-    for (int slot = 0; slot < OP_MAX_INPUTS && job->set; slot++)
+    for (int slot = 0; slot < OP_MAX_INPUTS && executable->set; slot++)
         if (launch->instruction->in[slot].space == SPACE_PORTS)
-            operands.in[slot] = (char *)operands.in[slot] + job->job->ports.bytes;
-    if (job->set && launch->instruction->out[0].space == SPACE_PORTS)
-        operands.out[0] = (char *)operands.out[0] + job->job->ports.bytes;
+            operands.in[slot] = (char *)operands.in[slot] + executable->executable->ports.bytes;
+    if (executable->set && launch->instruction->out[0].space == SPACE_PORTS)
+        operands.out[0] = (char *)operands.out[0] + executable->executable->ports.bytes;
     return operands;
 }
 
@@ -286,10 +290,10 @@ void runtime_time(Runtime *runtime, Timeline *timeline)
     runtime->timeline = timeline;
 }
 
-/* Counts a launch of the job, and says whether it is one to time. */
-static bool is_timed(Timeline *timeline, const Job *job)
+/* Counts a launch of the executable, and says whether it is one to time. */
+static bool is_timed(Timeline *timeline, const Executable *executable)
 {
-    if (!timeline || timeline->job != job || timeline->timed == timeline->wanted || timeline->skip-- > 0)
+    if (!timeline || timeline->executable != executable || timeline->timed == timeline->wanted || timeline->skip-- > 0)
         return false;
     timeline->timed++;
     return true;
@@ -308,16 +312,16 @@ static void add_span(Runtime *runtime, const Program *program, const Instruction
     LIST_PUSH(runtime->timeline->arena, runtime->timeline->spans, span);
 }
 
-void runtime_launch(Runtime *runtime, const Job *job, int64_t program)
+void runtime_launch(Runtime *runtime, const Executable *executable, int64_t program)
 {
-    const BoundJob *bound = find_job(runtime, job);
+    const BoundExecutable *bound = find_executable(runtime, executable);
     Event *const *events = bound->programs[program].events;
     bool host_is_ahead = runtime->busy; /* of the programs before this one */
     if (runtime->busy)
         join_streams(runtime);
     runtime->busy = true;
-    const bool timed = is_timed(runtime->timeline, job);
-    for (int64_t i = 0; i < job->programs.items[program]->instructions.count; i++) {
+    const bool timed = is_timed(runtime->timeline, executable);
+    for (int64_t i = 0; i < executable->programs.items[program]->instructions.count; i++) {
         const Launch *launch = &bound->programs[program].launches[i];
         const Operands operands = operands_of(bound, launch);
         const double began = timed ? settle(runtime) : 0;
@@ -330,9 +334,9 @@ void runtime_launch(Runtime *runtime, const Job *job, int64_t program)
             run_on_host(runtime, launch, &operands, events);
         }
         if (timed)
-            add_span(runtime, job->programs.items[program], launch->instruction, began);
+            add_span(runtime, executable->programs.items[program], launch->instruction, began);
     }
-    for (Stream stream = 0; stream < STREAM_COUNT && job->runs_ahead; stream++)
+    for (Stream stream = 0; stream < STREAM_COUNT && executable->runs_ahead; stream++)
         runtime->backend->record(runtime->backend, stream, bound->used[bound->set][stream]);
 }
 
@@ -343,11 +347,11 @@ static bool report(const Runtime *runtime, Error *error)
     return !runtime->failed;
 }
 
-bool runtime_await(Runtime *runtime, const Job *job, Error *error)
+bool runtime_await(Runtime *runtime, const Executable *executable, Error *error)
 {
-    if (!job->runs_ahead)
+    if (!executable->runs_ahead)
         return runtime_finish(runtime, error);
-    const BoundJob *bound = find_job(runtime, job);
+    const BoundExecutable *bound = find_executable(runtime, executable);
     for (Stream stream = 0; stream < STREAM_COUNT; stream++)
         await_event(runtime, bound->used[bound->set][stream]);
     return report(runtime, error);

@@ -6,28 +6,29 @@
 
 typedef struct Runtime Runtime;
 
-typedef LIST(const Job *) JobList;
+typedef LIST(const Executable *) ExecutableList;
 
 /* Where the parts of the arena lie, and so how large it is. */
 typedef struct {
-    int64_t jobs_offset, workspace_offset[STREAM_COUNT], device_bytes, host_bytes;
+    int64_t executables_offset, workspace_offset[STREAM_COUNT], device_bytes, host_bytes;
 } ArenaLayout;
 
 /* Exactly what runtime_open will allocate. */
-ArenaLayout runtime_layout(const Backend *backend, const State *state, const JobList *jobs);
+ArenaLayout runtime_layout(const Backend *backend, const State *state, const ExecutableList *executables);
 
-/* The state starts as zeros, apart from its constants. The backend, the state and the jobs must outlast the runtime. */
-bool runtime_open(Runtime **out, Backend *backend, const State *state, const JobList *jobs, Error *error);
+/* The state starts as zeros, apart from its constants. The backend, the state and the executables must outlast the
+ * runtime. */
+bool runtime_open(Runtime **out, Backend *backend, const State *state, const ExecutableList *executables, Error *error);
 void runtime_close(Runtime *runtime);
 
-/* Host memory, which is the caller's to use whenever no work is queued. NULL if the job has no such port. */
-void *runtime_port(const Runtime *runtime, const Job *job, const char *name);
-/* For a job that runs ahead: which set of ports, 0 or 1, the calls that follow use. */
-void runtime_choose_ports(Runtime *runtime, const Job *job, int set);
-/* Waits only for the job's last run with that set, after which those ports are the caller's. */
-bool runtime_await(Runtime *runtime, const Job *job, Error *error);
-/* Queues one run of a job's program, after all that is already queued. */
-void runtime_launch(Runtime *runtime, const Job *job, int64_t program);
+/* Host memory, which is the caller's to use whenever no work is queued. NULL if the executable has no such port. */
+void *runtime_port(const Runtime *runtime, const Executable *executable, const char *name);
+/* For an executable that runs ahead: which set of ports, 0 or 1, the calls that follow use. */
+void runtime_choose_ports(Runtime *runtime, const Executable *executable, int set);
+/* Waits only for the executable's last run with that set, after which those ports are the caller's. */
+bool runtime_await(Runtime *runtime, const Executable *executable, Error *error);
+/* Queues one run of an executable's program, after all that is already queued. */
+void runtime_launch(Runtime *runtime, const Executable *executable, int64_t program);
 /* Waits for all that is queued. */
 bool runtime_finish(Runtime *runtime, Error *error);
 
@@ -38,10 +39,10 @@ typedef struct {
     double began, seconds;
 } Span;
 
-/* Of the job's next launches, `skip` are passed over and then `wanted` are timed. In those the host waits after each
- * instruction, so no two overlap. */
+/* Of the executable's next launches, `skip` are passed over and then `wanted` are timed. In those the host waits after
+ * each instruction, so no two overlap. */
 typedef struct {
-    const Job *job;
+    const Executable *executable;
     int64_t skip, wanted;
     int64_t timed; /* so far */
     Arena *arena;

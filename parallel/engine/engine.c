@@ -1,4 +1,4 @@
-/* Fills a job's ports, runs its programs, and brings the ranks' results together. */
+/* Fills an executable's ports, runs its programs, and brings the ranks' results together. */
 #include "parallel/engine/engine.h"
 
 #include "core/cuda/self_check.h"
@@ -70,9 +70,9 @@ Group engine_data_group(const Engine *engine)
     return mesh_group(&engine->plan->state->mesh, AXIS_DATA);
 }
 
-static int64_t port_bytes(const Job *job, const char *name)
+static int64_t port_bytes(const Executable *executable, const char *name)
 {
-    const NamedTensor *port = named_find(&job->ports, name);
+    const NamedTensor *port = named_find(&executable->ports, name);
     return shape_count(port->shape) * dtype_bytes(port->dtype);
 }
 
@@ -80,15 +80,15 @@ bool engine_allocate(Engine *engine, Error *error)
 {
     const Plan *plan = engine->plan;
     int64_t largest = 0;
-    for (int64_t i = 0; i < plan->jobs.count && world_is_root(engine->world); i++)
-        if (named_find(&plan->jobs.items[i]->ports, PORT_SAMPLES))
-            largest = int_max(largest, port_bytes(plan->jobs.items[i], PORT_SAMPLES));
+    for (int64_t i = 0; i < plan->executables.count && world_is_root(engine->world); i++)
+        if (named_find(&plan->executables.items[i]->ports, PORT_SAMPLES))
+            largest = int_max(largest, port_bytes(plan->executables.items[i], PORT_SAMPLES));
     engine->gathered = ARENA_NEW(&engine->arena, char, largest *engine_data_group(engine).size);
     const Communicator communicator = {plan->state->mesh, engine->world, world_all_gather, world_poll};
     return (world_rank_info(engine->world).size == 1 ||
             engine->backend->connect(engine->backend, &communicator, error)) &&
-           runtime_open(&engine->runtime, engine->backend, plan->state, &plan->jobs, error) &&
-           (engine->hardware.device != DEVICE_CUDA || self_check_attention(engine->backend, &plan->jobs, error));
+           runtime_open(&engine->runtime, engine->backend, plan->state, &plan->executables, error) &&
+           (engine->hardware.device != DEVICE_CUDA || self_check_attention(engine->backend, &plan->executables, error));
 }
 
 bool engine_disconnect(Engine *engine, Error *error)
@@ -106,19 +106,20 @@ void engine_close(Engine *engine)
 }
 
 /* Copies some rows of the batch's columns into the ports of the same names. The rest are padding, and hold zeros. */
-static void fill_ports(const Engine *engine, const Job *job, const Batch *batch, Range rows)
+static void fill_ports(const Engine *engine, const Executable *executable, const Batch *batch, Range rows)
 {
     for (int i = 0; i < batch->schema->column_count; i++) {
         const Column *column = &batch->schema->columns[i];
-        char *port = runtime_port(engine->runtime, job, column->name);
+        char *port = runtime_port(engine->runtime, executable, column->name);
         if (!port)
             continue;
-        const int64_t given = (rows.end - rows.begin) * column_bytes(column), all = port_bytes(job, column->name);
-        assert(named_find(&job->ports, column->name)->dtype == column->dtype && given <= all);
+        const int64_t given = (rows.end - rows.begin) * column_bytes(column),
+                      all = port_bytes(executable, column->name);
+        assert(named_find(&executable->ports, column->name)->dtype == column->dtype && given <= all);
         memcpy(port, (const char *)batch->columns[i] + rows.begin * column_bytes(column), (size_t)given);
         memset(port + given, 0, (size_t)(all - given));
     }
-    int64_t *places = runtime_port(engine->runtime, job, PORT_PLACES);
+    int64_t *places = runtime_port(engine->runtime, executable, PORT_PLACES);
     for (int64_t row = rows.begin; places && row < rows.end; row++)
         places[row - rows.begin] = batch->first + row;
 }
@@ -141,9 +142,9 @@ static double sum_over_data(const Engine *engine, double own)
     return sum;
 }
 
-static double port_sum(const Engine *engine, const Job *job, const char *name, int64_t count)
+static double port_sum(const Engine *engine, const Executable *executable, const char *name, int64_t count)
 {
-    const float *numbers = runtime_port(engine->runtime, job, name);
+    const float *numbers = runtime_port(engine->runtime, executable, name);
     double sum = 0;
     for (int64_t i = 0; numbers && i < count; i++)
         sum += numbers[i];
@@ -154,27 +155,27 @@ static double port_sum(const Engine *engine, const Job *job, const char *name, i
 
 bool engine_has_room(const Engine *engine)
 {
-    return engine->queued - engine->finished < (engine->plan->training.job->runs_ahead ? 2 : 1);
+    return engine->queued - engine->finished < (engine->plan->training.executable->runs_ahead ? 2 : 1);
 }
 
 void engine_queue_step(Engine *engine, const Batch *batch, double rate)
 {
-    const Job *job = engine->plan->training.job;
+    const Executable *executable = engine->plan->training.executable;
     assert(engine_has_room(engine) && batch->count == engine->plan->training.rows);
-    runtime_choose_ports(engine->runtime, job, (int)(engine->queued++ % 2));
-    fill_ports(engine, job, batch, (Range){0, batch->count});
-    *(float *)runtime_port(engine->runtime, job, PORT_RATE) = (float)rate;
-    runtime_launch(engine->runtime, job, 0);
+    runtime_choose_ports(engine->runtime, executable, (int)(engine->queued++ % 2));
+    fill_ports(engine, executable, batch, (Range){0, batch->count});
+    *(float *)runtime_port(engine->runtime, executable, PORT_RATE) = (float)rate;
+    runtime_launch(engine->runtime, executable, 0);
 }
 
 bool engine_finish_step(Engine *engine, StepResult *out, Error *error)
 {
-    const BatchJob *training = &engine->plan->training;
-    runtime_choose_ports(engine->runtime, training->job, (int)(engine->finished++ % 2));
-    if (!runtime_await(engine->runtime, training->job, error))
+    const BatchExecutable *training = &engine->plan->training;
+    runtime_choose_ports(engine->runtime, training->executable, (int)(engine->finished++ % 2));
+    if (!runtime_await(engine->runtime, training->executable, error))
         return false;
-    const float *control = runtime_port(engine->runtime, training->job, PORT_CONTROL);
-    *out = (StepResult){port_sum(engine, training->job, PORT_LOSS, training->rows) / (double)training->batch,
+    const float *control = runtime_port(engine->runtime, training->executable, PORT_CONTROL);
+    *out = (StepResult){port_sum(engine, training->executable, PORT_LOSS, training->rows) / (double)training->batch,
                         control[CONTROL_NORM], control[CONTROL_SKIP] != 0};
     return true;
 }
@@ -190,26 +191,26 @@ static void round_from(const Engine *engine, Role role)
 
 bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Error *error)
 {
-    const Job *job = engine->plan->evaluation.job;
-    fill_ports(engine, job, batch, (Range){0, batch->count});
+    const Executable *executable = engine->plan->evaluation.executable;
+    fill_ports(engine, executable, batch, (Range){0, batch->count});
     round_from(engine, ROLE_EMA);
-    runtime_launch(engine->runtime, job, 0);
+    runtime_launch(engine->runtime, executable, 0);
     round_from(engine, ROLE_WEIGHT);
     if (!runtime_finish(engine->runtime, error))
         return false;
     totals->count += (int64_t)sum_over_data(engine, (double)batch->count);
-    totals->loss += port_sum(engine, job, PORT_LOSS, batch->count);
-    totals->classifies = named_find(&job->ports, PORT_CORRECT);
-    totals->correct += port_sum(engine, job, PORT_CORRECT, batch->count);
+    totals->loss += port_sum(engine, executable, PORT_LOSS, batch->count);
+    totals->classifies = named_find(&executable->ports, PORT_CORRECT);
+    totals->correct += port_sum(engine, executable, PORT_CORRECT, batch->count);
     return true;
 }
 
 /* Every data-parallel rank's rows of a port, on the first rank. Every stage of a pipeline has a sampler's. */
-static const void *gather_port(const Engine *engine, const Job *job, const char *name)
+static const void *gather_port(const Engine *engine, const Executable *executable, const char *name)
 {
     const Group data = engine_data_group(engine);
-    const int64_t bytes = port_bytes(job, name);
-    const void *own = runtime_port(engine->runtime, job, name);
+    const int64_t bytes = port_bytes(executable, name);
+    const void *own = runtime_port(engine->runtime, executable, name);
     const bool leads = world_is_root(engine->world);
     if (leads)
         memcpy(engine->gathered, own, (size_t)bytes);
@@ -221,12 +222,12 @@ static const void *gather_port(const Engine *engine, const Job *job, const char 
     return leads ? engine->gathered : NULL;
 }
 
-static bool show_frame(const Engine *engine, const Job *job, const SampleObserver *observer, int64_t index,
-                       Error *error)
+static bool show_frame(const Engine *engine, const Executable *executable, const SampleObserver *observer,
+                       int64_t index, Error *error)
 {
     if (!runtime_finish(engine->runtime, error))
         return false;
-    const void *frame = gather_port(engine, job, PORT_FRAME);
+    const void *frame = gather_port(engine, executable, PORT_FRAME);
     return !frame || !observer->frame || observer->frame(observer->context, index, frame, error);
 }
 
@@ -235,18 +236,19 @@ static bool is_stopped(const SampleObserver *observer)
     return observer->interruption && observer->interruption->stopped;
 }
 
-static bool run_sampler(const Engine *engine, const Job *job, const SampleObserver *observer, Error *error)
+static bool run_sampler(const Engine *engine, const Executable *executable, const SampleObserver *observer,
+                        Error *error)
 {
     Interruption *interruption = observer->interruption;
-    const NamedTensor *frame = named_find(&job->ports, PORT_FRAME);
+    const NamedTensor *frame = named_find(&executable->ports, PORT_FRAME);
     int64_t total = 0, done = 0, frames = 0;
-    for (int64_t i = 0; i < job->programs.count; i++)
-        total += job->programs.items[i]->repeats;
-    for (int64_t i = 0; i < job->programs.count; i++) {
-        const bool has_frame = frame && program_writes_port(job->programs.items[i], frame);
-        for (int64_t repeat = 0; !is_stopped(observer) && repeat < job->programs.items[i]->repeats; repeat++) {
-            runtime_launch(engine->runtime, job, i);
-            if (has_frame && !show_frame(engine, job, observer, frames++, error))
+    for (int64_t i = 0; i < executable->programs.count; i++)
+        total += executable->programs.items[i]->repeats;
+    for (int64_t i = 0; i < executable->programs.count; i++) {
+        const bool has_frame = frame && program_writes_port(executable->programs.items[i], frame);
+        for (int64_t repeat = 0; !is_stopped(observer) && repeat < executable->programs.items[i]->repeats; repeat++) {
+            runtime_launch(engine->runtime, executable, i);
+            if (has_frame && !show_frame(engine, executable, observer, frames++, error))
                 return false;
             if ((observer->waits || interruption) && !runtime_finish(engine->runtime, error))
                 return false;
@@ -264,19 +266,19 @@ bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const Sa
 {
     static const SampleObserver nobody = {0};
     observer = observer ? observer : &nobody;
-    const BatchJob *job = &engine->plan->samplers[sampler];
-    const int64_t first = engine_data_group(engine).index * job->rows;
-    fill_ports(engine, job->job, given,
-               (Range){int_min(first, given->count), int_min(first + job->rows, given->count)});
+    const BatchExecutable *executable = &engine->plan->samplers[sampler];
+    const int64_t first = engine_data_group(engine).index * executable->rows;
+    fill_ports(engine, executable->executable, given,
+               (Range){int_min(first, given->count), int_min(first + executable->rows, given->count)});
     round_from(engine, ROLE_EMA);
     /* A rank with no samples has only to take part in gathering the weights. */
     const bool idle = first >= given->count && engine->plan->state->mesh.size[AXIS_SHARD] == 1 &&
-                      !named_find(&job->job->ports, PORT_FRAME) && !observer->interruption;
-    if (!idle && !run_sampler(engine, job->job, observer, error))
+                      !named_find(&executable->executable->ports, PORT_FRAME) && !observer->interruption;
+    if (!idle && !run_sampler(engine, executable->executable, observer, error))
         return false;
     round_from(engine, ROLE_WEIGHT);
     if (!runtime_finish(engine->runtime, error))
         return false;
-    *samples = is_stopped(observer) ? NULL : gather_port(engine, job->job, PORT_SAMPLES);
+    *samples = is_stopped(observer) ? NULL : gather_port(engine, executable->executable, PORT_SAMPLES);
     return true;
 }

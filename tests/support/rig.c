@@ -101,25 +101,25 @@ UpdateRule *rig_rules(Rig *rig, const Parameters *parameters)
     return rules;
 }
 
-Runtime *rig_load(Job **job, Rig *rig, const Graph *graph, int64_t rows, const UpdateRule *rules)
+Runtime *rig_load(Executable **executable, Rig *rig, const Graph *graph, int64_t rows, const UpdateRule *rules)
 {
     static const Optimizer optimizer = {.kind = OPTIMIZER_SGD};
     State *state = state_new(&rig->arena, graph->parameters, graph->precision, rules ? &optimizer : NULL, rules, NULL);
-    *job = ARENA_NEW(&rig->arena, Job, 1);
-    lower(*job, state, graph, rows);
+    *executable = ARENA_NEW(&rig->arena, Executable, 1);
+    lower(*executable, state, graph, rows);
 
-    JobList *jobs = ARENA_NEW(&rig->arena, JobList, 1);
-    LIST_PUSH(&rig->arena, *jobs, *job);
+    ExecutableList *executables = ARENA_NEW(&rig->arena, ExecutableList, 1);
+    LIST_PUSH(&rig->arena, *executables, *executable);
     Runtime *runtime = NULL;
     Error error;
-    assert_ok(runtime_open(&runtime, rig->cpu, state, jobs, &error), error);
+    assert_ok(runtime_open(&runtime, rig->cpu, state, executables, &error), error);
     return runtime;
 }
 
-void rig_run(Runtime *runtime, const Job *job)
+void rig_run(Runtime *runtime, const Executable *executable)
 {
     Error error;
-    runtime_launch(runtime, job, 0);
+    runtime_launch(runtime, executable, 0);
     assert_ok(runtime_finish(runtime, &error), error);
 }
 
@@ -129,11 +129,11 @@ float rig_number(uint64_t sequence, int64_t index)
     return bf16_to_float(bf16_from_float(2 * philox_uniform(word) - 1));
 }
 
-void rig_fill_ports(Runtime *runtime, const Job *job, int64_t first)
+void rig_fill_ports(Runtime *runtime, const Executable *executable, int64_t first)
 {
-    for (int64_t p = 0; p < job->ports.tensors.count; p++) {
-        const NamedTensor *port = &job->ports.tensors.items[p];
-        void *memory = runtime_port(runtime, job, port->name);
+    for (int64_t p = 0; p < executable->ports.tensors.count; p++) {
+        const NamedTensor *port = &executable->ports.tensors.items[p];
+        void *memory = runtime_port(runtime, executable, port->name);
         const int64_t count = shape_count(port->shape);
         for (int64_t i = 0; i < count; i++)
             if (text_equal(port->name, PORT_PLACES))

@@ -26,16 +26,16 @@ Model *rig_small_model(Rig *rig, const char *name);
 /* One for each parameter, all alike, with none frozen. */
 UpdateRule *rig_rules(Rig *rig, const Parameters *parameters);
 
-/* Lowers a graph of `rows` samples as a job of one program, and opens a runtime, which the caller closes. */
-Runtime *rig_load(Job **job, Rig *rig, const Graph *graph, int64_t rows, const UpdateRule *rules);
-/* Runs the job's first program to its end. */
-void rig_run(Runtime *runtime, const Job *job);
+/* Lowers a graph of `rows` samples as an executable of one program, and opens a runtime, which the caller closes. */
+Runtime *rig_load(Executable **executable, Rig *rig, const Graph *graph, int64_t rows, const UpdateRule *rules);
+/* Runs the executable's first program to its end. */
+void rig_run(Runtime *runtime, const Executable *executable);
 
 /* Number `index` of a fixed sequence between -1 and 1, exact in bf16. */
 float rig_number(uint64_t sequence, int64_t index);
-/* Fills the job's "places" with first, first + 1, ..., its F32 ports with rig_number, and its I32 ports with numbers
- * below RIG_CLASSES. */
-void rig_fill_ports(Runtime *runtime, const Job *job, int64_t first);
+/* Fills the executable's "places" with first, first + 1, ..., its F32 ports with rig_number, and its I32 ports with
+ * numbers below RIG_CLASSES. */
+void rig_fill_ports(Runtime *runtime, const Executable *executable, int64_t first);
 /* Makes each parameter half of rig_number, with its own index as the sequence. A model's own initial weights are often
  * zeros, through which no gradient would flow. */
 void rig_fill_weights(Rig *rig, Runtime *runtime);

@@ -149,9 +149,10 @@ static void every_shipped_config_has_plans_on_every_architecture(void **state)
         if (text_starts_with(*config, "configs/flux_"))
             continue;
         Plan *plan = plan_config(*config, &arena);
-        for (const Job **job = plan->jobs.items; job < plan->jobs.items + plan->jobs.count; job++)
-            for (int64_t i = 0; i < (*job)->programs.count; i++) {
-                const Program *program = (*job)->programs.items[i];
+        for (const Executable **executable = plan->executables.items;
+             executable < plan->executables.items + plan->executables.count; executable++)
+            for (int64_t i = 0; i < (*executable)->programs.count; i++) {
+                const Program *program = (*executable)->programs.items[i];
                 for (int64_t k = 0; k < program->kernels.count; k++) {
                     if (is_attention(&program->kernels.items[k]))
                         plan_everywhere(*config, &program->kernels.items[k], &arena);
