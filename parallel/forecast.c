@@ -19,7 +19,7 @@ static void tally_program(Tally *tally, const Program *program)
             tally->traffic[spec->attributes.collective.group.axis] += program->repeats * op->traffic(spec);
             tally->traffic_bytes += program->repeats * op->traffic(spec);
         } else if (spec->op == OP_TRANSFER) {
-            tally->copied_bytes += program->repeats * layout_bytes(&spec->in[0]);
+            tally->copied_bytes += program->repeats * tensor_bytes(&spec->in[0]);
         } else if (at->stream == STREAM_COMPUTE) {
             tally->launches += program->repeats;
             tally->flops += op->flops ? (double)program->repeats * op->flops(spec) : 0;

@@ -41,7 +41,7 @@ static void add_state(Builder *builder)
     const Training *training = builder->request->training;
     plan->state = state_new(&plan->arena, parameters, builder->request->precision,
                             training ? &training->optimizer : NULL, training ? training->rules : NULL,
-                            &(Storage){builder->mesh, builder->parallel.data, builder->parallel.offload, holds});
+                            &(StateSharding){builder->mesh, builder->parallel.data, builder->parallel.offload, holds});
 }
 
 static Graph *unroll_step(Builder *builder, const MicroBatch *micro_batches, int64_t count, bool backward)
@@ -124,14 +124,14 @@ static Executable *add_roundings(Builder *builder)
 
 static PlanMemory measure(const Backend *backend, const Plan *plan)
 {
-    const ArenaLayout layout = runtime_layout(backend, plan->state, &plan->executables);
+    const ArenaOffsets offsets = runtime_offsets(backend, plan->state, &plan->executables);
     const int64_t *roles = plan->state->role_bytes;
     PlanMemory memory = {.weights = roles[ROLE_WEIGHT] + roles[ROLE_ROUNDED],
                          .gradients = roles[ROLE_GRADIENT],
                          .optimizer = roles[ROLE_FIRST] + roles[ROLE_SECOND] + roles[ROLE_EMA],
-                         .activations = layout.workspace_offset[0] - layout.executables_offset,
-                         .total = layout.device_bytes,
-                         .host = layout.host_bytes};
+                         .activations = offsets.workspace_offset[0] - offsets.executables_offset,
+                         .total = offsets.device_bytes,
+                         .host = offsets.host_bytes};
     memory.buffers = memory.total - memory.weights - memory.gradients - memory.optimizer - memory.activations;
     return memory;
 }

@@ -41,7 +41,7 @@ static double seconds_of(const Machine *machine, const KernelSpec *spec, int str
     else if (stream == STREAM_HOST)
         seconds = (double)kernel_bytes(spec) / (1e9 * machine->host_gbs);
     else
-        seconds = (double)layout_bytes(&spec->in[0]) / (1e9 * machine->host_link_gbs);
+        seconds = (double)tensor_bytes(&spec->in[0]) / (1e9 * machine->host_link_gbs);
     return seconds / machine->efficiency + 1e-6 * machine->launch_us;
 }
 

@@ -88,8 +88,8 @@ static void check_collective(Bench *bench, OpKind op, Group group, DType dtype, 
         put(dtype, small, i, element(bench->mesh.rank, i));
     const KernelSpec spec = {.op = op,
                              .attributes.collective = {.group = group},
-                             .in = {layout_dense(dtype, SHAPE(gathers ? part : whole))},
-                             .out = {layout_dense(dtype, SHAPE(gathers ? whole : part))}};
+                             .in = {tensor_dense(dtype, SHAPE(gathers ? part : whole))},
+                             .out = {tensor_dense(dtype, SHAPE(gathers ? whole : part))}};
     const int64_t sent_before = bench->cpu->bytes_sent;
     launch(bench, &spec, (Operands){.in = {gathers ? small : large}, .out = {gathers ? large : small}});
     finish(bench);
@@ -121,7 +121,7 @@ static void check_queue(Bench *bench)
     enum { COUNT = 100003 };
     const Group ring = mesh_group(&bench->mesh, AXIS_SHARD), pair = mesh_group(&bench->mesh, AXIS_TENSOR);
     const int from = (ring.index + ring.size - 1) % ring.size, sender = group_rank(&ring, from);
-    const Layout wide = layout_dense(DTYPE_F32, SHAPE(COUNT)), narrow = layout_dense(DTYPE_BF16, SHAPE(COUNT));
+    const TensorSpec wide = tensor_dense(DTYPE_F32, SHAPE(COUNT)), narrow = tensor_dense(DTYPE_BF16, SHAPE(COUNT));
     const Operands operands = {.in = {own_elements(bench, DTYPE_F32, COUNT), own_elements(bench, DTYPE_BF16, COUNT)},
                                .out = {own_elements(bench, DTYPE_F32, COUNT), own_elements(bench, DTYPE_BF16, COUNT)}};
     launch(bench,

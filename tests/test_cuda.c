@@ -111,7 +111,7 @@ static void the_first_failure_is_kept_and_stops_the_queue(void **state)
 {
     simulated(state);
     Backend *backend = open_gpu();
-    const KernelSpec spec = {OP_FILL, .attributes.constant = 3, .out = {layout_dense(DTYPE_F32, SHAPE(1))}};
+    const KernelSpec spec = {OP_FILL, .attributes.constant = 3, .out = {tensor_dense(DTYPE_F32, SHAPE(1))}};
     Kernel *fill = NULL;
     Event *event = NULL;
     Operands operands = {0};

@@ -82,9 +82,9 @@ static void the_start_up_check_tries_the_runs_own_mask_and_width(void **state)
 
 static KernelSpec one_head(int64_t tokens, int64_t width)
 {
-    const Layout rows = layout_dense(DTYPE_BF16, SHAPE(1, tokens, width));
+    const TensorSpec rows = tensor_dense(DTYPE_BF16, SHAPE(1, tokens, width));
     return (KernelSpec){OP_ATTENTION, .attributes.attention.head_width = width, .in = {rows, rows, rows},
-                        .out = {rows, layout_dense(DTYPE_F32, SHAPE(1, 1, tokens))}};
+                        .out = {rows, tensor_dense(DTYPE_F32, SHAPE(1, 1, tokens))}};
 }
 
 static const char *told_while_preparing(Scratch *scratch, KernelSpec spec)
@@ -111,7 +111,7 @@ static void a_bias_or_a_very_wide_head_takes_the_plain_path_in_silence(void **st
 {
     KernelSpec spec = one_head(16, 12);
     assert_contains(told_while_preparing(*state, spec), "plain path");
-    spec.in[3] = layout_dense(DTYPE_F32, SHAPE(31, 1));
+    spec.in[3] = tensor_dense(DTYPE_F32, SHAPE(31, 1));
     assert_string_equal(told_while_preparing(*state, spec), "");
     assert_string_equal(told_while_preparing(*state, one_head(16, 512)), "");
 }

@@ -64,7 +64,7 @@ static void check_every_program(Rig *rig, Check *check)
 
 typedef struct {
     Address address;
-    Layout layout;
+    TensorSpec tensor;
     int input, output; /* its slot, and -1 */
     bool reads, writes;
 } Touch;
@@ -92,17 +92,17 @@ static Touches touches_of(const Program *program, int64_t index)
 
 static Range row_bytes(const Touch *touch, int64_t row)
 {
-    const int64_t size = dtype_bytes(touch->layout.dtype);
-    const int64_t begin = touch->address.offset + row * touch->layout.stride * size;
-    return (Range){begin, begin + shape_width(touch->layout.shape) * size};
+    const int64_t size = dtype_bytes(touch->tensor.dtype);
+    const int64_t begin = touch->address.offset + row * touch->tensor.stride * size;
+    return (Range){begin, begin + shape_width(touch->tensor.shape) * size};
 }
 
 static bool share_bytes(const Touch *a, const Touch *b)
 {
-    if (a->address.space != b->address.space || a->address.offset + layout_bytes(&a->layout) <= b->address.offset ||
-        b->address.offset + layout_bytes(&b->layout) <= a->address.offset)
+    if (a->address.space != b->address.space || a->address.offset + tensor_bytes(&a->tensor) <= b->address.offset ||
+        b->address.offset + tensor_bytes(&b->tensor) <= a->address.offset)
         return false;
-    for (int64_t i = 0, j = 0; i < shape_rows(a->layout.shape) && j < shape_rows(b->layout.shape);) {
+    for (int64_t i = 0, j = 0; i < shape_rows(a->tensor.shape) && j < shape_rows(b->tensor.shape);) {
         if (row_bytes(a, i).end <= row_bytes(b, j).begin)
             i++;
         else if (row_bytes(b, j).end <= row_bytes(a, i).begin)
@@ -118,8 +118,8 @@ static bool share_bytes(const Touch *a, const Touch *b)
 static bool works_in_place(OpKind op, const Touch *in, const Touch *out)
 {
     return in->input >= 0 && out->output >= 0 && op_descriptor(op)->in_place[out->output] >> in->input & 1 &&
-           in->address.offset == out->address.offset && in->layout.dtype == out->layout.dtype &&
-           in->layout.stride == out->layout.stride && shape_equal(in->layout.shape, out->layout.shape);
+           in->address.offset == out->address.offset && in->tensor.dtype == out->tensor.dtype &&
+           in->tensor.stride == out->tensor.stride && shape_equal(in->tensor.shape, out->tensor.shape);
 }
 
 /* Both operands of such a collective may hold this rank's own elements in the same place. */
@@ -128,7 +128,7 @@ static bool shares_own_part(const KernelSpec *spec, const Touch *in, const Touch
     const Touch *whole = spec->op == OP_ALL_GATHER ? out : in, *part = spec->op == OP_ALL_GATHER ? in : out;
     return (spec->op == OP_ALL_GATHER || spec->op == OP_REDUCE_SCATTER) &&
            part->address.offset ==
-               whole->address.offset + spec->attributes.collective.group.index * layout_bytes(&part->layout);
+               whole->address.offset + spec->attributes.collective.group.index * tensor_bytes(&part->tensor);
 }
 
 static void check_operands(Rig *rig, const Program *program)
@@ -140,7 +140,7 @@ static void check_operands(Rig *rig, const Program *program)
         for (const Touch *b = all.items; b < all.items + all.count; b++) {
             const uint32_t strided =
                 b->input >= 0 ? descriptor->strided_in >> b->input : descriptor->strided_out >> b->output;
-            assert_true(strided & 1 || layout_is_dense(&b->layout));
+            assert_true(strided & 1 || tensor_is_dense(&b->tensor));
             for (const Touch *a = all.items; a < b; a++)
                 if ((a->writes || b->writes) && share_bytes(a, b) && !works_in_place(all.op, a, b) &&
                     !shares_own_part(kernel_at(program, i), a, b))
@@ -158,8 +158,8 @@ static void operands_overlap_or_stride_only_as_their_op_allows(void **state)
 static void trace_touch(int *owners, const Program *program, const Touch *touch, bool write)
 {
     assert_true(touch->address.offset >= 0);
-    assert_true(touch->address.offset + layout_bytes(&touch->layout) <= program->temporary_bytes);
-    for (int64_t row = 0; row < shape_rows(touch->layout.shape); row++) {
+    assert_true(touch->address.offset + tensor_bytes(&touch->tensor) <= program->temporary_bytes);
+    for (int64_t row = 0; row < shape_rows(touch->tensor.shape); row++) {
         const Range bytes = row_bytes(touch, row);
         for (int64_t at = bytes.begin; at < bytes.end; at++)
             if (write)
@@ -317,7 +317,7 @@ static void slicing_qkv_copies_nothing_either_way(void **state)
             const Touches all = touches_of(program, i);
             const Touch *qkv = &all.items[all.op == OP_LINEAR ? all.count - 1 : 0];
             if ((all.op != OP_LINEAR && all.op != OP_LINEAR_INPUT_GRADIENT) ||
-                shape_width(qkv->layout.shape) != 3L * DIM)
+                shape_width(qkv->tensor.shape) != 3L * DIM)
                 continue;
             if (all.op == OP_LINEAR)
                 assert_int_equal(ops_touching(program, i, 1, qkv, false), forward | backward);

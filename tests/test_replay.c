@@ -27,7 +27,7 @@ static bool same_group(const KernelSpec *a, const KernelSpec *b)
     return x->axis == y->axis && x->first == y->first && x->stride == y->stride && x->size == y->size;
 }
 
-static bool same_tensor(const Layout *a, const Layout *b)
+static bool same_tensor(const TensorSpec *a, const TensorSpec *b)
 {
     return a->dtype == b->dtype && shape_equal(a->shape, b->shape);
 }

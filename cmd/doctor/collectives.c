@@ -32,8 +32,8 @@ static KernelSpec spec_of(OpKind op, Group group, DType dtype, int64_t part)
     const bool reads_part = op == OP_ALL_GATHER, writes_part = op == OP_REDUCE_SCATTER;
     const int next = (group.index + 1) % group.size, previous = (group.index + group.size - 1) % group.size;
     return (KernelSpec){op, .attributes.collective = {group, .to = next, .from = {previous}},
-                        .in = {layout_dense(dtype, SHAPE(part * (reads_part ? 1 : group.size)))},
-                        .out = {layout_dense(dtype, SHAPE(part * (writes_part ? 1 : group.size)))}};
+                        .in = {tensor_dense(dtype, SHAPE(part * (reads_part ? 1 : group.size)))},
+                        .out = {tensor_dense(dtype, SHAPE(part * (writes_part ? 1 : group.size)))}};
 }
 
 /* Small whole numbers of either sign, whose sums BF16 holds exactly in whatever order they are made. */

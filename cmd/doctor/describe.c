@@ -96,8 +96,8 @@ static bool probe_links(Probes *probes, const Doctor *doctor, Error *error)
 {
     const RankInfo info = world_rank_info(doctor->world);
     const Collective among_all = {.group = {AXIS_ALL, info.size, info.rank, 0, 1}};
-    const Layout large = layout_dense(DTYPE_F32, SHAPE(SUMMED_ELEMENTS)),
-                 small = layout_dense(DTYPE_F32, SHAPE(info.size));
+    const TensorSpec large = tensor_dense(DTYPE_F32, SHAPE(SUMMED_ELEMENTS)),
+                     small = tensor_dense(DTYPE_F32, SHAPE(info.size));
     const KernelSpec sum = {OP_ALL_REDUCE, .attributes.collective = among_all, .in = {large}, .out = {large}},
                      hop = {OP_ALL_REDUCE, .attributes.collective = among_all, .in = {small}, .out = {small}};
     return probe_kernel(&probes->sum, doctor, sum, (double)op_descriptor(sum.op)->traffic(&sum), error) &&
@@ -112,7 +112,7 @@ static bool probe_all(Probes *probes, const Doctor *doctor, Error *error)
                 if (!probe_op(&probes->ops[narrow][family][i], doctor, doctor->backend, families[family][i],
                               narrow ? DTYPE_BF16 : DTYPE_F32, error))
                     return false;
-    const KernelSpec least = {OP_FILL, .out = {layout_dense(DTYPE_F32, SHAPE(1))}};
+    const KernelSpec least = {OP_FILL, .out = {tensor_dense(DTYPE_F32, SHAPE(1))}};
     return probe_kernel(&probes->launch, doctor, least, 1, error) && probe_copy(&probes->copy, doctor, error) &&
            probe_op(&probes->host_update, doctor, doctor->backend->host, OP_UPDATE, DTYPE_BF16, error) &&
            (world_rank_info(doctor->world).size == 1 || probe_links(probes, doctor, error));

@@ -95,7 +95,7 @@ static void add_pieces(const Collectives *collectives, const Pending *pending, i
 /* Part `member` of y, or of an all-reduce the piece of it that this round has summed. */
 static Stretch result_of(const KernelSpec *spec, int member, int64_t round)
 {
-    const int64_t bytes = layout_bytes(&spec->in[0]);
+    const int64_t bytes = tensor_bytes(&spec->in[0]);
     return spec->op == OP_ALL_GATHER ? (Stretch){member * bytes, bytes} : piece_of(spec, member, round);
 }
 
@@ -121,10 +121,10 @@ static void exchange(const Collectives *collectives, const Pending *pending)
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
         if (spec->out[slot].dtype)
             world_receive(collectives->world, group_rank(&how->group, how->from[slot]), pending->operands.out[slot],
-                          layout_bytes(&spec->out[slot]));
+                          tensor_bytes(&spec->out[slot]));
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         if (spec->in[slot].dtype)
-            send(collectives, &how->group, how->to, pending->operands.in[slot], layout_bytes(&spec->in[slot]));
+            send(collectives, &how->group, how->to, pending->operands.in[slot], tensor_bytes(&spec->in[slot]));
 }
 
 /* Once the round before has arrived. Returns false if there are no more. */

@@ -28,7 +28,7 @@ enum { STAGED_A, STAGED_B, PACKED_B, RESULT_TILE, OWN_SCRATCH, PARTIAL_RESULT, R
 /* All that follows from the shapes. */
 typedef struct {
     int64_t m, n, k;
-    Layout a, b, c;
+    TensorSpec a, b, c;
     bool a_transposed, b_transposed, has_bias, accumulate;
     DType compute;                               /* what oneDNN is given */
     int row_parts, column_parts, depth_parts;    /* with depth_parts > 1, each part has a whole c of its own */
@@ -108,7 +108,7 @@ static Box box_of(const Tiling *t, int part)
 }
 
 /* Whether oneDNN can read a tile that is `width` wide, as the matrix is stored, where it lies. */
-static bool usable(const Tiling *t, const Layout *matrix, int64_t width)
+static bool usable(const Tiling *t, const TensorSpec *matrix, int64_t width)
 {
     return matrix->dtype == t->compute && matrix->stride == width;
 }
@@ -221,10 +221,11 @@ bool gemm_prepare(Gemm **out, Arena *arena, const GemmMachine *machine, const Ke
 /* ---- Running ---- */
 
 /* Returns the tile as a dense matrix of the type that oneDNN is given. `rows` and `columns` are as it is stored. */
-static const void *stage(const Gemm *gemm, const Layout *layout, void *data, Range rows, Range columns, float *scratch)
+static const void *stage(const Gemm *gemm, const TensorSpec *tensor, void *data, Range rows, Range columns,
+                         float *scratch)
 {
-    const Block from = block_at((Block){data, layout->dtype, layout->stride}, rows.begin, columns.begin);
-    if (usable(&gemm->tiling, layout, range_length(columns)))
+    const Block from = block_at((Block){data, tensor->dtype, tensor->stride}, rows.begin, columns.begin);
+    if (usable(&gemm->tiling, tensor, range_length(columns)))
         return from.data;
     gemm->kernels->move(&(Move){.to = {scratch, gemm->tiling.compute, range_length(columns)},
                                 .from = from,

@@ -12,8 +12,8 @@ typedef struct {
 static bool overlap(const Access *a, const Access *b)
 {
     return a->address->space == b->address->space &&
-           a->address->offset < b->address->offset + layout_bytes(b->layout) &&
-           b->address->offset < a->address->offset + layout_bytes(a->layout);
+           a->address->offset < b->address->offset + tensor_bytes(b->tensor) &&
+           b->address->offset < a->address->offset + tensor_bytes(a->tensor);
 }
 
 static bool conflict(const Program *program, int64_t first, int64_t second)

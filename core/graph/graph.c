@@ -109,9 +109,9 @@ Uses graph_uses(const Graph *graph)
     return uses;
 }
 
-static Layout layout_of(Value value)
+static TensorSpec spec_of(Value value)
 {
-    return value_exists(value) ? layout_dense(value_dtype(value), value_shape(value)) : (Layout){0};
+    return value_exists(value) ? tensor_dense(value_dtype(value), value_shape(value)) : (TensorSpec){0};
 }
 
 double node_flops(const Node *node)
@@ -121,8 +121,8 @@ double node_flops(const Node *node)
         return 0;
     KernelSpec spec = {.op = node->op, .attributes = node->attributes};
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-        spec.in[slot] = layout_of(node->in[slot]);
+        spec.in[slot] = spec_of(node->in[slot]);
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
-        spec.out[slot] = layout_of(node->out[slot]);
+        spec.out[slot] = spec_of(node->out[slot]);
     return op->flops(&spec);
 }

@@ -10,7 +10,7 @@
 /* A value in memory. */
 typedef struct {
     Address address;
-    Layout layout;
+    TensorSpec tensor;
 } View;
 
 /* Where a value is to be computed: `start` along an axis of a concatenation. */
@@ -64,7 +64,7 @@ static void emit(Lowering *lowering, const KernelSpec *spec, Instruction instruc
 /* `op` is OP_CONVERT within the device, and OP_TRANSFER to or from the host. */
 static void emit_copy(Lowering *lowering, OpKind op, View to, View from)
 {
-    const KernelSpec spec = {.op = op, .attributes.convert = {.scale = 1}, .in = {from.layout}, .out = {to.layout}};
+    const KernelSpec spec = {.op = op, .attributes.convert = {.scale = 1}, .in = {from.tensor}, .out = {to.tensor}};
     emit(lowering, &spec, (Instruction){.in = {from.address}, .out = {to.address}});
 }
 
@@ -74,23 +74,23 @@ static View new_temporary(Lowering *lowering, DType dtype, Shape shape)
 {
     Program *program = lowering->program;
     LIST_PUSH(lowering->arena, program->buffers, round_up(shape_count(shape) * dtype_bytes(dtype), BUFFER_ALIGNMENT));
-    return (View){{SPACE_TEMPORARIES, (int)program->buffers.count - 1, 0}, layout_dense(dtype, shape)};
+    return (View){{SPACE_TEMPORARIES, (int)program->buffers.count - 1, 0}, tensor_dense(dtype, shape)};
 }
 
 static View dense_view(Lowering *lowering, View view)
 {
-    if (layout_is_dense(&view.layout))
-        return (View){view.address, layout_dense(view.layout.dtype, view.layout.shape)};
-    const View copy = new_temporary(lowering, view.layout.dtype, view.layout.shape);
+    if (tensor_is_dense(&view.tensor))
+        return (View){view.address, tensor_dense(view.tensor.dtype, view.tensor.shape)};
+    const View copy = new_temporary(lowering, view.tensor.dtype, view.tensor.shape);
     emit_copy(lowering, OP_CONVERT, copy, view);
     return copy;
 }
 
 static View reshape_view(Lowering *lowering, View view, Shape shape)
 {
-    if (shape_width(shape) != shape_width(view.layout.shape))
-        return (View){dense_view(lowering, view).address, layout_dense(view.layout.dtype, shape)};
-    view.layout.shape = shape;
+    if (shape_width(shape) != shape_width(view.tensor.shape))
+        return (View){dense_view(lowering, view).address, tensor_dense(view.tensor.dtype, shape)};
+    view.tensor.shape = shape;
     return view;
 }
 
@@ -106,22 +106,22 @@ static View part_view(Lowering *lowering, View whole, int64_t axis, int64_t star
 {
     if (axis == shape.rank - 1 || is_outermost(shape, axis)) {
         const int64_t step =
-            axis == shape.rank - 1 ? 1 : shape_span(shape, axis + 1, shape.rank - 1) * whole.layout.stride;
-        whole.address.offset += start * step * dtype_bytes(whole.layout.dtype);
-        whole.layout.shape = shape;
+            axis == shape.rank - 1 ? 1 : shape_span(shape, axis + 1, shape.rank - 1) * whole.tensor.stride;
+        whole.address.offset += start * step * dtype_bytes(whole.tensor.dtype);
+        whole.tensor.shape = shape;
         return whole;
     }
     const int64_t outer = shape_span(shape, 0, axis), inner = shape_span(shape, axis + 1, shape.rank);
-    const View matrix = reshape_view(lowering, whole, SHAPE(outer, whole.layout.shape.dim[axis] * inner));
+    const View matrix = reshape_view(lowering, whole, SHAPE(outer, whole.tensor.shape.dim[axis] * inner));
     return part_view(lowering, matrix, 1, start * inner, SHAPE(outer, shape.dim[axis] * inner));
 }
 
-static View port_view(Lowering *lowering, const char *name, Layout layout, int64_t first_row)
+static View port_view(Lowering *lowering, const char *name, TensorSpec tensor, int64_t first_row)
 {
-    const Shape shape = layout.shape, whole = shape_with(shape, 0, int_max(lowering->rows, shape.dim[0]));
-    const NamedTensor port = named_intern(&lowering->executable->ports, lowering->arena, name, layout.dtype, whole);
-    const int64_t skipped = first_row * shape_span(shape, 1, shape.rank) * dtype_bytes(layout.dtype);
-    return (View){{SPACE_PORTS, 0, port.offset + skipped}, layout};
+    const Shape shape = tensor.shape, whole = shape_with(shape, 0, int_max(lowering->rows, shape.dim[0]));
+    const NamedTensor port = named_intern(&lowering->executable->ports, lowering->arena, name, tensor.dtype, whole);
+    const int64_t skipped = first_row * shape_span(shape, 1, shape.rank) * dtype_bytes(tensor.dtype);
+    return (View){{SPACE_PORTS, 0, port.offset + skipped}, tensor};
 }
 
 static int64_t offset_in_state(const Lowering *lowering, const ValueInfo *value)
@@ -143,7 +143,7 @@ static View view_of(Lowering *lowering, Value value);
 static View place_value(Lowering *lowering, Value value)
 {
     const ValueInfo *info = value_info(value);
-    const Layout dense = layout_dense(info->dtype, info->shape);
+    const TensorSpec dense = tensor_dense(info->dtype, info->shape);
     const Home home = lowering->homes[value.id];
     if (value_exists(home.whole))
         return part_view(lowering, view_of(lowering, home.whole), home.axis, home.start, info->shape);
@@ -235,7 +235,7 @@ static void lower_concat(Lowering *lowering, const Node *node)
         const Home home = lowering->homes[part.id];
         const View to = part_view(lowering, view_of(lowering, node->out[0]), axis, start, value_shape(part));
         if (home.whole.id != node->out[0].id || home.start != start)
-            emit_copy(lowering, OP_CONVERT, to, reshape_view(lowering, view_of(lowering, part), to.layout.shape));
+            emit_copy(lowering, OP_CONVERT, to, reshape_view(lowering, view_of(lowering, part), to.tensor.shape));
         start += value_extent(part, axis);
     }
 }
@@ -255,14 +255,14 @@ static void lower_kernel(Lowering *lowering, const Node *node)
         if (!value_exists(node->in[slot]))
             continue;
         const View view = operand_view(lowering, node->in[slot], op->strided_in >> slot & 1);
-        spec.in[slot] = view.layout;
+        spec.in[slot] = view.tensor;
         instruction.in[slot] = view.address;
     }
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++) {
         if (!value_exists(node->out[slot]))
             continue;
         const View view = operand_view(lowering, node->out[slot], op->strided_out >> slot & 1);
-        spec.out[slot] = view.layout;
+        spec.out[slot] = view.tensor;
         instruction.out[slot] = view.address;
         const ValueInfo *out = value_info(node->out[slot]);
         if (out->source == SOURCE_GRADIENT) {
@@ -317,7 +317,7 @@ Program *lower(Executable *executable, State *state, const Graph *graph, int64_t
     for (int64_t i = 0; i < graph->outputs.count; i++) {
         const Output output = graph->outputs.items[i];
         const View from = dense_view(&lowering, view_of(&lowering, output.value));
-        emit_copy(&lowering, OP_TRANSFER, port_view(&lowering, output.name, from.layout, 0), from);
+        emit_copy(&lowering, OP_TRANSFER, port_view(&lowering, output.name, from.tensor, 0), from);
     }
     plan_memory(program, &scratch);
     place_events(program, &scratch);

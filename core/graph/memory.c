@@ -61,7 +61,7 @@ static void give_back(Heap *heap, Range freed)
     }
 }
 
-static bool same_layout(const Layout *a, const Layout *b)
+static bool same_spec(const TensorSpec *a, const TensorSpec *b)
 {
     return a->dtype == b->dtype && a->stride == b->stride && shape_equal(a->shape, b->shape);
 }
@@ -74,7 +74,7 @@ static bool may_overwrite(const KernelSpec *spec, const Instruction *instruction
         const Address in = instruction->in[i];
         if (in.space == SPACE_TEMPORARIES && in.buffer == buffer &&
             !(allowed >> i & 1 && in.offset == instruction->out[slot].offset &&
-              same_layout(&spec->in[i], &spec->out[slot])))
+              same_spec(&spec->in[i], &spec->out[slot])))
             return false;
     }
     return true;

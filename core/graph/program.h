@@ -29,7 +29,7 @@ static inline Place address_place(Address address)
 enum { PROGRAM_STREAMS = STREAM_COUNT + 1 };
 
 typedef struct {
-    int kernel; /* index into the program's, which gives the layout of each operand */
+    int kernel; /* index into the program's, which gives the type, shape and stride of each operand */
     Stream stream;
     int block;
     bool backward;
@@ -76,7 +76,7 @@ NamedTensor named_intern(NamedSpace *space, Arena *arena, const char *name, DTyp
 /* Bytes that an instruction touches. */
 typedef struct {
     Address *address;
-    const Layout *layout;
+    const TensorSpec *tensor;
     bool writes;
 } Access;
 

@@ -32,7 +32,7 @@ struct Runtime {
     Arena arena;
     Backend *backend;
     const State *state;
-    ArenaLayout layout;
+    ArenaOffsets offsets;
     void *device, *host;
     LIST(BoundExecutable) executables;
     Event *ended[STREAM_COUNT]; /* the last program, on each stream */
@@ -61,23 +61,23 @@ static void widen_workspaces(int64_t workspaces[PROGRAM_STREAMS], const Backend 
     arena_free(&arena);
 }
 
-ArenaLayout runtime_layout(const Backend *backend, const State *state, const ExecutableList *executables)
+ArenaOffsets runtime_offsets(const Backend *backend, const State *state, const ExecutableList *executables)
 {
-    ArenaLayout layout = {
+    ArenaOffsets offsets = {
         .executables_offset = state->bytes, .device_bytes = state->bytes, .host_bytes = state->host_bytes};
     int64_t workspaces[PROGRAM_STREAMS] = {0};
     for (int64_t j = 0; j < executables->count; j++) {
         const Executable *executable = executables->items[j];
-        layout.device_bytes = int_max(layout.device_bytes, state->bytes + executable_bytes(executable));
-        layout.host_bytes += ports_bytes(executable);
+        offsets.device_bytes = int_max(offsets.device_bytes, state->bytes + executable_bytes(executable));
+        offsets.host_bytes += ports_bytes(executable);
         for (int64_t p = 0; p < executable->programs.count; p++)
             widen_workspaces(workspaces, backend, executable->programs.items[p]);
     }
     for (Stream stream = 0; stream < STREAM_COUNT; stream++) {
-        layout.workspace_offset[stream] = layout.device_bytes;
-        layout.device_bytes += round_up(workspaces[stream], BUFFER_ALIGNMENT);
+        offsets.workspace_offset[stream] = offsets.device_bytes;
+        offsets.device_bytes += round_up(workspaces[stream], BUFFER_ALIGNMENT);
     }
-    return layout;
+    return offsets;
 }
 
 static char *in_state(const Runtime *runtime, int64_t offset)
@@ -91,9 +91,9 @@ static void *resolve(const Runtime *runtime, const BoundExecutable *executable, 
     char *device = runtime->device;
     switch (address.space) {
     case SPACE_STATE: return in_state(runtime, address.offset);
-    case SPACE_VARIABLES: return device + runtime->layout.executables_offset + address.offset;
+    case SPACE_VARIABLES: return device + runtime->offsets.executables_offset + address.offset;
     case SPACE_TEMPORARIES:
-        return device + runtime->layout.executables_offset + executable->executable->variables.bytes + address.offset;
+        return device + runtime->offsets.executables_offset + executable->executable->variables.bytes + address.offset;
     case SPACE_PORTS: return executable->ports + address.offset;
     default: return NULL;
     }
@@ -136,14 +136,14 @@ static bool bind_program(Runtime *runtime, const BoundExecutable *executable, co
         launch->instruction = instruction;
         if (!find_kernel(&launch->kernel, runtime->backend, program, instruction, kernels, error))
             return false;
-        launch->transfer_bytes = spec->op == OP_TRANSFER ? layout_bytes(&spec->in[0]) : 0;
+        launch->transfer_bytes = spec->op == OP_TRANSFER ? tensor_bytes(&spec->in[0]) : 0;
         for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
             launch->operands.in[slot] = resolve(runtime, executable, instruction->in[slot]);
         for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
             launch->operands.out[slot] = resolve(runtime, executable, instruction->out[slot]);
         if (instruction->stream != STREAM_HOST)
             launch->operands.workspace =
-                (char *)runtime->device + runtime->layout.workspace_offset[instruction->stream];
+                (char *)runtime->device + runtime->offsets.workspace_offset[instruction->stream];
     }
     return new_events(runtime->backend, out->events + 1, program->event_count, error);
 }
@@ -171,8 +171,8 @@ static bool bind_executables(Runtime *runtime, const ExecutableList *executables
 static bool set_up(Runtime *runtime, const ExecutableList *executables, Error *error)
 {
     Backend *backend = runtime->backend;
-    if (!backend->allocate(backend, PLACE_DEVICE, runtime->layout.device_bytes, &runtime->device, error) ||
-        !backend->allocate(backend, PLACE_HOST, runtime->layout.host_bytes, &runtime->host, error) ||
+    if (!backend->allocate(backend, PLACE_DEVICE, runtime->offsets.device_bytes, &runtime->device, error) ||
+        !backend->allocate(backend, PLACE_HOST, runtime->offsets.host_bytes, &runtime->host, error) ||
         !new_events(backend, runtime->ended, STREAM_COUNT, error))
         return false;
     for (int64_t i = 0; i < runtime->state->constants.count; i++) {
@@ -188,7 +188,7 @@ bool runtime_open(Runtime **out, Backend *backend, const State *state, const Exe
     Arena arena = {0};
     Runtime *runtime = ARENA_NEW(&arena, Runtime, 1);
     *runtime = (Runtime){
-        .arena = arena, .backend = backend, .state = state, .layout = runtime_layout(backend, state, executables)};
+        .arena = arena, .backend = backend, .state = state, .offsets = runtime_offsets(backend, state, executables)};
     if (!set_up(runtime, executables, error)) {
         runtime_close(runtime);
         return false;
@@ -203,9 +203,9 @@ void runtime_close(Runtime *runtime)
         return;
     Backend *backend = runtime->backend;
     if (runtime->device)
-        backend->release(backend, PLACE_DEVICE, runtime->device, runtime->layout.device_bytes);
+        backend->release(backend, PLACE_DEVICE, runtime->device, runtime->offsets.device_bytes);
     if (runtime->host)
-        backend->release(backend, PLACE_HOST, runtime->host, runtime->layout.host_bytes);
+        backend->release(backend, PLACE_HOST, runtime->host, runtime->offsets.host_bytes);
     arena_free(&runtime->arena);
 }
 

@@ -11,10 +11,10 @@ typedef LIST(const Executable *) ExecutableList;
 /* Where the parts of the arena lie, and so how large it is. */
 typedef struct {
     int64_t executables_offset, workspace_offset[STREAM_COUNT], device_bytes, host_bytes;
-} ArenaLayout;
+} ArenaOffsets;
 
 /* Exactly what runtime_open will allocate. */
-ArenaLayout runtime_layout(const Backend *backend, const State *state, const ExecutableList *executables);
+ArenaOffsets runtime_offsets(const Backend *backend, const State *state, const ExecutableList *executables);
 
 /* The state starts as zeros, apart from its constants. The backend, the state and the executables must outlast the
  * runtime. */

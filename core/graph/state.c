@@ -58,18 +58,18 @@ static Sharding sharded_from(Role role, DType precision)
     return role == ROLE_GRADIENT ? SHARD_GRADIENTS : SHARD_OPTIMIZER;
 }
 
-static void share_out(Bucket *bucket, const Storage *storage, DType precision)
+static void share_out(Bucket *bucket, const StateSharding *sharding, DType precision)
 {
-    const Mesh *mesh = &storage->mesh;
+    const Mesh *mesh = &sharding->mesh;
     const Group shards = mesh_group(mesh, AXIS_SHARD), tensor = mesh_group(mesh, AXIS_TENSOR);
     const bool sharded = bucket->matrix && shards.size > 1;
-    bucket->offloaded = bucket->matrix && storage->offload;
+    bucket->offloaded = bucket->matrix && sharding->offload;
     bucket->own = (Range){0, bucket->size};
     if (sharded) {
         bucket->size = round_up(bucket->size, (int64_t)shards.size * UPDATE_GRAIN);
         bucket->own = range_part(bucket->size, UPDATE_GRAIN, shards.index, shards.size);
         for (Role role = 0; role < ROLE_COUNT; role++)
-            bucket->sharded |= (unsigned)(storage->offload || storage->sharding >= sharded_from(role, precision))
+            bucket->sharded |= (unsigned)(sharding->offload || sharding->level >= sharded_from(role, precision))
                                << role;
     }
     const Group data = mesh_group(mesh, sharded ? AXIS_REPLICA : AXIS_DATA);
@@ -79,37 +79,37 @@ static void share_out(Bucket *bucket, const Storage *storage, DType precision)
     bucket->duty = (Range){bucket->own.begin + duty.begin, bucket->own.begin + duty.end};
 }
 
-static void fill_buckets(State *state, const UpdateRule *rules, const Storage *storage)
+static void fill_buckets(State *state, const UpdateRule *rules, const StateSharding *sharding)
 {
     for (int64_t i = 0; i < state->parameters->count; i++) {
         const Parameter *parameter = &state->parameters->items[i];
         Slot *slot = &state->slots[i];
         *slot = (Slot){.bucket = -1, .frozen = rules && rules[i].frozen};
-        if (storage->holds && !storage->holds[parameter->block])
+        if (sharding->holds && !sharding->holds[parameter->block])
             continue;
         slot->bucket = find_bucket(state, parameter, slot->frozen);
         slot->start = state->buckets.items[slot->bucket].size;
         slot->count =
-            shape_count(parameter->shape) / (parameter->spread == SPREAD_SPLIT ? storage->mesh.size[AXIS_TENSOR] : 1);
+            shape_count(parameter->shape) / (parameter->spread == SPREAD_SPLIT ? sharding->mesh.size[AXIS_TENSOR] : 1);
         state->buckets.items[slot->bucket].size += round_up(slot->count, UPDATE_GRAIN);
     }
     for (int64_t i = 0; i < state->buckets.count; i++)
-        share_out(&state->buckets.items[i], storage, state->precision);
+        share_out(&state->buckets.items[i], sharding, state->precision);
 }
 
 State *state_new(Arena *arena, const Parameters *parameters, DType precision, const Optimizer *optimizer,
-                 const UpdateRule *rules, const Storage *storage)
+                 const UpdateRule *rules, const StateSharding *sharding)
 {
-    const Storage lone = {.mesh = LONE_MESH};
-    storage = storage ? storage : &lone;
+    const StateSharding lone = {.mesh = LONE_MESH};
+    sharding = sharding ? sharding : &lone;
     State *state = ARENA_NEW(arena, State, 1);
     *state = (State){.arena = arena,
                      .parameters = parameters,
                      .optimizer = optimizer ? arena_copy(arena, optimizer, sizeof *optimizer) : NULL,
                      .precision = precision,
-                     .mesh = storage->mesh,
+                     .mesh = sharding->mesh,
                      .slots = ARENA_NEW(arena, Slot, parameters->count)};
-    fill_buckets(state, rules, storage);
+    fill_buckets(state, rules, sharding);
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const int64_t start = state->bytes;
         for (int64_t i = 0; i < state->buckets.count; i++) {

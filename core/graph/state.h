@@ -27,10 +27,10 @@ typedef enum {
 
 typedef struct {
     Mesh mesh;
-    Sharding sharding;
+    Sharding level;
     bool offload;      /* the shards lie in host memory */
     const bool *holds; /* by block: whether it is in one of this rank's pipeline stages; NULL if all are */
-} Storage;
+} StateSharding;
 
 /* Parameters that are updated by one launch. Each block's matrices have a bucket, and all else shares one that is never
  * rounded, sharded or offloaded. Those that are frozen, or spread otherwise, have buckets of their own. */
@@ -72,10 +72,10 @@ typedef struct {
     int64_t bytes, host_bytes;
 } State;
 
-/* `optimizer` and `rules` (one for each parameter) are NULL for a state that is only sampled from, and `storage` for
+/* `optimizer` and `rules` (one for each parameter) are NULL for a state that is only sampled from, and `sharding` for
  * one that is whole, on one device. */
 State *state_new(Arena *arena, const Parameters *parameters, DType precision, const Optimizer *optimizer,
-                 const UpdateRule *rules, const Storage *storage);
+                 const UpdateRule *rules, const StateSharding *sharding);
 /* Returns the constant's offset. Equal constants are kept once. */
 int64_t state_add_constant(State *state, Place place, const void *data, int64_t bytes);
 

@@ -10,7 +10,7 @@
 static double linear_flops(const KernelSpec *spec)
 {
     /* In all three products, the operands' rows times the weight's elements. */
-    const Layout *weight = spec->op == OP_LINEAR_WEIGHT_GRADIENT ? &spec->out[0] : &spec->in[1];
+    const TensorSpec *weight = spec->op == OP_LINEAR_WEIGHT_GRADIENT ? &spec->out[0] : &spec->in[1];
     return 2.0 * (double)shape_rows(spec->in[0].shape) * (double)shape_count(weight->shape);
 }
 
@@ -30,7 +30,7 @@ static double cached_attention_flops(const KernelSpec *spec)
 static int64_t collective_traffic(const KernelSpec *spec)
 {
     const Group *group = &spec->attributes.collective.group;
-    const Layout *whole = spec->op == OP_ALL_GATHER ? &spec->out[0] : &spec->in[0];
+    const TensorSpec *whole = spec->op == OP_ALL_GATHER ? &spec->out[0] : &spec->in[0];
     const Range own = range_part(shape_count(whole->shape), 1, group->index, group->size);
     const int64_t scattered = spec->op == OP_ALL_GATHER ? 0 : shape_count(whole->shape) - (own.end - own.begin);
     const int64_t gathered = spec->op == OP_REDUCE_SCATTER ? 0 : (group->size - 1) * (own.end - own.begin);
@@ -41,7 +41,7 @@ static int64_t exchange_traffic(const KernelSpec *spec)
 {
     int64_t bytes = 0;
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-        bytes += spec->in[slot].dtype ? layout_bytes(&spec->in[slot]) : 0;
+        bytes += spec->in[slot].dtype ? tensor_bytes(&spec->in[slot]) : 0;
     return bytes;
 }
 
@@ -150,9 +150,9 @@ const OpDescriptor *op_descriptor(OpKind op)
     return &descriptors[op];
 }
 
-static int64_t dense_bytes(const Layout *layout)
+static int64_t dense_bytes(const TensorSpec *tensor)
 {
-    return layout->dtype ? shape_count(layout->shape) * dtype_bytes(layout->dtype) : 0;
+    return tensor->dtype ? shape_count(tensor->shape) * dtype_bytes(tensor->dtype) : 0;
 }
 
 int64_t kernel_bytes(const KernelSpec *spec)

@@ -307,30 +307,30 @@ typedef struct {
     DType dtype;
     Shape shape;
     int64_t stride;
-} Layout;
+} TensorSpec;
 
 /* All that a backend needs to prepare a kernel. */
 typedef struct {
     OpKind op;
     uint32_t accumulate; /* a bit for each output */
     Attributes attributes;
-    Layout in[OP_MAX_INPUTS], out[OP_MAX_OUTPUTS];
+    TensorSpec in[OP_MAX_INPUTS], out[OP_MAX_OUTPUTS];
 } KernelSpec;
 
-static inline Layout layout_dense(DType dtype, Shape shape)
+static inline TensorSpec tensor_dense(DType dtype, Shape shape)
 {
-    return (Layout){dtype, shape, shape_width(shape)};
+    return (TensorSpec){dtype, shape, shape_width(shape)};
 }
 
-static inline bool layout_is_dense(const Layout *layout)
+static inline bool tensor_is_dense(const TensorSpec *tensor)
 {
-    return layout->stride == shape_width(layout->shape) || shape_rows(layout->shape) == 1;
+    return tensor->stride == shape_width(tensor->shape) || shape_rows(tensor->shape) == 1;
 }
 
 /* From the first element to the end of the last. */
-static inline int64_t layout_bytes(const Layout *layout)
+static inline int64_t tensor_bytes(const TensorSpec *tensor)
 {
-    return ((shape_rows(layout->shape) - 1) * layout->stride + shape_width(layout->shape)) * dtype_bytes(layout->dtype);
+    return ((shape_rows(tensor->shape) - 1) * tensor->stride + shape_width(tensor->shape)) * dtype_bytes(tensor->dtype);
 }
 
 typedef struct Backward Backward;
@@ -351,7 +351,7 @@ typedef struct {
     uint32_t changes; /* the inputs marked `!` */
     /* The inputs, and the outputs, whose rows may lie further apart than their width. Lowering keeps the rest dense. */
     uint32_t strided_in, strided_out;
-    /* For each output, the inputs whose very memory it may take, if they have its layout. */
+    /* For each output, the inputs whose very memory it may take, if they have its TensorSpec. */
     uint32_t in_place[OP_MAX_OUTPUTS];
     /* Adds the nodes that turn the outputs' gradients into the inputs'. NULL if none flows through this op. */
     void (*gradient)(Backward *backward);

@@ -14,9 +14,9 @@ int64_t timing_bytes(const KernelSpec *spec)
 {
     int64_t bytes = 0;
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
-        const Layout layout = spec_layout(spec, slot);
-        if (layout.dtype != DTYPE_NONE)
-            bytes += shape_count(layout.shape) * dtype_bytes(layout.dtype)
+        const TensorSpec tensor = operand_spec(spec, slot);
+        if (tensor.dtype != DTYPE_NONE)
+            bytes += shape_count(tensor.shape) * dtype_bytes(tensor.dtype)
                      << (op_descriptor(spec->op)->changes >> slot & 1);
     }
     return bytes;
@@ -32,14 +32,14 @@ static Pattern noise(DType dtype, Arena *arena)
 }
 
 /* The host sends the pattern once, and the device doubles it. */
-static void fill_input(Backend *backend, char *device, const Layout *layout, Pattern pattern, Arena *arena)
+static void fill_input(Backend *backend, char *device, const TensorSpec *tensor, Pattern pattern, Arena *arena)
 {
-    pattern = pattern.values ? pattern : noise(layout->dtype, arena);
-    const int64_t bytes = layout_bytes(layout);
-    char *host = ARENA_NEW(arena, char, pattern.count *dtype_bytes(layout->dtype));
+    pattern = pattern.values ? pattern : noise(tensor->dtype, arena);
+    const int64_t bytes = tensor_bytes(tensor);
+    char *host = ARENA_NEW(arena, char, pattern.count *dtype_bytes(tensor->dtype));
     for (int64_t i = 0; i < pattern.count; i++)
-        element_store(layout->dtype, host, i, pattern.values[i]);
-    int64_t filled = int_min(bytes, pattern.count * dtype_bytes(layout->dtype));
+        element_store(tensor->dtype, host, i, pattern.values[i]);
+    int64_t filled = int_min(bytes, pattern.count * dtype_bytes(tensor->dtype));
     backend->copy(backend, STREAM_COMPUTE, device, host, filled);
     for (; filled < bytes; filled *= 2)
         backend->copy(backend, STREAM_COMPUTE, device + filled, device, int_min(filled, bytes - filled));
@@ -82,8 +82,8 @@ bool timing_measure(double *seconds, Backend *backend, const KernelSpec *spec, c
 {
     int64_t offset[SLOT_COUNT + 1] = {0};
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
-        const Layout layout = spec_layout(spec, slot);
-        offset[slot + 1] = offset[slot] + (layout.dtype ? round_up(layout_bytes(&layout), BUFFER_ALIGNMENT) : 0);
+        const TensorSpec tensor = operand_spec(spec, slot);
+        offset[slot + 1] = offset[slot] + (tensor.dtype ? round_up(tensor_bytes(&tensor), BUFFER_ALIGNMENT) : 0);
     }
     const int64_t bytes = offset[SLOT_COUNT] + backend->workspace_bytes(backend, spec);
     Launch launch = {backend, .stream = stream_for(spec->op)};

@@ -59,7 +59,7 @@ Operands operands_at(const KernelSpec *spec, char *base, const int64_t *offset, 
     Operands operands = {0};
     operands.workspace = base + workspace;
     for (int slot = 0; slot < SLOT_COUNT; slot++)
-        if (spec_layout(spec, slot).dtype != DTYPE_NONE)
+        if (operand_spec(spec, slot).dtype != DTYPE_NONE)
             *(slot < OP_MAX_INPUTS ? &operands.in[slot] : &operands.out[slot - OP_MAX_INPUTS]) = base + offset[slot];
     return operands;
 }
@@ -69,27 +69,27 @@ static void place_operand(Trial *trial, const Arrangement *arrangement, int slot
     const OpDescriptor *descriptor = op_descriptor(trial->spec.op);
     const Tensor *tensor = &trial->problem->slot[slot];
     const int output = slot - OP_MAX_INPUTS;
-    Layout *layout = output < 0 ? &trial->spec.in[slot] : &trial->spec.out[output];
-    *layout = layout_dense(tensor->dtype, tensor->shape);
+    TensorSpec *operand = output < 0 ? &trial->spec.in[slot] : &trial->spec.out[output];
+    *operand = tensor_dense(tensor->dtype, tensor->shape);
     if (output >= 0 && arrangement->in_place[output]) {
         trial->offset[slot] = trial->offset[__builtin_ctz(arrangement->in_place[output])];
         return;
     }
     /* No two operands have the same stride, so that a kernel must use each one's own. */
     if (arrangement->strided && (descriptor->strided_in | descriptor->strided_out << OP_MAX_INPUTS) >> slot & 1)
-        layout->stride += 1 + slot;
+        operand->stride += 1 + slot;
     trial->offset[slot] = trial->bytes + (arrangement->strided ? dtype_bytes(tensor->dtype) : 0);
-    trial->bytes = round_up(trial->offset[slot] + layout_bytes(layout) + GUARD_BYTES, BUFFER_ALIGNMENT);
+    trial->bytes = round_up(trial->offset[slot] + tensor_bytes(operand) + GUARD_BYTES, BUFFER_ALIGNMENT);
 }
 
 static void store_operand(char *image, const Trial *trial, int slot)
 {
-    const Layout layout = spec_layout(&trial->spec, slot);
-    const int64_t rows = shape_rows(layout.shape), width = shape_width(layout.shape);
+    const TensorSpec operand = operand_spec(&trial->spec, slot);
+    const int64_t rows = shape_rows(operand.shape), width = shape_width(operand.shape);
     const double *value = trial->problem->slot[slot].value;
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < width; i++)
-            element_store(layout.dtype, image + trial->offset[slot], row * layout.stride + i, value[row * width + i]);
+            element_store(operand.dtype, image + trial->offset[slot], row * operand.stride + i, value[row * width + i]);
 }
 
 Trial trial_new(const Problem *problem, const Arrangement *arrangement, Arena *arena)
@@ -115,12 +115,13 @@ Trial trial_new(const Problem *problem, const Arrangement *arrangement, Arena *a
 /* Reads a result, and puts back what its bytes held, so that only stray writes are left to differ from the image. */
 static void take_result(Tensor *result, char *after, const Trial *trial, int slot)
 {
-    const Layout layout = spec_layout(&trial->spec, slot);
-    const int64_t rows = shape_rows(layout.shape), width = shape_width(layout.shape), size = dtype_bytes(layout.dtype);
+    const TensorSpec operand = operand_spec(&trial->spec, slot);
+    const int64_t rows = shape_rows(operand.shape), width = shape_width(operand.shape),
+                  size = dtype_bytes(operand.dtype);
     for (int64_t row = 0; row < rows; row++) {
-        const int64_t start = trial->offset[slot] + row * layout.stride * size;
+        const int64_t start = trial->offset[slot] + row * operand.stride * size;
         for (int64_t i = 0; i < width; i++)
-            result->value[row * width + i] = dtype_get(layout.dtype, after + start, i);
+            result->value[row * width + i] = dtype_get(operand.dtype, after + start, i);
         memcpy(after + start, trial->image + start, (size_t)(width * size));
     }
 }

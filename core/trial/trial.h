@@ -27,7 +27,7 @@ typedef struct {
 
 Trial trial_new(const Problem *problem, const Arrangement *arrangement, Arena *arena);
 
-static inline Layout spec_layout(const KernelSpec *spec, int slot)
+static inline TensorSpec operand_spec(const KernelSpec *spec, int slot)
 {
     return slot < OP_MAX_INPUTS ? spec->in[slot] : spec->out[slot - OP_MAX_INPUTS];
 }

@@ -139,31 +139,31 @@ static double next_uniform(uint64_t *state)
     return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
 }
 
-static Layout slot_layout(const Variant *variant, int slot)
+static TensorSpec slot_spec(const Variant *variant, int slot)
 {
     if (!is_present(variant, slot))
-        return (Layout){0};
+        return (TensorSpec){0};
     const OperandRule *rule = slot_rule(variant->row, slot);
     const DType real = variant->narrow >> slot & 1 ? DTYPE_BF16 : DTYPE_F32;
-    return layout_dense(rule->typing == TYPING_FIXED ? rule->dtype : real, slot_shape(variant, slot));
+    return tensor_dense(rule->typing == TYPING_FIXED ? rule->dtype : real, slot_shape(variant, slot));
 }
 
 /* Its first `count` elements. */
 static void fill_operand(double *values, int64_t count, const Variant *variant, int slot)
 {
-    const Layout layout = slot_layout(variant, slot);
+    const TensorSpec tensor = slot_spec(variant, slot);
     const OperandRule *rule = slot_rule(variant->row, slot);
     const double size = variant->loud ? 2 * LOUDNESS : 2;
     Element element = {
-        .count = shape_count(layout.shape), .shape = layout.shape, .n = axis_extent(variant->setting, 'N')};
+        .count = shape_count(tensor.shape), .shape = tensor.shape, .n = axis_extent(variant->setting, 'N')};
     uint64_t state = (uint64_t)(element.count * SLOT_COUNT + slot);
     for (; element.index < count; element.index++) {
         element.uniform = next_uniform(&state);
         const double number =
             rule->content ? rule->content(element) : size * (2 * element.uniform - 1) + variant->setting->offset;
         int64_t stored = 0;
-        element_store(layout.dtype, &stored, 0, number);
-        values[element.index] = dtype_get(layout.dtype, &stored, 0);
+        element_store(tensor.dtype, &stored, 0, number);
+        values[element.index] = dtype_get(tensor.dtype, &stored, 0);
     }
     if (variant->spoiled >> slot & 1)
         values[count / 3] = NAN;
@@ -173,7 +173,7 @@ KernelSpec variant_spec(const Variant *variant)
 {
     KernelSpec spec = {variant->row->op, .attributes = variant->setting->attributes};
     for (int slot = 0; slot < SLOT_COUNT; slot++)
-        *(slot < OP_MAX_INPUTS ? &spec.in[slot] : &spec.out[slot - OP_MAX_INPUTS]) = slot_layout(variant, slot);
+        *(slot < OP_MAX_INPUTS ? &spec.in[slot] : &spec.out[slot - OP_MAX_INPUTS]) = slot_spec(variant, slot);
     return spec;
 }
 
@@ -212,10 +212,10 @@ bool variant_problem(Problem *out, const Variant *variant, Backend *backend, Are
         if (!is_present(variant, slot))
             continue;
         const OperandRule *rule = slot_rule(variant->row, slot);
-        const Layout layout = slot_layout(variant, slot);
-        out->slot[slot] = tensor_new(arena, layout.dtype, layout.shape);
+        const TensorSpec tensor = slot_spec(variant, slot);
+        out->slot[slot] = tensor_new(arena, tensor.dtype, tensor.shape);
         if (slot < OP_MAX_INPUTS || rule->sum)
-            fill_operand(out->slot[slot].value, shape_count(layout.shape), variant, slot);
+            fill_operand(out->slot[slot].value, shape_count(tensor.shape), variant, slot);
         if (slot >= OP_MAX_INPUTS && rule->sum)
             out->sums |= 1U << (slot - OP_MAX_INPUTS);
     }

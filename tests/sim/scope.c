@@ -42,12 +42,12 @@ static void add_region(SimScope *scope, const void *start, int64_t bytes, int64_
     scope->regions[scope->count++] = (SimRegion){(uintptr_t)start, (size_t)bytes, (size_t)row, (size_t)stride, access};
 }
 
-static void add_operand(SimScope *scope, const void *start, const Layout *layout, SimAccess access)
+static void add_operand(SimScope *scope, const void *start, const TensorSpec *tensor, SimAccess access)
 {
-    if (layout->dtype == DTYPE_NONE)
+    if (tensor->dtype == DTYPE_NONE)
         return;
-    const int64_t size = dtype_bytes(layout->dtype), row = shape_width(layout->shape) * size;
-    add_region(scope, start, layout_bytes(layout), row, layout_is_dense(layout) ? row : layout->stride * size, access);
+    const int64_t size = dtype_bytes(tensor->dtype), row = shape_width(tensor->shape) * size;
+    add_region(scope, start, tensor_bytes(tensor), row, tensor_is_dense(tensor) ? row : tensor->stride * size, access);
 }
 
 static void launch(Backend *backend, Stream stream, const Kernel *kernel, const Operands *operands)

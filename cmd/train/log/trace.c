@@ -22,7 +22,7 @@ static double flops_of(const KernelSpec *spec)
 
 /* ---- The file ---- */
 
-static void print_operands(FILE *out, const char *key, const Layout *layouts, int count)
+static void print_operands(FILE *out, const char *key, const TensorSpec *layouts, int count)
 {
     fprintf(out, ", \"%s\": \"", key);
     for (int slot = 0, printed = 0; slot < count; slot++)

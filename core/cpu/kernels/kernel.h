@@ -21,14 +21,14 @@ typedef struct {
 
 ALWAYS_INLINE Matrix input(const Task *task, int slot)
 {
-    const Layout *layout = &task->spec->in[slot];
-    return (Matrix){{task->operands->in[slot], layout->dtype == DTYPE_BF16}, layout->stride};
+    const TensorSpec *tensor = &task->spec->in[slot];
+    return (Matrix){{task->operands->in[slot], tensor->dtype == DTYPE_BF16}, tensor->stride};
 }
 
 ALWAYS_INLINE Matrix output(const Task *task, int slot)
 {
-    const Layout *layout = &task->spec->out[slot];
-    return (Matrix){{task->operands->out[slot], layout->dtype == DTYPE_BF16}, layout->stride};
+    const TensorSpec *tensor = &task->spec->out[slot];
+    return (Matrix){{task->operands->out[slot], tensor->dtype == DTYPE_BF16}, tensor->stride};
 }
 
 ALWAYS_INLINE Row row_of(Matrix matrix, int64_t row)
@@ -60,9 +60,9 @@ static inline Sweep sweep_of(const Task *task)
     const Shape shape = spec->out[0].shape;
     bool dense = true;
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-        dense &= !spec->in[slot].dtype || layout_is_dense(&spec->in[slot]);
+        dense &= !spec->in[slot].dtype || tensor_is_dense(&spec->in[slot]);
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
-        dense &= !spec->out[slot].dtype || layout_is_dense(&spec->out[slot]);
+        dense &= !spec->out[slot].dtype || tensor_is_dense(&spec->out[slot]);
     if (!dense)
         return (Sweep){share_of(task, shape_rows(shape)), 0, shape_width(shape)};
     const Range elements = range_part(shape_count(shape), 64, task->part, task->parts);

@@ -13,7 +13,7 @@ static int input_count(const KernelSpec *spec)
     return spec->op == OP_ATTENTION ? FUSED_Y : FUSED_DQ;
 }
 
-static const Layout *layout_of(const KernelSpec *spec, int role)
+static const TensorSpec *spec_of(const KernelSpec *spec, int role)
 {
     return role < input_count(spec) ? &spec->in[role] : &spec->out[role - input_count(spec)];
 }
@@ -32,11 +32,11 @@ static FusedProblem problem_of(const KernelSpec *spec, int64_t samples)
                             .causal = spec->attributes.attention.causal,
                             .scale = (float)(1 / sqrt((double)width))};
     for (int role = 0; role < fused_tensor_count(&problem); role++) {
-        const Layout *layout = layout_of(spec, role);
-        const int64_t stride = layout->stride;
+        const TensorSpec *tensor = spec_of(spec, role);
+        const int64_t stride = tensor->stride;
         /* cuDNN plans for statistics of any type, right or wrong. */
-        assert(layout->dtype == (role == FUSED_LOG_SUMS ? DTYPE_F32 : DTYPE_BF16));
-        assert(role != FUSED_LOG_SUMS || layout_is_dense(layout));
+        assert(tensor->dtype == (role == FUSED_LOG_SUMS ? DTYPE_F32 : DTYPE_BF16));
+        assert(role != FUSED_LOG_SUMS || tensor_is_dense(tensor));
         problem.tensors[role] =
             role == FUSED_LOG_SUMS
                 ? (FusedTensor){DTYPE_F32, {samples, heads, tokens, 1}, {heads * tokens, tokens, 1, 1}}

@@ -11,9 +11,9 @@ enum { AHEAD = 4 };
     UNROLLED                                                                                                           \
     for (int i = 0; i < AHEAD; i++)
 
-static inline Matrix matrix_of(void *data, const Layout *layout)
+static inline Matrix matrix_of(void *data, const TensorSpec *tensor)
 {
-    return {(char *)data, (size_t)layout->stride, layout->dtype == DTYPE_BF16};
+    return {(char *)data, (size_t)tensor->stride, tensor->dtype == DTYPE_BF16};
 }
 
 static inline Matrix input(const GpuTask *task, int slot)
@@ -77,10 +77,10 @@ static inline Sweep sweep_samples(Shape shape)
 static inline Sweep sweep_elements(const GpuTask *task)
 {
     bool dense = true;
-    for (const Layout &layout : task->spec->in)
-        dense &= !layout.dtype || layout_is_dense(&layout);
-    for (const Layout &layout : task->spec->out)
-        dense &= !layout.dtype || layout_is_dense(&layout);
+    for (const TensorSpec &tensor : task->spec->in)
+        dense &= !tensor.dtype || tensor_is_dense(&tensor);
+    for (const TensorSpec &tensor : task->spec->out)
+        dense &= !tensor.dtype || tensor_is_dense(&tensor);
     const Shape shape = task->spec->out[0].shape;
     return dense ? sweep_over(1, shape_count(shape)) : sweep_rows(shape);
 }
@@ -140,10 +140,10 @@ template <typename T> DEVICE_INLINE size_t count_below(const T *sorted, size_t c
 void finish_sum(const GpuTask *task, int slot, float *partials, size_t rows);
 
 /* An I32 constant, or else a real one, as the float that `store` takes. */
-static inline float constant_for(const Layout *layout, double number)
+static inline float constant_for(const TensorSpec *tensor, double number)
 {
     float real = (float)number;
-    if (layout->dtype == DTYPE_I32) {
+    if (tensor->dtype == DTYPE_I32) {
         const int32_t whole = (int32_t)number;
         memcpy(&real, &whole, sizeof real);
     }

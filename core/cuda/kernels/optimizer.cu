@@ -69,7 +69,7 @@ static __global__ void update(Sweep sweep, Bucket bucket, const float *control, 
 
 void queue_update(const GpuTask *task)
 {
-    const Layout *in = task->spec->in;
+    const TensorSpec *in = task->spec->in;
     const Bucket bucket = {.weight = input(task, UPDATE_WEIGHT),
                            .gradient = input(task, UPDATE_GRADIENT),
                            .first = input(task, UPDATE_FIRST),

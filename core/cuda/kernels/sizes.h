@@ -37,7 +37,7 @@ static inline int64_t block_of_teams(int64_t team, int64_t teams)
 /* ---- Sums ---- */
 
 /* The blocks that add a tensor up into one number. Each leaves a partial sum. */
-static inline int64_t total_blocks(const Layout *x)
+static inline int64_t total_blocks(const TensorSpec *x)
 {
     return int_min(4096, divide_up(shape_count(x->shape), BLOCK * PACK));
 }

@@ -31,16 +31,16 @@ typedef struct {
     Product by_alignment[FULL_ALIGNMENT_BITS + 1]; /* its logarithm */
 } Linear;
 
-static GemmMatrix matrix_of(const Layout *layout, bool transposed, int alignment)
+static GemmMatrix matrix_of(const TensorSpec *layout, bool transposed, int alignment)
 {
-    return (GemmMatrix){.stride = layout_is_dense(layout) ? shape_width(layout->shape) : layout->stride,
+    return (GemmMatrix){.stride = tensor_is_dense(layout) ? shape_width(layout->shape) : layout->stride,
                         .transposed = transposed,
                         .alignment = alignment};
 }
 
 static GemmShape product_shape(const KernelSpec *spec, BiasRoute route, int alignment)
 {
-    const Layout *result = &spec->out[0];
+    const TensorSpec *result = &spec->out[0];
     return (GemmShape){.m = shape_rows(result->shape),
                        .n = shape_width(result->shape),
                        .k = linear_sizes(spec).depth,
@@ -105,7 +105,7 @@ static bool route_bias(GemmOperands *operands, BiasRoute route, const GpuTask *t
 {
     if (route == BIAS_ABSENT || (route == BIAS_ONE_ROW && (uintptr_t)operands->bias % GEMM_BIAS_ALIGNMENT == 0))
         return true;
-    const Layout *result = &task->spec->out[0];
+    const TensorSpec *result = &task->spec->out[0];
     const LinearSizes sizes = linear_sizes(task->spec);
     char *workspace = operands->workspace;
     const bool fills = route >= BIAS_ROW_AND_FILL;

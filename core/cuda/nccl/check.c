@@ -11,7 +11,7 @@ static float number_of(int rank, int index)
 
 static bool check_group(Backend *backend, Group group, void *device, Error *error)
 {
-    const Layout layout = layout_dense(DTYPE_F32, SHAPE(NUMBERS));
+    const TensorSpec layout = tensor_dense(DTYPE_F32, SHAPE(NUMBERS));
     const KernelSpec spec = {OP_ALL_REDUCE, .in = {layout}, .out = {layout}, .attributes.collective.group = group};
     Kernel *kernel = NULL;
     if (!backend->prepare(backend, &spec, &kernel, error))

@@ -190,20 +190,20 @@ void nccl_abort(Gpu *gpu)
 /* ---- The ops ---- */
 
 /* Only floats are summed. Anything else is moved as bytes. */
-static ncclDataType_t type_of(const Layout *layout)
+static ncclDataType_t type_of(const TensorSpec *layout)
 {
     return layout->dtype == DTYPE_F32 ? ncclFloat32 : layout->dtype == DTYPE_BF16 ? NCCL_BFLOAT16 : ncclUint8;
 }
 
-static size_t count_of(const Layout *layout)
+static size_t count_of(const TensorSpec *layout)
 {
-    return (size_t)(type_of(layout) == ncclUint8 ? layout_bytes(layout) : shape_count(layout->shape));
+    return (size_t)(type_of(layout) == ncclUint8 ? tensor_bytes(layout) : shape_count(layout->shape));
 }
 
 static bool post_messages(const GpuTask *task, ncclComm_t communicator, Error *error)
 {
     const Nccl *nccl = task->gpu->nccl;
-    const Layout *in = task->spec->in, *out = task->spec->out;
+    const TensorSpec *in = task->spec->in, *out = task->spec->out;
     const Collective *how = &task->spec->attributes.collective;
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         if (in[slot].dtype && !NCCL_CALL(nccl, error, ncclSend, task->operands->in[slot], count_of(&in[slot]),

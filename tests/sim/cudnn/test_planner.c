@@ -130,9 +130,9 @@ static void flux_has_plans_on_every_architecture(void **state)
     Arena arena = {0};
     for (int i = 0; i < COUNT_OF(uses); i++) {
         const int64_t tokens = uses[i].tokens, heads = uses[i].heads;
-        const Layout rows = layout_dense(DTYPE_BF16, SHAPE(1, tokens, heads * uses[i].attention.head_width));
+        const TensorSpec rows = tensor_dense(DTYPE_BF16, SHAPE(1, tokens, heads * uses[i].attention.head_width));
         const KernelSpec spec = {OP_ATTENTION, .attributes.attention = uses[i].attention, .in = {rows, rows, rows},
-                                 .out = {rows, layout_dense(DTYPE_F32, SHAPE(1, heads, tokens))}};
+                                 .out = {rows, tensor_dense(DTYPE_F32, SHAPE(1, heads, tokens))}};
         plan_everywhere(uses[i].name, &spec, &arena);
     }
     arena_free(&arena);
@@ -173,12 +173,12 @@ enum { SAMPLES = 10, HEADS = 2, TOKENS = 17, WIDTH = 8, ROOM = 5 * HEADS * (2 * 
 enum { SLOT_BYTES = 64 << 10, SLOTS_BYTES = FUSED_COUNT * SLOT_BYTES, IMAGE_BYTES = SLOTS_BYTES + ROOM + 4096 };
 
 /* Each operand that may be strided has a stride of its own. */
-static Layout layout_for(int role, int64_t width)
+static TensorSpec spec_for(int role, int64_t width)
 {
-    Layout layout = layout_dense(DTYPE_BF16, SHAPE(SAMPLES, TOKENS, HEADS * width));
+    TensorSpec tensor = tensor_dense(DTYPE_BF16, SHAPE(SAMPLES, TOKENS, HEADS * width));
     if (role < FUSED_Y || role > FUSED_DY)
-        layout.stride += 8 * role;
-    return role == FUSED_LOG_SUMS ? layout_dense(DTYPE_F32, SHAPE(SAMPLES, HEADS, TOKENS)) : layout;
+        tensor.stride += 8 * role;
+    return role == FUSED_LOG_SUMS ? tensor_dense(DTYPE_F32, SHAPE(SAMPLES, HEADS, TOKENS)) : tensor;
 }
 
 static KernelSpec spec_for(OpKind op, Attention attention)
@@ -186,7 +186,7 @@ static KernelSpec spec_for(OpKind op, Attention attention)
     KernelSpec spec = {.op = op, .attributes.attention = attention};
     const int inputs = op == OP_ATTENTION ? FUSED_Y : FUSED_DQ, count = op == OP_ATTENTION ? FUSED_DY : FUSED_COUNT;
     for (int role = 0; role < count; role++)
-        *(role < inputs ? &spec.in[role] : &spec.out[role - inputs]) = layout_for(role, attention.head_width);
+        *(role < inputs ? &spec.in[role] : &spec.out[role - inputs]) = spec_for(role, attention.head_width);
     return spec;
 }
 
@@ -236,7 +236,7 @@ static int64_t run_on_cudnn(const Gpu *gpu, const KernelSpec *spec, char *image)
 static void check_images(const char *got, const char *expected)
 {
     for (int role = 0; role < FUSED_COUNT; role++) {
-        const DType dtype = layout_for(role, WIDTH).dtype;
+        const DType dtype = spec_for(role, WIDTH).dtype;
         for (int64_t i = 0; i < SLOT_BYTES / dtype_bytes(dtype); i++) {
             const double a = dtype_get(dtype, got + role * SLOT_BYTES, i);
             const double b = dtype_get(dtype, expected + role * SLOT_BYTES, i);
