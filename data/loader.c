@@ -33,11 +33,11 @@ struct Loader {
 
 /* The swap-or-not shuffle of Hoang, Morris and Rogaway. Each round pairs the rows off around a random pivot and tosses
  * a coin for each pair, so it is a permutation of any number of rows, and one row's fate needs no table. */
-int64_t shuffled_row(uint64_t seed, int64_t rows, int64_t place)
+int64_t shuffled_row(uint64_t seed, int64_t rows, int64_t sample_id)
 {
     enum { ROUNDS = 64 };
-    const uint64_t epoch = (uint64_t)(place / rows);
-    int64_t row = place % rows;
+    const uint64_t epoch = (uint64_t)(sample_id / rows);
+    int64_t row = sample_id % rows;
     for (uint64_t round = 0; round < ROUNDS; round++) {
         const Philox bits = philox_draw(seed, PURPOSE_SHUFFLE, epoch, round);
         const int64_t pivot = (int64_t)(((uint64_t)bits.word[0] << 32 | bits.word[1]) % (uint64_t)rows);
@@ -55,9 +55,10 @@ static bool fill(Loader *loader, Batch *batch, int64_t number, Error *error)
     const int64_t rows = dataset_rows(loader->dataset);
     batch->first = options->first + number * options->stride;
     for (int64_t i = 0; i < batch->count && !loader->closing; i++) {
-        const int64_t place = batch->first + i;
-        const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, place) : place % rows;
-        const bool mirrored = options->flip && philox_draw(options->seed, PURPOSE_FLIP, (uint64_t)place, 0).word[0] & 1;
+        const int64_t sample_id = batch->first + i;
+        const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, sample_id) : sample_id % rows;
+        const bool mirrored =
+            options->flip && philox_draw(options->seed, PURPOSE_FLIP, (uint64_t)sample_id, 0).word[0] & 1;
         if (!dataset_read(loader->dataset, row, mirrored, batch, i, error))
             return false;
     }

@@ -29,4 +29,4 @@ bool loader_next(Loader *loader, Batch *out, Error *error);
 void loader_close(Loader *loader);
 
 /* The row at a place in the shuffled stream of a set with `rows` rows. Each epoch has every row once. */
-int64_t shuffled_row(uint64_t seed, int64_t rows, int64_t place);
+int64_t shuffled_row(uint64_t seed, int64_t rows, int64_t sample_id);

@@ -67,7 +67,7 @@ static Value read_condition(Graph *graph, const Model *model, int64_t batch)
 Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
 {
     const Flow *flow = flow_of(model);
-    const Value at = places(graph, batch);
+    const Value at = sample_ids(graph, batch);
     const Value data = column(graph, model, model->traits.subject, batch);
     const Value noise = schema_find(&model->data, "noise") ? column(graph, model, "noise", batch)
                                                            : draw_noise(at, model, seed, PURPOSE_NOISE);
@@ -96,7 +96,7 @@ static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *m
     const Value x = moving_samples(graph, sampler, model);
     assign(x, options->given_noise
                   ? input(graph, "noise", DTYPE_F32, value_shape(x))
-                  : draw_noise(places(graph, sampler->batch), model, options->seed, PURPOSE_SAMPLE_NOISE));
+                  : draw_noise(sample_ids(graph, sampler->batch), model, options->seed, PURPOSE_SAMPLE_NOISE));
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);
 

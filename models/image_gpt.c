@@ -60,7 +60,7 @@ static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t
 {
     const ImageGpt *spec = model->spec;
     const int64_t length = shape_count(grid_of(model));
-    const Value at = places(graph, batch);
+    const Value at = sample_ids(graph, batch);
     const Value targets = reshape(column(graph, model, "indices", batch), SHAPE(batch, length));
     const Value noisy = drop(targets, at,
                              (Draw){.seed = seed,
@@ -122,7 +122,7 @@ static void decode_token(Graph *graph, const Sampler *sampler, const Model *mode
                        (Sequence){reshape(angles, SHAPE(1, 2, half)), true, decoder.position, length});
     x = reshape(x, SHAPE(value_extent(x, 0), spec->body.dim));
     const Value logits = guide(matrix_product(x, head_weight(graph, spec), (Value){0}, DTYPE_F32), how->cfg);
-    Value token = pick(logits, places(graph, sampler->batch), decoder.position, decoder.tokens,
+    Value token = pick(logits, sample_ids(graph, sampler->batch), decoder.position, decoder.tokens,
                        (Pick){how->seed, how->temperature, how->top_k});
     token = reshape(token, SHAPE(sampler->batch, 1));
     assign(decoder.latest, how->cfg == 1 ? token : CONCAT(0, token, token));

@@ -128,9 +128,9 @@ Value column(Graph *graph, const Model *model, const char *name, int64_t batch)
     return found->dtype == DTYPE_U8 ? convert(x, DTYPE_F32, 2.0 / 255, -1) : x;
 }
 
-Value places(Graph *graph, int64_t batch)
+Value sample_ids(Graph *graph, int64_t batch)
 {
-    return input(graph, PORT_PLACES, DTYPE_I64, SHAPE(batch));
+    return input(graph, PORT_SAMPLE_IDS, DTYPE_I64, SHAPE(batch));
 }
 
 bool require_column(const Column **out, const Model *model, const char *const *names, int64_t rank, const char *form,

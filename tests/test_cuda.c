@@ -89,16 +89,16 @@ static void memory_that_others_hold_fails_an_allocation_but_changes_no_plan(void
     Backend *other = open_gpu();
     void *held = NULL, *refused = NULL;
     Error error;
-    assert_ok(other->allocate(other, PLACE_DEVICE, 72 << 20, &held, &error), error);
+    assert_ok(other->allocate(other, MEMORY_DEVICE, 72 << 20, &held, &error), error);
 
     Backend *backend = open_gpu();
     assert_int_equal(backend->memory_bytes, 64 << 20);
-    assert_false(backend->allocate(backend, PLACE_DEVICE, backend->memory_bytes, &refused, &error));
+    assert_false(backend->allocate(backend, MEMORY_DEVICE, backend->memory_bytes, &refused, &error));
     assert_contains(error.message, "cannot allocate 64.0 MiB on the GPU, which has 56.0 MiB of its 128 MiB free");
     assert_contains(error.message, "nvidia-smi");
     assert_ok(backend->finish(backend, &error), error);
     backend->close(backend);
-    other->release(other, PLACE_DEVICE, held, 72 << 20);
+    other->release(other, MEMORY_DEVICE, held, 72 << 20);
     other->close(other);
 
     setenv("SIM_MEMORY", "68719476736", 1);
@@ -117,7 +117,7 @@ static void the_first_failure_is_kept_and_stops_the_queue(void **state)
     Operands operands = {0};
     Error error;
     assert_ok(backend->prepare(backend, &spec, &fill, &error) && backend->new_event(backend, &event, &error) &&
-                  backend->allocate(backend, PLACE_DEVICE, sizeof(float), &operands.out[0], &error),
+                  backend->allocate(backend, MEMORY_DEVICE, sizeof(float), &operands.out[0], &error),
               error);
     float first = 0, second = 0;
     backend->launch(backend, STREAM_COMPUTE, fill, &operands);
@@ -136,7 +136,7 @@ static void the_first_failure_is_kept_and_stops_the_queue(void **state)
     assert_false(backend->finish(backend, &error));
     assert_contains(error.message, "cannot run fill");
     assert_true(first == 3 && second == 0);
-    backend->release(backend, PLACE_DEVICE, operands.out[0], sizeof(float));
+    backend->release(backend, MEMORY_DEVICE, operands.out[0], sizeof(float));
     backend->close(backend);
 }
 

@@ -240,7 +240,7 @@ static void leave_a_sum_unfinished(World *world)
     Error error;
     assert_ok(cuda_open(&backend, (CudaOptions){.device = rank, .distributed = true}, &error) &&
                   backend->connect(backend, &communicator, &error) && backend->prepare(backend, &spec, &sum, &error) &&
-                  backend->allocate(backend, PLACE_DEVICE, 1000, &memory, &error),
+                  backend->allocate(backend, MEMORY_DEVICE, 1000, &memory, &error),
               error);
     const Operands operands = {.in = {memory}, .out = {memory}};
     backend->launch(backend, STREAM_COMMUNICATION, sum, &operands);
@@ -248,7 +248,7 @@ static void leave_a_sum_unfinished(World *world)
     assert_int_equal(backend->bytes_sent, 1000);
     if (rank == 0)
         backend->launch(backend, STREAM_COMMUNICATION, sum, &operands);
-    backend->release(backend, PLACE_DEVICE, memory, 1000);
+    backend->release(backend, MEMORY_DEVICE, memory, 1000);
     assert_int_equal(backend->finish(backend, &error), rank != 0);
     backend->close(backend);
 }

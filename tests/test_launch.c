@@ -42,28 +42,28 @@ static void flip_last_bit(Scratch *scratch, const char *name)
 /* ---- The table ---- */
 
 /* Hosts of `each` ranks, which have a GPU and four cores apiece. `cyclic` deals the ranks out to the hosts in turn. */
-static RankPlace *cluster(Arena *arena, int hosts, int each, bool cyclic)
+static RankLocation *cluster(Arena *arena, int hosts, int each, bool cyclic)
 {
-    RankPlace *places = ARENA_NEW(arena, RankPlace, (int64_t)hosts * each);
+    RankLocation *locations = ARENA_NEW(arena, RankLocation, (int64_t)hosts * each);
     for (int rank = 0; rank < hosts * each; rank++) {
-        RankPlace *place = &places[rank];
-        place->gpu = cyclic ? rank / hosts : rank % each;
-        snprintf(place->host, sizeof place->host, "n%d", cyclic ? rank % hosts : rank / each);
+        RankLocation *location = &locations[rank];
+        location->gpu = cyclic ? rank / hosts : rank % each;
+        snprintf(location->host, sizeof location->host, "n%d", cyclic ? rank % hosts : rank / each);
         for (int core = 0; core < 4; core++)
-            CPU_SET(4 * place->gpu + core, &place->cores);
+            CPU_SET(4 * location->gpu + core, &location->cores);
     }
-    return places;
+    return locations;
 }
 
 static void the_table_has_a_line_for_each_of_a_few_ranks(void **state)
 {
     Arena *arena = &((Scratch *)*state)->arena;
-    RankPlace *places = cluster(arena, 1, 2, false);
-    places[1].gpu = NO_GPU;
-    CPU_SET(9, &places[1].cores);
-    assert_string_equal(ranks_table(arena, places, 2), "rank    host  device  cores\n"
-                                                       "0       n0    cuda 0  0-3\n"
-                                                       "1       n0    cpu     4-7,9\n");
+    RankLocation *locations = cluster(arena, 1, 2, false);
+    locations[1].gpu = NO_GPU;
+    CPU_SET(9, &locations[1].cores);
+    assert_string_equal(ranks_table(arena, locations, 2), "rank    host  device  cores\n"
+                                                          "0       n0    cuda 0  0-3\n"
+                                                          "1       n0    cpu     4-7,9\n");
 }
 
 static void the_table_of_many_ranks_is_short_and_shows_the_odd_host(void **state)

@@ -42,8 +42,8 @@ static void every_epoch_is_a_permutation(void **state)
     for (int i = 0; i < COUNT_OF(sizes); i++)
         for (int64_t epoch = 0; epoch < 3; epoch++) {
             bool *seen = ARENA_NEW(&((Scratch *)*state)->arena, bool, sizes[i]);
-            for (int64_t place = epoch * sizes[i]; place < (epoch + 1) * sizes[i]; place++) {
-                const int64_t row = shuffled_row(5, sizes[i], place);
+            for (int64_t sample_id = epoch * sizes[i]; sample_id < (epoch + 1) * sizes[i]; sample_id++) {
+                const int64_t row = shuffled_row(5, sizes[i], sample_id);
                 assert_in_range(row, 0, sizes[i] - 1);
                 assert_false(seen[row]);
                 seen[row] = true;
@@ -57,12 +57,12 @@ static void epochs_and_seeds_give_unrelated_orders(void **state)
     (void)state;
     enum { ROWS = 1000 };
     int unmoved = 0, same_next_epoch = 0, same_next_seed = 0, neighbours = 0;
-    for (int64_t place = 0; place < ROWS; place++) {
-        const int64_t row = shuffled_row(0, ROWS, place);
-        unmoved += row == place;
-        same_next_epoch += row == shuffled_row(0, ROWS, place + ROWS);
-        same_next_seed += row == shuffled_row(1, ROWS, place);
-        neighbours += row + 1 == shuffled_row(0, ROWS, place + 1);
+    for (int64_t sample_id = 0; sample_id < ROWS; sample_id++) {
+        const int64_t row = shuffled_row(0, ROWS, sample_id);
+        unmoved += row == sample_id;
+        same_next_epoch += row == shuffled_row(0, ROWS, sample_id + ROWS);
+        same_next_seed += row == shuffled_row(1, ROWS, sample_id);
+        neighbours += row + 1 == shuffled_row(0, ROWS, sample_id + 1);
     }
     assert_true(unmoved <= 8 && same_next_epoch <= 8 && same_next_seed <= 8 && neighbours <= 8);
 }
@@ -94,9 +94,9 @@ static void batches_run_on_across_epochs(void **state)
     Dataset *dataset = open_numbered(*state, 3);
     const Sample *plain = take(*state, dataset, (LoaderOptions){.count = 8}, 5);
     const Sample *shuffled = take(*state, dataset, (LoaderOptions){.count = 8, .shuffle = true, .seed = 9}, 5);
-    for (int place = 0; place < 40; place++) {
-        assert_int_equal(plain[place].left, place % 3);
-        assert_int_equal(shuffled[place].left, shuffled_row(9, 3, place));
+    for (int sample_id = 0; sample_id < 40; sample_id++) {
+        assert_int_equal(plain[sample_id].left, sample_id % 3);
+        assert_int_equal(shuffled[sample_id].left, shuffled_row(9, 3, sample_id));
     }
     dataset_close(dataset);
 }

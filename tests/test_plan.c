@@ -207,12 +207,12 @@ typedef struct {
     int64_t calls, device_bytes;
 } Counts;
 
-static bool counting_allocate(Backend *backend, Place place, int64_t bytes, void **out, Error *error)
+static bool counting_allocate(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error)
 {
     Counts *counts = mock_ptr_type(Counts *); /* NOLINT(performance-no-int-to-ptr): cmocka keeps it as a number */
     counts->calls++;
-    counts->device_bytes += place == PLACE_DEVICE ? bytes : 0;
-    return counts->real.allocate(backend, place, bytes, out, error);
+    counts->device_bytes += kind == MEMORY_DEVICE ? bytes : 0;
+    return counts->real.allocate(backend, kind, bytes, out, error);
 }
 
 static bool counting_prepare(Backend *backend, const KernelSpec *spec, Kernel **out, Error *error)

@@ -150,8 +150,8 @@ static Sample objective_draws(Rig *rig, Objective how, Purpose purpose)
 static Sample normal_draws(Rig *rig, int64_t batch, int64_t size, Purpose purpose)
 {
     Graph *graph = graph_new(&rig->arena, DTYPE_F32, ARENA_NEW(&rig->arena, Parameters, 1));
-    const Value places = input(graph, PORT_PLACES, DTYPE_I64, SHAPE(batch));
-    return evaluate(rig, draw(places, SHAPE(size), (Draw){.purpose = purpose}, (Value){0}), 0);
+    const Value sample_ids = input(graph, PORT_SAMPLE_IDS, DTYPE_I64, SHAPE(batch));
+    return evaluate(rig, draw(sample_ids, SHAPE(size), (Draw){.purpose = purpose}, (Value){0}), 0);
 }
 
 /* ---- The generator ---- */
@@ -362,9 +362,9 @@ static Sample picks(Rig *rig, Pick how, int32_t position)
         memcpy(rows + i * COUNT_OF(logits), logits, sizeof logits);
     Graph *graph = graph_new(&rig->arena, DTYPE_F32, ARENA_NEW(&rig->arena, Parameters, 1));
     const Value all = constant(graph, DTYPE_F32, SHAPE(MANY, COUNT_OF(logits)), rows);
-    const Value places = input(graph, PORT_PLACES, DTYPE_I64, SHAPE(MANY));
+    const Value sample_ids = input(graph, PORT_SAMPLE_IDS, DTYPE_I64, SHAPE(MANY));
     const Value at = constant(graph, DTYPE_I32, SHAPE(1), &position);
-    return evaluate(rig, pick(all, places, at, variable(graph, "tokens", DTYPE_I32, SHAPE(MANY, 2)), how), 0);
+    return evaluate(rig, pick(all, sample_ids, at, variable(graph, "tokens", DTYPE_I32, SHAPE(MANY, 2)), how), 0);
 }
 
 static void picks_follow_the_softmax_of_the_top_k_at_their_temperature(void **state)

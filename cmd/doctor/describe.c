@@ -73,8 +73,8 @@ static bool probe_copy(Probe *probe, const Doctor *doctor, Error *error)
 {
     Backend *backend = doctor->backend;
     void *host = NULL, *device = NULL;
-    bool ok = backend->allocate(backend, PLACE_HOST, COPIED_BYTES, &host, error) &&
-              backend->allocate(backend, PLACE_DEVICE, COPIED_BYTES, &device, error);
+    bool ok = backend->allocate(backend, MEMORY_HOST, COPIED_BYTES, &host, error) &&
+              backend->allocate(backend, MEMORY_DEVICE, COPIED_BYTES, &device, error);
     if (ok)
         memset(host, 1, COPIED_BYTES);
     /* The first copy may have to map the pages. */
@@ -86,9 +86,9 @@ static bool probe_copy(Probe *probe, const Doctor *doctor, Error *error)
             keep_best(probe, doctor->world, COPIED_BYTES, host_seconds() - start);
     }
     if (device)
-        backend->release(backend, PLACE_DEVICE, device, COPIED_BYTES);
+        backend->release(backend, MEMORY_DEVICE, device, COPIED_BYTES);
     if (host)
-        backend->release(backend, PLACE_HOST, host, COPIED_BYTES);
+        backend->release(backend, MEMORY_HOST, host, COPIED_BYTES);
     return ok;
 }
 

@@ -42,9 +42,9 @@ struct Kernel {
 
 /* ---- Memory ---- */
 
-static bool cpu_allocate(Backend *backend, Place place, int64_t bytes, void **out, Error *error)
+static bool cpu_allocate(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error)
 {
-    (void)backend, (void)place;
+    (void)backend, (void)kind;
     void *memory = mmap(NULL, (size_t)int_max(bytes, 1), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return error_system(error, "cannot allocate %s: %s", text_bytes(bytes).text, strerror(errno));
@@ -54,9 +54,9 @@ static bool cpu_allocate(Backend *backend, Place place, int64_t bytes, void **ou
     return true;
 }
 
-static void cpu_release(Backend *backend, Place place, void *memory, int64_t bytes)
+static void cpu_release(Backend *backend, MemoryKind kind, void *memory, int64_t bytes)
 {
-    (void)backend, (void)place;
+    (void)backend, (void)kind;
     munmap(memory, (size_t)int_max(bytes, 1));
 }
 

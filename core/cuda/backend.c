@@ -136,7 +136,7 @@ static bool cuda_disconnect(Backend *backend, Error *error)
 
 /* ---- Memory ---- */
 
-static void cuda_release(Backend *backend, Place place, void *memory, int64_t bytes)
+static void cuda_release(Backend *backend, MemoryKind kind, void *memory, int64_t bytes)
 {
     (void)bytes;
     Cuda *cuda = (Cuda *)backend;
@@ -144,7 +144,7 @@ static void cuda_release(Backend *backend, Place place, void *memory, int64_t by
     if (cuda->gpu.nccl && under_way(cuda, cudaStreamQuery(cuda->streams[STREAM_COMMUNICATION])) && !cuda->failed)
         cuda->failed = !error_system(&cuda->failure, "the collectives under way were given up");
     drain(cuda);
-    const cudaError_t status = place == PLACE_DEVICE ? cudaFree(memory) : cudaFreeHost(memory);
+    const cudaError_t status = kind == MEMORY_DEVICE ? cudaFree(memory) : cudaFreeHost(memory);
     cuda->failed = cuda->failed || !gpu_check(status, "releasing memory", &cuda->failure);
 }
 
@@ -165,7 +165,7 @@ static bool allocate_device(Cuda *cuda, size_t bytes, void **out, Error *error)
     /* Any stream may be the first to use it. */
     ATTEMPT(cuda, cudaMemsetAsync, memory, 0, bytes, cuda->streams[STREAM_COMPUTE]);
     if (!cuda_finish(&cuda->table, error)) {
-        cuda_release(&cuda->table, PLACE_DEVICE, memory, (int64_t)bytes);
+        cuda_release(&cuda->table, MEMORY_DEVICE, memory, (int64_t)bytes);
         return false;
     }
     *out = memory;
@@ -186,10 +186,10 @@ static bool allocate_host(size_t bytes, void **out, Error *error)
     return true;
 }
 
-static bool cuda_allocate(Backend *backend, Place place, int64_t bytes, void **out, Error *error)
+static bool cuda_allocate(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error)
 {
     const size_t size = (size_t)int_max(bytes, 1);
-    return place == PLACE_DEVICE ? allocate_device((Cuda *)backend, size, out, error) : allocate_host(size, out, error);
+    return kind == MEMORY_DEVICE ? allocate_device((Cuda *)backend, size, out, error) : allocate_host(size, out, error);
 }
 
 /* The runtime tells the direction from the addresses. Host memory that is not pinned will do too: the driver passes it

@@ -10,7 +10,7 @@
 typedef enum { STREAM_COMPUTE, STREAM_UPLOAD, STREAM_DOWNLOAD, STREAM_COMMUNICATION, STREAM_COUNT } Stream;
 
 /* Host memory from a backend is of the kind that its copies are fastest from. */
-typedef enum { PLACE_DEVICE, PLACE_HOST } Place;
+typedef enum { MEMORY_DEVICE, MEMORY_HOST } MemoryKind;
 
 /* Of every allocation, and of every buffer planned within one. */
 enum { BUFFER_ALIGNMENT = 256 };
@@ -57,8 +57,8 @@ struct Backend {
     bool (*disconnect)(Backend *backend, Error *error);
 
     /* Zeroed. */
-    bool (*allocate)(Backend *backend, Place place, int64_t bytes, void **out, Error *error);
-    void (*release)(Backend *backend, Place place, void *memory, int64_t bytes);
+    bool (*allocate)(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error);
+    void (*release)(Backend *backend, MemoryKind kind, void *memory, int64_t bytes);
     /* On the upload stream from the host to the device, and on the download stream back. The source is read when the
      * copy runs, not when it is queued. */
     void (*copy)(Backend *backend, Stream stream, void *to, const void *from, int64_t bytes);

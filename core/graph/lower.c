@@ -46,7 +46,7 @@ static int intern_kernel(Lowering *lowering, const KernelSpec *spec)
 
 static Stream stream_of(OpKind op, Address first_input)
 {
-    const bool host = address_place(first_input) == PLACE_HOST;
+    const bool host = address_memory(first_input) == MEMORY_HOST;
     if (op == OP_TRANSFER)
         return host ? STREAM_UPLOAD : STREAM_DOWNLOAD;
     return host ? STREAM_HOST : op_descriptor(op)->traffic ? STREAM_COMMUNICATION : STREAM_COMPUTE;
@@ -129,7 +129,7 @@ static int64_t offset_in_state(const Lowering *lowering, const ValueInfo *value)
     State *state = lowering->state;
     switch (value->source) {
     case SOURCE_CONSTANT:
-        return state_add_constant(state, value->host ? PLACE_HOST : PLACE_DEVICE, value->data,
+        return state_add_constant(state, value->host ? MEMORY_HOST : MEMORY_DEVICE, value->data,
                                   shape_count(value->shape) * dtype_bytes(value->dtype));
     case SOURCE_GRADIENT: return state_offset(state, value->index, ROLE_GRADIENT);
     case SOURCE_BUCKET: return bucket_offset(&state->buckets.items[value->index], value->role, value->start);

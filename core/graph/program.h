@@ -17,11 +17,11 @@ typedef struct {
     int64_t offset; /* bytes into the space; for a temporary, into its buffer until the memory pass has run */
 } Address;
 
-static inline Place address_place(Address address)
+static inline MemoryKind address_memory(Address address)
 {
-    return address.space == SPACE_PORTS || (address.space == SPACE_STATE && state_place(address.offset) == PLACE_HOST)
-               ? PLACE_HOST
-               : PLACE_DEVICE;
+    return address.space == SPACE_PORTS || (address.space == SPACE_STATE && state_memory(address.offset) == MEMORY_HOST)
+               ? MEMORY_HOST
+               : MEMORY_DEVICE;
 }
 
 /* A program has one stream more than a backend: kernels on host memory, which the executor's own thread runs. */

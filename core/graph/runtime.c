@@ -82,8 +82,8 @@ ArenaOffsets runtime_offsets(const Backend *backend, const State *state, const E
 
 static char *in_state(const Runtime *runtime, int64_t offset)
 {
-    return state_place(offset) == PLACE_HOST ? (char *)runtime->host + (offset - HOST_STATE)
-                                             : (char *)runtime->device + offset;
+    return state_memory(offset) == MEMORY_HOST ? (char *)runtime->host + (offset - HOST_STATE)
+                                               : (char *)runtime->device + offset;
 }
 
 static void *resolve(const Runtime *runtime, const BoundExecutable *executable, Address address)
@@ -171,8 +171,8 @@ static bool bind_executables(Runtime *runtime, const ExecutableList *executables
 static bool set_up(Runtime *runtime, const ExecutableList *executables, Error *error)
 {
     Backend *backend = runtime->backend;
-    if (!backend->allocate(backend, PLACE_DEVICE, runtime->offsets.device_bytes, &runtime->device, error) ||
-        !backend->allocate(backend, PLACE_HOST, runtime->offsets.host_bytes, &runtime->host, error) ||
+    if (!backend->allocate(backend, MEMORY_DEVICE, runtime->offsets.device_bytes, &runtime->device, error) ||
+        !backend->allocate(backend, MEMORY_HOST, runtime->offsets.host_bytes, &runtime->host, error) ||
         !new_events(backend, runtime->ended, STREAM_COUNT, error))
         return false;
     for (int64_t i = 0; i < runtime->state->constants.count; i++) {
@@ -203,9 +203,9 @@ void runtime_close(Runtime *runtime)
         return;
     Backend *backend = runtime->backend;
     if (runtime->device)
-        backend->release(backend, PLACE_DEVICE, runtime->device, runtime->offsets.device_bytes);
+        backend->release(backend, MEMORY_DEVICE, runtime->device, runtime->offsets.device_bytes);
     if (runtime->host)
-        backend->release(backend, PLACE_HOST, runtime->host, runtime->offsets.host_bytes);
+        backend->release(backend, MEMORY_HOST, runtime->host, runtime->offsets.host_bytes);
     arena_free(&runtime->arena);
 }
 
@@ -371,7 +371,7 @@ const State *runtime_state(const Runtime *runtime)
 static bool copy_and_wait(Runtime *runtime, Stream stream, int64_t offset, void *to, const void *from, int64_t bytes,
                           Error *error)
 {
-    const bool host = state_place(offset) == PLACE_HOST;
+    const bool host = state_memory(offset) == MEMORY_HOST;
     assert(offset >= (host ? HOST_STATE : 0) &&
            offset + bytes <= (host ? HOST_STATE + runtime->state->host_bytes : runtime->state->bytes));
     if (runtime->busy && !runtime_finish(runtime, error))

@@ -8,10 +8,10 @@ DType role_dtype(Role role)
     return role == ROLE_ROUNDED ? DTYPE_BF16 : DTYPE_F32;
 }
 
-static int64_t reserve(State *state, Place place, int64_t bytes)
+static int64_t reserve(State *state, MemoryKind kind, int64_t bytes)
 {
-    int64_t *used = place == PLACE_HOST ? &state->host_bytes : &state->bytes;
-    const int64_t offset = *used + (place == PLACE_HOST ? HOST_STATE : 0);
+    int64_t *used = kind == MEMORY_HOST ? &state->host_bytes : &state->bytes;
+    const int64_t offset = *used + (kind == MEMORY_HOST ? HOST_STATE : 0);
     *used += round_up(bytes, BUFFER_ALIGNMENT);
     return offset;
 }
@@ -116,25 +116,25 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
             Bucket *bucket = &state->buckets.items[i];
             const Range kept = bucket_kept(bucket, role);
             bucket->offset[role] = keeps(state, bucket->matrix, bucket->frozen, role)
-                                       ? reserve(state, bucket->offloaded ? PLACE_HOST : PLACE_DEVICE,
+                                       ? reserve(state, bucket->offloaded ? MEMORY_HOST : MEMORY_DEVICE,
                                                  (kept.end - kept.begin) * dtype_bytes(role_dtype(role)))
                                        : NOT_KEPT;
         }
         state->role_bytes[role] = state->bytes - start;
     }
-    state->updates_offset = optimizer ? reserve(state, PLACE_DEVICE, sizeof(int64_t)) : NOT_KEPT;
+    state->updates_offset = optimizer ? reserve(state, MEMORY_DEVICE, sizeof(int64_t)) : NOT_KEPT;
     return state;
 }
 
-int64_t state_add_constant(State *state, Place place, const void *data, int64_t bytes)
+int64_t state_add_constant(State *state, MemoryKind kind, const void *data, int64_t bytes)
 {
     for (int64_t i = 0; i < state->constants.count; i++) {
         const Constant *known = &state->constants.items[i];
-        if (known->bytes == bytes && state_place(known->offset) == place &&
+        if (known->bytes == bytes && state_memory(known->offset) == kind &&
             memcmp(known->data, data, (size_t)bytes) == 0)
             return known->offset;
     }
-    const Constant constant = {arena_copy(state->arena, data, (size_t)bytes), bytes, reserve(state, place, bytes)};
+    const Constant constant = {arena_copy(state->arena, data, (size_t)bytes), bytes, reserve(state, kind, bytes)};
     LIST_PUSH(state->arena, state->constants, constant);
     return constant.offset;
 }

@@ -12,9 +12,9 @@ enum { NOT_KEPT = -1 };
 /* Offsets from here on lie in host memory. */
 #define HOST_STATE ((int64_t)1 << 60)
 
-static inline Place state_place(int64_t offset)
+static inline MemoryKind state_memory(int64_t offset)
 {
-    return offset >= HOST_STATE / 2 ? PLACE_HOST : PLACE_DEVICE;
+    return offset >= HOST_STATE / 2 ? MEMORY_HOST : MEMORY_DEVICE;
 }
 
 /* What the ranks of AXIS_SHARD share out. Each adds to the one before. */
@@ -77,7 +77,7 @@ typedef struct {
 State *state_new(Arena *arena, const Parameters *parameters, DType precision, const Optimizer *optimizer,
                  const UpdateRule *rules, const StateSharding *sharding);
 /* Returns the constant's offset. Equal constants are kept once. */
-int64_t state_add_constant(State *state, Place place, const void *data, int64_t bytes);
+int64_t state_add_constant(State *state, MemoryKind kind, const void *data, int64_t bytes);
 
 DType role_dtype(Role role);
 /* Whether any rank keeps this role of a parameter. */

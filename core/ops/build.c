@@ -167,24 +167,26 @@ Value repeat(Value x, int64_t count)
                        shape_with(value_shape(x), 1, count));
 }
 
-Value draw(Value places, Shape shape, Draw how, Value cumulative)
+Value draw(Value sample_ids, Shape shape, Draw how, Value cumulative)
 {
     assert(value_exists(cumulative) == (how.distribution == DISTRIBUTION_TABLE));
-    return graph_apply(places.graph, (Node){.op = OP_RANDOM, .attributes.draw = how, .in = {places, cumulative}},
-                       DTYPE_F32, shape_prepend(value_extent(places, 0), shape));
+    return graph_apply(sample_ids.graph,
+                       (Node){.op = OP_RANDOM, .attributes.draw = how, .in = {sample_ids, cumulative}}, DTYPE_F32,
+                       shape_prepend(value_extent(sample_ids, 0), shape));
 }
 
-Value drop(Value x, Value places, Draw how)
+Value drop(Value x, Value sample_ids, Draw how)
 {
     assert(value_dtype(x) == DTYPE_F32 || value_dtype(x) == DTYPE_I32);
-    return how.rate == 0 ? x : apply((Node){.op = OP_DROP, .attributes.draw = how, .in = {x, places}}, value_dtype(x));
+    return how.rate == 0 ? x
+                         : apply((Node){.op = OP_DROP, .attributes.draw = how, .in = {x, sample_ids}}, value_dtype(x));
 }
 
-Value pick(Value logits, Value places, Value position, Value tokens, Pick how)
+Value pick(Value logits, Value sample_ids, Value position, Value tokens, Pick how)
 {
     assert(value_dtype(logits) == DTYPE_F32 && value_shape(logits).rank == 2);
     return graph_apply(logits.graph,
-                       (Node){.op = OP_PICK, .attributes.pick = how, .in = {logits, places, position, tokens}},
+                       (Node){.op = OP_PICK, .attributes.pick = how, .in = {logits, sample_ids, position, tokens}},
                        DTYPE_I32, SHAPE(value_extent(logits, 0)));
 }
 

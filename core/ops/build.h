@@ -45,11 +45,11 @@ Value repeat(Value x, int64_t count);
 /* ---- Random draws ---- */
 
 /* `shape` is that of one sample. `cumulative` is absent but for DISTRIBUTION_TABLE. */
-Value draw(Value places, Shape shape, Draw how, Value cumulative);
+Value draw(Value sample_ids, Shape shape, Draw how, Value cumulative);
 /* x itself, at a rate of 0. */
-Value drop(Value x, Value places, Draw how);
+Value drop(Value x, Value sample_ids, Draw how);
 /* One token for each row of logits, which also goes into the variable `tokens`, at `position`. */
-Value pick(Value logits, Value places, Value position, Value tokens, Pick how);
+Value pick(Value logits, Value sample_ids, Value position, Value tokens, Pick how);
 
 /* ---- Arithmetic. A result is F32 if its operands differ in type. ---- */
 

@@ -102,10 +102,10 @@ SHARED_INLINE Kept update_element(const UpdateStep *step, Kept kept, Real gradie
 }
 
 /* Four elements of a RANDOM op. */
-SHARED_INLINE void draw_quad(const Draw *how, int64_t place, int64_t quad, const float *cumulative, int64_t points,
+SHARED_INLINE void draw_quad(const Draw *how, int64_t sample_id, int64_t quad, const float *cumulative, int64_t points,
                              float out[4])
 {
-    const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)place, (uint64_t)quad);
+    const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)sample_id, (uint64_t)quad);
     if (how->distribution == DISTRIBUTION_NORMAL || how->distribution == DISTRIBUTION_LOGIT_NORMAL) {
         philox_normals(bits, out);
         for (int i = 0; i < 4 && how->distribution == DISTRIBUTION_LOGIT_NORMAL; i++)
@@ -129,10 +129,10 @@ SHARED_INLINE void draw_quad(const Draw *how, int64_t place, int64_t quad, const
 }
 
 /* Whether a DROP op replaces an element. */
-SHARED_INLINE bool is_dropped(const Draw *how, int64_t place, int64_t element)
+SHARED_INLINE bool is_dropped(const Draw *how, int64_t sample_id, int64_t element)
 {
     const int64_t drawn = how->each ? element : 0;
-    const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)place, (uint64_t)drawn / 4);
+    const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)sample_id, (uint64_t)drawn / 4);
     return philox_uniform(bits.word[drawn % 4]) < how->rate;
 }
 
@@ -149,18 +149,18 @@ SHARED_INLINE uint32_t float_order(float x)
 #define MOST_GUMBEL 17.0F
 
 /* The draws for `token` and the others of its quad. */
-SHARED_INLINE Philox pick_draws(const Pick *how, int64_t place, int64_t position, int64_t vocab, int64_t token)
+SHARED_INLINE Philox pick_draws(const Pick *how, int64_t sample_id, int64_t position, int64_t vocab, int64_t token)
 {
     const uint64_t quad = (uint64_t)(position * ((vocab + 3) / 4) + token / 4);
-    return philox_draw(how->seed, PURPOSE_SAMPLE_TOKEN, (uint64_t)place, quad);
+    return philox_draw(how->seed, PURPOSE_SAMPLE_TOKEN, (uint64_t)sample_id, quad);
 }
 
 /* With Gumbel noise added, each token has the highest score exactly as often as the softmax says. Unlike a running sum
  * of probabilities, that needs no order among the tokens. */
-SHARED_INLINE float pick_score(const Pick *how, int64_t place, int64_t position, int64_t vocab, int64_t token,
+SHARED_INLINE float pick_score(const Pick *how, int64_t sample_id, int64_t position, int64_t vocab, int64_t token,
                                float logit)
 {
-    const Philox bits = pick_draws(how, place, position, vocab, token);
+    const Philox bits = pick_draws(how, sample_id, position, vocab, token);
     return logit - (float)how->temperature * logf(-logf(philox_uniform(bits.word[token % 4])));
 }
 

@@ -56,16 +56,16 @@ typedef enum {
      * and wide by repeating its pixels. A LINEAR over the result is a convolution. */
     OP_UNFOLD,
 
-    /* ---- Random draws. `places` is I64 [B]. Element e of sample b comes from word e % 4 of
-     * philox_draw(seed, purpose, places[b], e / 4). ---- */
+    /* ---- Random draws. `sample_ids` is I64 [B]. Element e of sample b comes from word e % 4 of
+     * philox_draw(seed, purpose, sample_ids[b], e / 4). ---- */
 
-    /* y [B, ...] F32 = RANDOM(places, cumulative [N] F32 ?) */
+    /* y [B, ...] F32 = RANDOM(sample_ids, cumulative [N] F32 ?) */
     OP_RANDOM,
-    /* y = DROP(x [B, ...], places), both F32 or both I32. With probability `rate`, that is when the uniform draw is
+    /* y = DROP(x [B, ...], sample_ids), both F32 or both I32. With probability `rate`, that is when the uniform draw is
      * below it, `replacement` stands for a whole sample (by the draw for element 0), or for each element if `each`. */
     OP_DROP,
-    /* token [B] I32 = PICK(logits [B, V] F32, places, position [1] I32, tokens! [B, T] I32) draws from the softmax of
-     * logits / temperature, among those that are no less than the `top_k`th largest, and also stores the token at
+    /* token [B] I32 = PICK(logits [B, V] F32, sample_ids, position [1] I32, tokens! [B, T] I32) draws from the softmax
+     * of logits / temperature, among those that are no less than the `top_k`th largest, and also stores the token at
      * tokens[b, position]. It is the first v with the highest pick_score, whose draw is element v of the stream that
      * begins at quad position * ceil(V / 4). A NaN counts as minus infinity. */
     OP_PICK,

@@ -26,7 +26,7 @@ static double below_n(Element element)
 }
 
 /* Both halves of the 64 bits count. */
-static double place(Element element)
+static double sample_id(Element element)
 {
     return floor(0x1p40 * element.uniform) + (double)element.index;
 }
@@ -89,7 +89,7 @@ static double cached(Element element)
 #define F32(...) FIXED(F32, __VA_ARGS__)
 #define I32(...) FIXED(I32, __VA_ARGS__)
 #define SUM(...) F32(__VA_ARGS__, .sum = true)
-#define PLACES FIXED(I64, "B", .content = place)
+#define SAMPLE_IDS FIXED(I64, "B", .content = sample_id)
 #define ANGLES(...) F32("T2h", .content = sine, __VA_ARGS__)
 
 #define AT(...) {.sizes = __VA_ARGS__}
@@ -151,7 +151,7 @@ static double cached(Element element)
 
 #define PICK(...) .attributes.pick = {0x123456789abcdefU, __VA_ARGS__}
 #define PICKS(...) {                                                                                                   \
-    OP_PICK, .in = {F32("BV", __VA_ARGS__), PLACES, POSITION, I32("BT", .content = byte)}, .out = {I32("B")},          \
+    OP_PICK, .in = {F32("BV", __VA_ARGS__), SAMPLE_IDS, POSITION, I32("BT", .content = byte)}, .out = {I32("B")},          \
     .settings = {AT("B17 V23 T5 N3", PICK(0.7, 5)), AT("B1 V1 T1 N1", PICK(1, 0)), AT("B70 V3 T2 N2", PICK(1, 0)),     \
                  AT("B70 V3 T2 N1", PICK(0, 0)), AT("B17 V130 T3 N1", PICK(0, 7)), AT("B17 V130 T3 N3", PICK(5, 1)),   \
                  AT("B70 V7 T1 N1", PICK(2, 6)), AT("B17 V7 T1 N1", PICK(2, 7)), AT("B17 V7 T1 N1", PICK(2, 1000)),    \
@@ -243,15 +243,15 @@ const OpRow op_rows[] = {
                   LARGE("H17 W9 C40 N600 D360", FROM_PIXEL(8, true))},
      TYPICAL("H256 W1024 C128 N16384 D1152", FROM_PIXEL(16384, false))},
 
-    {OP_RANDOM, .in = {PLACES, F32("N", .content = cumulative)}, .out = {F32("BTD")},
+    {OP_RANDOM, .in = {SAMPLE_IDS, F32("N", .content = cumulative)}, .out = {F32("BTD")},
      .settings = {DRAWS(DISTRIBUTION_NORMAL), DRAWS(DISTRIBUTION_UNIFORM), DRAWS(DISTRIBUTION_LOGIT_NORMAL),
                   AT("B258 T1 D1 N1000", DRAW(.distribution = DISTRIBUTION_TABLE)),
                   AT("B3 T3 D7 N2", DRAW(.distribution = DISTRIBUTION_TABLE)),
                   LARGE("B7 T257 D131", DRAW(.distribution = DISTRIBUTION_NORMAL))},
      TYPICAL("B128 T256 D64", DRAW(.distribution = DISTRIBUTION_NORMAL))},
-    {OP_DROP, .in = {F32("BTD"), PLACES}, .out = {F32("BTD")}, .settings = DROPS,
+    {OP_DROP, .in = {F32("BTD"), SAMPLE_IDS}, .out = {F32("BTD")}, .settings = DROPS,
      TYPICAL("B128 T32 D32", DRAW(.rate = 0.05, .each = true))},
-    {OP_DROP, .in = {I32("BTD", .content = below_n), PLACES}, .out = {I32("BTD")}, .settings = DROPS},
+    {OP_DROP, .in = {I32("BTD", .content = below_n), SAMPLE_IDS}, .out = {I32("BTD")}, .settings = DROPS},
     PICKS(.content = NULL),
     PICKS(.content = tied),
     PICKS(.content = mostly_barred),

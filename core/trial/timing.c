@@ -89,7 +89,7 @@ bool timing_measure(double *seconds, Backend *backend, const KernelSpec *spec, c
     Launch launch = {backend, .stream = stream_for(spec->op)};
     void *device = NULL;
     if (!backend->prepare(backend, spec, &launch.kernel, error) ||
-        !backend->allocate(backend, PLACE_DEVICE, bytes, &device, error))
+        !backend->allocate(backend, MEMORY_DEVICE, bytes, &device, error))
         return false;
     launch.operands = operands_at(spec, device, offset, offset[SLOT_COUNT]);
 
@@ -99,7 +99,7 @@ bool timing_measure(double *seconds, Backend *backend, const KernelSpec *spec, c
             fill_input(backend, launch.operands.in[slot], &spec->in[slot], patterns ? patterns[slot] : (Pattern){0},
                        &arena);
     const bool ok = backend->finish(backend, error) && time_rounds(seconds, &launch, error);
-    backend->release(backend, PLACE_DEVICE, device, bytes);
+    backend->release(backend, MEMORY_DEVICE, device, bytes);
     arena_free(&arena);
     return ok;
 }

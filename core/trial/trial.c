@@ -183,14 +183,14 @@ bool trial_run(Problem *results, const Trial *trial, Backend *backend, Error *er
 {
     const int64_t bytes = trial->bytes + backend->workspace_bytes(backend, &trial->spec) + GUARD_BYTES;
     void *device = NULL, *host = NULL;
-    if (!backend->allocate(backend, PLACE_DEVICE, bytes, &device, error))
+    if (!backend->allocate(backend, MEMORY_DEVICE, bytes, &device, error))
         return false;
-    bool ok = backend->allocate(backend, PLACE_HOST, bytes + trial->bytes, &host, error);
+    bool ok = backend->allocate(backend, MEMORY_HOST, bytes + trial->bytes, &host, error);
     if (ok) {
         const Memory memory = {device, host, bytes};
         ok = launch_twice(trial, backend, &memory, error) && read_results(results, trial, &memory, error);
-        backend->release(backend, PLACE_HOST, host, bytes + trial->bytes);
+        backend->release(backend, MEMORY_HOST, host, bytes + trial->bytes);
     }
-    backend->release(backend, PLACE_DEVICE, device, bytes);
+    backend->release(backend, MEMORY_DEVICE, device, bytes);
     return ok;
 }

@@ -265,7 +265,7 @@ static void begin_denoising(Graph *graph, const FluxConfig *config, const Sample
     const Shape shape = SHAPE(config->vae.channels, options->height, options->width);
     const Draw how = {.seed = options->seed, .purpose = PURPOSE_SAMPLE_NOISE, .distribution = DISTRIBUTION_NORMAL};
     assign(all.x, patchify(options->given_noise ? sample_input(graph, "noise", DTYPE_F32, shape)
-                                                : draw(places(graph, 1), shape, how, (Value){0}),
+                                                : draw(sample_ids(graph, 1), shape, how, (Value){0}),
                            2));
     assign(all.text, input(graph, "text", graph->precision, value_shape(all.text)));
     assign(all.modulation, input(graph, "modulation", graph->precision, value_shape(all.modulation)));

@@ -119,9 +119,9 @@ static void fill_ports(const Engine *engine, const Executable *executable, const
         memcpy(port, (const char *)batch->columns[i] + rows.begin * column_bytes(column), (size_t)given);
         memset(port + given, 0, (size_t)(all - given));
     }
-    int64_t *places = runtime_port(engine->runtime, executable, PORT_PLACES);
-    for (int64_t row = rows.begin; places && row < rows.end; row++)
-        places[row - rows.begin] = batch->first + row;
+    int64_t *sample_ids = runtime_port(engine->runtime, executable, PORT_SAMPLE_IDS);
+    for (int64_t row = rows.begin; sample_ids && row < rows.end; row++)
+        sample_ids[row - rows.begin] = batch->first + row;
 }
 
 /* Of the ranks that run the same samples, the one whose results count. The last stage is sure to have them. */

@@ -16,7 +16,7 @@ static int64_t share_of_cores(World *world)
 {
     const RankInfo info = world_rank_info(world);
     Arena arena = {0};
-    const cpu_set_t mine = ranks_own_place(NO_GPU).cores;
+    const cpu_set_t mine = ranks_own_location(NO_GPU).cores;
     cpu_set_t both, *all = ARENA_NEW(&arena, cpu_set_t, info.local_size);
     world_all_gather_local(world, &mine, sizeof mine, all);
     int rivals = 0;

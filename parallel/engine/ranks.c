@@ -1,4 +1,4 @@
-/* Gathers the ranks' places, and folds them into a table that stays short. */
+/* Gathers the ranks' locations, and folds them into a table that stays short. */
 #include "parallel/engine/ranks.h"
 
 #include "core/base/integer.h"
@@ -18,13 +18,13 @@ typedef struct {
 
 typedef LIST(Line) Lines;
 
-RankPlace ranks_own_place(int gpu)
+RankLocation ranks_own_location(int gpu)
 {
-    RankPlace place = {.gpu = gpu};
-    gethostname(place.host, sizeof place.host - 1);
-    if (sched_getaffinity(0, sizeof place.cores, &place.cores) != 0)
-        memset(&place.cores, 0xff, sizeof place.cores);
-    return place;
+    RankLocation location = {.gpu = gpu};
+    gethostname(location.host, sizeof location.host - 1);
+    if (sched_getaffinity(0, sizeof location.cores, &location.cores) != 0)
+        memset(&location.cores, 0xff, sizeof location.cores);
+    return location;
 }
 
 /* "0-3,8" */
@@ -99,13 +99,13 @@ static const char *device_text(Arena *arena, const Line *line)
     return CPU_COUNT(&line->gpus) ? text_format(arena, "cuda %s", set_text(arena, &line->gpus)) : "cpu";
 }
 
-const char *ranks_table(Arena *arena, const RankPlace *places, int count)
+const char *ranks_table(Arena *arena, const RankLocation *locations, int count)
 {
     Lines lines = {0};
     for (int rank = 0; rank < count; rank++) {
-        Line line = {rank, rank, .count = 1, .hosts = 1, .host = places[rank].host, .cores = places[rank].cores};
-        if (places[rank].gpu != NO_GPU)
-            CPU_SET(places[rank].gpu, &line.gpus);
+        Line line = {rank, rank, .count = 1, .hosts = 1, .host = locations[rank].host, .cores = locations[rank].cores};
+        if (locations[rank].gpu != NO_GPU)
+            CPU_SET(locations[rank].gpu, &line.gpus);
         LIST_PUSH(arena, lines, line);
     }
     fold(&lines, same_host);
@@ -130,10 +130,10 @@ void ranks_print(World *world, int gpu)
     if (count == 1)
         return;
     Arena arena = {0};
-    const RankPlace own = ranks_own_place(gpu);
-    RankPlace *places = ARENA_NEW(&arena, RankPlace, count);
-    world_all_gather(world, &own, sizeof own, places);
+    const RankLocation own = ranks_own_location(gpu);
+    RankLocation *locations = ARENA_NEW(&arena, RankLocation, count);
+    world_all_gather(world, &own, sizeof own, locations);
     if (world_is_root(world))
-        note("%s", ranks_table(&arena, places, count));
+        note("%s", ranks_table(&arena, locations, count));
     arena_free(&arena);
 }

@@ -126,27 +126,28 @@ static void unfold(const Call *call)
 
 /* ---- Random draws ---- */
 
-static double uniform(const Draw *how, double place, int64_t element)
+static double uniform(const Draw *how, double sample_id, int64_t element)
 {
     return philox_uniform(
-        philox_draw(how->seed, how->purpose, (uint64_t)place, (uint64_t)element / 4).word[element % 4]);
+        philox_draw(how->seed, how->purpose, (uint64_t)sample_id, (uint64_t)element / 4).word[element % 4]);
 }
 
-static Number normal(const Draw *how, double place, int64_t element)
+static Number normal(const Draw *how, double sample_id, int64_t element)
 {
     const int64_t pair = element - element % 2;
-    const double radius = sqrt(-2 * log(uniform(how, place, pair))), angle = 2 * M_PI * uniform(how, place, pair + 1);
+    const double radius = sqrt(-2 * log(uniform(how, sample_id, pair))),
+                 angle = 2 * M_PI * uniform(how, sample_id, pair + 1);
     return (Number){radius * (element == pair ? cos(angle) : sin(angle)), FEW_ULPS * radius};
 }
 
-static Number drawn(const Call *call, double place, int64_t element)
+static Number drawn(const Call *call, double sample_id, int64_t element)
 {
     const Draw *how = &call->attributes->draw;
     if (how->distribution == DISTRIBUTION_NORMAL)
-        return normal(how, place, element);
+        return normal(how, sample_id, element);
     if (how->distribution == DISTRIBUTION_LOGIT_NORMAL)
-        return (Number){sigmoid(normal(how, place, element).value), FEW_ULPS};
-    const double fraction = uniform(how, place, element);
+        return (Number){sigmoid(normal(how, sample_id, element).value), FEW_ULPS};
+    const double fraction = uniform(how, sample_id, element);
     if (how->distribution == DISTRIBUTION_UNIFORM)
         return exact(fraction);
     int64_t i = 0;

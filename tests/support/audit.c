@@ -16,8 +16,8 @@ bool audited_finish(Engine *engine, StepResult *out, Error *error) __asm__("__wr
 
 /* Of the one engine that a process has open. `sent` leaves out validation and previews. */
 static struct {
-    bool (*allocate)(Backend *backend, Place place, int64_t bytes, void **out, Error *error);
-    void (*release)(Backend *backend, Place place, void *memory, int64_t bytes);
+    bool (*allocate)(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error);
+    void (*release)(Backend *backend, MemoryKind kind, void *memory, int64_t bytes);
     int64_t allocated[2], sent;
     bool recorded;
 } counts;
@@ -29,24 +29,24 @@ static Label record_name(int rank)
     return name;
 }
 
-static bool counting_allocate(Backend *backend, Place place, int64_t bytes, void **out, Error *error)
+static bool counting_allocate(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error)
 {
-    counts.allocated[place] += bytes;
-    return counts.allocate(backend, place, bytes, out, error);
+    counts.allocated[kind] += bytes;
+    return counts.allocate(backend, kind, bytes, out, error);
 }
 
 /* A GPU borrows some memory to check its network and its attention. */
-static void counting_release(Backend *backend, Place place, void *memory, int64_t bytes)
+static void counting_release(Backend *backend, MemoryKind kind, void *memory, int64_t bytes)
 {
-    counts.allocated[place] -= bytes;
-    counts.release(backend, place, memory, bytes);
+    counts.allocated[kind] -= bytes;
+    counts.release(backend, kind, memory, bytes);
 }
 
 static void record(const Engine *engine)
 {
     const RankInfo info = world_rank_info(engine->world);
-    const Audit audit = {layout_text(&engine->plan->parallel, info.size), counts.allocated[PLACE_DEVICE],
-                         counts.allocated[PLACE_HOST] + engine->plan->memory.snapshot,
+    const Audit audit = {layout_text(&engine->plan->parallel, info.size), counts.allocated[MEMORY_DEVICE],
+                         counts.allocated[MEMORY_HOST] + engine->plan->memory.snapshot,
                          engine->finished ? counts.sent / engine->finished : 0};
     FILE *file = fopen(record_name(info.rank).text, "ae");
     assert_true(file && fwrite(&audit, sizeof audit, 1, file) == 1 && fclose(file) == 0);
@@ -62,8 +62,8 @@ bool audited_allocate(Engine *engine, Error *error)
     engine->backend->allocate = counts.allocate;
     engine->backend->release = counts.release;
     if (allocated) {
-        assert_int_equal(counts.allocated[PLACE_DEVICE], engine->plan->memory.total);
-        assert_int_equal(counts.allocated[PLACE_HOST], engine->plan->memory.host - engine->plan->memory.snapshot);
+        assert_int_equal(counts.allocated[MEMORY_DEVICE], engine->plan->memory.total);
+        assert_int_equal(counts.allocated[MEMORY_HOST], engine->plan->memory.host - engine->plan->memory.snapshot);
         if (!engine->plan->training.executable)
             record(engine);
     }

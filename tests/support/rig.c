@@ -136,7 +136,7 @@ void rig_fill_ports(Runtime *runtime, const Executable *executable, int64_t firs
         void *memory = runtime_port(runtime, executable, port->name);
         const int64_t count = shape_count(port->shape);
         for (int64_t i = 0; i < count; i++)
-            if (text_equal(port->name, PORT_PLACES))
+            if (text_equal(port->name, PORT_SAMPLE_IDS))
                 ((int64_t *)memory)[i] = first + i;
             else if (port->dtype == DTYPE_I32)
                 ((int32_t *)memory)[i] = (int32_t)((i + i / 7) % RIG_CLASSES);

@@ -5,13 +5,13 @@ static void run_random(const Task *task)
 {
     const Shape shape = task->spec->out[0].shape;
     const int64_t size = shape_span(shape, 1, shape.rank), points = task->spec->in[1].shape.dim[0];
-    const int64_t *places = task->operands->in[0];
+    const int64_t *sample_ids = task->operands->in[0];
     float *y = task->operands->out[0];
     const Range samples = share_of(task, shape.dim[0]);
     for (int64_t b = samples.begin; b < samples.end; b++) {
         for (int64_t i = 0; i < size; i += 4) {
             float quad[4];
-            draw_quad(&task->spec->attributes.draw, places[b], i / 4, task->operands->in[1], points, quad);
+            draw_quad(&task->spec->attributes.draw, sample_ids[b], i / 4, task->operands->in[1], points, quad);
             memcpy(y + b * size + i, quad, (size_t)int_min(4, size - i) * sizeof *quad);
         }
     }
@@ -22,7 +22,7 @@ static void run_drop(const Task *task)
     const Draw *how = &task->spec->attributes.draw;
     const Shape shape = task->spec->out[0].shape;
     const int64_t size = shape_span(shape, 1, shape.rank);
-    const int64_t *places = task->operands->in[1];
+    const int64_t *sample_ids = task->operands->in[1];
     /* Both types are moved as their bits. */
     const uint32_t replacement = task->spec->out[0].dtype == DTYPE_I32
                                      ? (uint32_t)(int32_t)how->replacement
@@ -32,7 +32,7 @@ static void run_drop(const Task *task)
     const Range samples = share_of(task, shape.dim[0]);
     for (int64_t b = samples.begin; b < samples.end; b++)
         for (int64_t i = 0; i < size; i++)
-            y[b * size + i] = is_dropped(how, places[b], i) ? replacement : x[b * size + i];
+            y[b * size + i] = is_dropped(how, sample_ids[b], i) ? replacement : x[b * size + i];
 }
 
 static int64_t pick_scratch(const KernelSpec *spec)
@@ -62,7 +62,7 @@ static float gumbel_bound(uint32_t draw)
 }
 
 /* Most tokens are too far behind for any draw to save them, or else for the draw that they get. */
-static int32_t best_token(const Pick *how, int64_t place, int32_t position, const float *logits, int64_t vocab,
+static int32_t best_token(const Pick *how, int64_t sample_id, int32_t position, const float *logits, int64_t vocab,
                           uint32_t least)
 {
     const float temperature = (float)how->temperature;
@@ -73,11 +73,11 @@ static int32_t best_token(const Pick *how, int64_t place, int32_t position, cons
         if ((least && float_order(logits[v]) < least) || !(logits[v] + temperature * MOST_GUMBEL > best))
             continue;
         if (drawn != v / 4)
-            draws = pick_draws(how, place, position, vocab, v);
+            draws = pick_draws(how, sample_id, position, vocab, v);
         drawn = v / 4;
         if (logits[v] + temperature * gumbel_bound(draws.word[v % 4]) < best)
             continue;
-        const float score = pick_score(how, place, position, vocab, v, logits[v]);
+        const float score = pick_score(how, sample_id, position, vocab, v, logits[v]);
         if (score > best) {
             best = score;
             token = v;
@@ -90,7 +90,7 @@ static void run_pick(const Task *task)
 {
     const Pick *how = &task->spec->attributes.pick;
     const int64_t vocab = task->spec->in[0].shape.dim[1], length = task->spec->in[3].shape.dim[1];
-    const int64_t *places = task->operands->in[1];
+    const int64_t *sample_ids = task->operands->in[1];
     const int32_t position = *(const int32_t *)task->operands->in[2];
     int32_t *tokens = task->operands->in[3], *token = task->operands->out[0];
     const bool limited = how->top_k > 0 && how->top_k < vocab;
@@ -101,7 +101,7 @@ static void run_pick(const Task *task)
         for (int64_t v = 0; limited && v < vocab; v++)
             orders[v] = float_order(logits[v]);
         const uint32_t least = limited ? kth_largest(orders, vocab, how->top_k) : 0;
-        tokens[b * length + position] = token[b] = best_token(how, places[b], position, logits, vocab, least);
+        tokens[b * length + position] = token[b] = best_token(how, sample_ids[b], position, logits, vocab, least);
     }
 }
 

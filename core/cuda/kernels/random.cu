@@ -1,7 +1,7 @@
 /* Kernels that draw random numbers. */
 #include "core/cuda/kernels/kernel.cuh"
 
-static __global__ void draw(Sweep samples, Matrix y, Draw how, const int64_t *places, const float *cumulative,
+static __global__ void draw(Sweep samples, Matrix y, Draw how, const int64_t *sample_ids, const float *cumulative,
                             int64_t points)
 {
     const Span span = own_span(samples);
@@ -9,7 +9,7 @@ static __global__ void draw(Sweep samples, Matrix y, Draw how, const int64_t *pl
     UNROLLED
     for (int i = 0; i < PACK; i += 4)
         if (i < span.count)
-            draw_quad(&how, places[span.row], (span.at + i) / 4, cumulative, points, x.lane + i);
+            draw_quad(&how, sample_ids[span.row], (span.at + i) / 4, cumulative, points, x.lane + i);
     store(y, span, x);
 }
 
@@ -20,12 +20,12 @@ void queue_random(const GpuTask *task)
                  input_array<int64_t>(task, 0), input_array<float>(task, 1), task->spec->in[1].shape.dim[0]);
 }
 
-static __global__ void drop(Sweep samples, Matrix y, Matrix x, Draw how, const int64_t *places, float replacement)
+static __global__ void drop(Sweep samples, Matrix y, Matrix x, Draw how, const int64_t *sample_ids, float replacement)
 {
     const Span span = own_span(samples);
     unsigned dropped = 0;
     for (int i = 0; i < span.count; i++)
-        dropped |= (unsigned)is_dropped(&how, places[span.row], span.at + i) << i;
+        dropped |= (unsigned)is_dropped(&how, sample_ids[span.row], span.at + i) << i;
     Real after = load(x, span);
     EACH_LANE (i)
         after.lane[i] = dropped >> i & 1 ? replacement : after.lane[i];
@@ -89,7 +89,7 @@ DEVICE_INLINE Candidate better(Candidate a, Candidate b)
 }
 
 static __global__ void __launch_bounds__(WIDE_BLOCK, 1) /* else some compilers spill, to fit more blocks */
-    pick(int32_t *token, int32_t *tokens, size_t length, Matrix logits, size_t vocab, const int64_t *places,
+    pick(int32_t *token, int32_t *tokens, size_t length, Matrix logits, size_t vocab, const int64_t *sample_ids,
          const int32_t *position, Pick how)
 {
     const bool limited = how.top_k > 0 && (size_t)how.top_k < vocab;
@@ -102,8 +102,8 @@ static __global__ void __launch_bounds__(WIDE_BLOCK, 1) /* else some compilers s
         EACH_LANE (i)
             /* Many tokens are too far behind for any draw to save them. */
             if (float_order(x.lane[i]) >= least && x.lane[i] + reach > best.score)
-                best = better(
-                    best, {pick_score(&how, places[span.row], *position, vocab, at + i, x.lane[i]), (int32_t)(at + i)});
+                best = better(best, {pick_score(&how, sample_ids[span.row], *position, vocab, at + i, x.lane[i]),
+                                     (int32_t)(at + i)});
     }
     best = team_reduce(best, blockDim.x, better);
     if (threadIdx.x == 0)

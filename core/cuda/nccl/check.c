@@ -43,11 +43,11 @@ static bool check_group(Backend *backend, Group group, void *device, Error *erro
 bool collectives_check(Backend *backend, const Mesh *mesh, Error *error)
 {
     void *device = NULL;
-    if (!backend->allocate(backend, PLACE_DEVICE, BYTES, &device, error))
+    if (!backend->allocate(backend, MEMORY_DEVICE, BYTES, &device, error))
         return false;
     bool ok = true;
     for (Axis axis = 0; ok && axis < AXIS_COUNT; axis++)
         ok = mesh_group(mesh, axis).size == 1 || check_group(backend, mesh_group(mesh, axis), device, error);
-    backend->release(backend, PLACE_DEVICE, device, BYTES);
+    backend->release(backend, MEMORY_DEVICE, device, BYTES);
     return ok || error_context(error, "the start-up check failed");
 }

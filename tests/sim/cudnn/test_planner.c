@@ -208,12 +208,12 @@ static void run_on_cpu(const KernelSpec *spec, char *image)
     Error error;
     assert_ok(cpu_open(&cpu, (CpuOptions){.threads = 1}, &error), error);
     const int64_t bytes = cpu->workspace_bytes(cpu, spec);
-    assert_ok(cpu->allocate(cpu, PLACE_DEVICE, bytes, &workspace, &error), error);
+    assert_ok(cpu->allocate(cpu, MEMORY_DEVICE, bytes, &workspace, &error), error);
     assert_ok(cpu->prepare(cpu, spec, &kernel, &error), error);
     const Operands operands = operands_in(image, spec, workspace);
     cpu->launch(cpu, STREAM_COMPUTE, kernel, &operands);
     assert_ok(cpu->finish(cpu, &error), error);
-    cpu->release(cpu, PLACE_DEVICE, workspace, bytes);
+    cpu->release(cpu, MEMORY_DEVICE, workspace, bytes);
     cpu->close(cpu);
 }
 
