@@ -14,9 +14,9 @@ typedef struct {
 /* In bf16 the EMA is rounded into the copies beforehand. */
 static Role role_read(const Fetching *fetching, const Bucket *bucket)
 {
-    if (bucket->offset[ROLE_ROUNDED] != NOT_KEPT)
-        return ROLE_ROUNDED;
-    return fetching->ema && bucket->offset[ROLE_EMA] != NOT_KEPT ? ROLE_EMA : ROLE_WEIGHT;
+    if (bucket->offset[ROLE_LOW_PRECISION] != NOT_KEPT)
+        return ROLE_LOW_PRECISION;
+    return fetching->ema && bucket->offset[ROLE_EMA] != NOT_KEPT ? ROLE_EMA : ROLE_MASTER;
 }
 
 static void fetch_block(const Fetching *fetching, int block)

@@ -12,7 +12,7 @@ static void split(GraphStore *store, Graph *graph)
                   request_parallel(store->request).sequence);
 }
 
-/* One sample's graph is enough to tell how the parameters are spread, and where to cut. */
+/* One sample's graph is enough to tell how the parameters are placed, and where to cut. */
 void graphs_open(GraphStore *out, const PlanRequest *request, int rank)
 {
     const Parallel parallel = request_parallel(request);

@@ -15,7 +15,7 @@ typedef struct {
     Arena arena;
     const PlanRequest *request;
     Mesh mesh;             /* of any of those ranks */
-    Parameters parameters; /* which say how each is spread */
+    Parameters parameters; /* which say how each is placed */
     Stages stages;
     LIST(StoredGraphs) made;
 } GraphStore;

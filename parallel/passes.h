@@ -10,7 +10,7 @@
 
 /* ---- On the forward graph of one micro-batch ---- */
 
-/* Rewrites the graph as one rank's share of it, following the split marks on its linears, and sets the `spread` of
+/* Rewrites the graph as one rank's share of it, following the split marks on its linears, and sets the `placement` of
  * each of `parameters`. With `sequence`, what lies between the split products is split by rows. */
 void split_tensors(Graph *graph, Parameters *parameters, Group group, bool sequence);
 

@@ -116,7 +116,7 @@ static Executable *add_roundings(Builder *builder)
     Executable *executable = add_executable(builder->plan);
     for (int program = 0; program < 2; program++) {
         Graph *graph = graph_new(&builder->scratch, DTYPE_BF16, NULL);
-        add_rounding(graph, state, program == 0 ? ROLE_EMA : ROLE_WEIGHT);
+        add_rounding(graph, state, program == 0 ? ROLE_EMA : ROLE_MASTER);
         lower(executable, state, graph, 0);
     }
     return executable;
@@ -126,7 +126,7 @@ static PlanMemory measure(const Backend *backend, const Plan *plan)
 {
     const ArenaOffsets offsets = runtime_offsets(backend, plan->state, &plan->executables);
     const int64_t *roles = plan->state->role_bytes;
-    PlanMemory memory = {.weights = roles[ROLE_WEIGHT] + roles[ROLE_ROUNDED],
+    PlanMemory memory = {.weights = roles[ROLE_MASTER] + roles[ROLE_LOW_PRECISION],
                          .gradients = roles[ROLE_GRADIENT],
                          .optimizer = roles[ROLE_FIRST] + roles[ROLE_SECOND] + roles[ROLE_EMA],
                          .activations = offsets.workspace_offset[0] - offsets.executables_offset,

@@ -38,7 +38,7 @@ static void sum_copies(const Reduction *reduction, const Bucket *bucket, Value o
     const Group copies = mesh_group(mesh, bucket->matrix ? AXIS_REPLICA : AXIS_DATA);
     if (copies.size > 1)
         collective(OP_ALL_REDUCE, own, own, copies);
-    if (bucket->spread == SPREAD_PARTIAL)
+    if (bucket->placement == PARAMETER_PARTIAL)
         collective(OP_ALL_REDUCE, own, own, mesh_group(mesh, AXIS_TENSOR));
 }
 

@@ -8,20 +8,20 @@
 #include <assert.h>
 
 typedef enum {
-    FORM_WHOLE,   /* every rank has all of it */
-    FORM_FANNED,  /* the same, for a use that gives each rank a part of its gradient */
-    FORM_COLUMNS, /* each has its part of every section of the last axis */
-    FORM_PARTIAL, /* it is the sum of what they have */
-    FORM_ROWS,    /* each has its part of the rows, as a matrix, with zeros to pad the last */
-    FORM_COUNT
-} Form;
+    PLACEMENT_WHOLE,   /* every rank has all of it */
+    PLACEMENT_FANNED,  /* the same, for a use that gives each rank a part of its gradient */
+    PLACEMENT_COLUMNS, /* each has its part of every section of the last axis */
+    PLACEMENT_PARTIAL, /* it is the sum of what they have */
+    PLACEMENT_ROWS,    /* each has its part of the rows, as a matrix, with zeros to pad the last */
+    PLACEMENT_COUNT
+} Placement;
 
 /* One of the original graph's values. */
 typedef struct {
-    Form form;                /* as it was made */
-    int64_t sections;         /* of FORM_COLUMNS */
-    Value as[FORM_COUNT];     /* what this rank has of it, in each form that has been needed */
-    int block_as[FORM_COUNT]; /* where */
+    Placement placement;           /* as it was made */
+    int64_t sections;              /* of PLACEMENT_COLUMNS */
+    Value as[PLACEMENT_COUNT];     /* what this rank has of it, in each placement that has been needed */
+    int block_as[PLACEMENT_COUNT]; /* where */
 } Placed;
 
 typedef struct {
@@ -45,7 +45,7 @@ static Shape own_rows_shape(const Splitting *splitting, Shape whole)
     return SHAPE(divide_up(shape_rows(whole), splitting->group.size), shape_width(whole));
 }
 
-/* ---- From one form to another ---- */
+/* ---- From one placement to another ---- */
 
 static Value apply_collective(const Splitting *splitting, OpKind op, Value x, Shape shape, bool fans_out)
 {
@@ -92,44 +92,45 @@ static Value pad_columns(const Splitting *splitting, Value x, int64_t sections)
     return concat(-1, parts, count);
 }
 
-static Value in_form(const Splitting *splitting, Value original, Form form);
+static Value placed_as(const Splitting *splitting, Value original, Placement placement);
 
-static Value change_form(const Splitting *splitting, Value original, Form form)
+static Value redistribute(const Splitting *splitting, Value original, Placement placement)
 {
     const Placed *placed = &splitting->values[original.id];
-    const Value made = placed->as[placed->form];
+    const Value made = placed->as[placed->placement];
     const Shape whole = value_shape(original);
-    if (placed->form == FORM_ROWS)
-        return gather_rows(splitting, made, whole, form == FORM_FANNED);
-    if (form == FORM_FANNED)
-        return apply_collective(splitting, OP_FAN_OUT, in_form(splitting, original, FORM_WHOLE), whole, false);
-    if (placed->form == FORM_WHOLE)
+    if (placed->placement == PLACEMENT_ROWS)
+        return gather_rows(splitting, made, whole, placement == PLACEMENT_FANNED);
+    if (placement == PLACEMENT_FANNED)
+        return apply_collective(splitting, OP_FAN_OUT, placed_as(splitting, original, PLACEMENT_WHOLE), whole, false);
+    if (placed->placement == PLACEMENT_WHOLE)
         return take_rows(splitting, OP_OWN_ROWS, made);
-    const Value partial = placed->form == FORM_COLUMNS ? pad_columns(splitting, made, placed->sections) : made;
-    return form == FORM_ROWS ? take_rows(splitting, OP_REDUCE_SCATTER, partial)
-                             : apply_collective(splitting, OP_ALL_REDUCE, partial, whole, false);
+    const Value partial =
+        placed->placement == PLACEMENT_COLUMNS ? pad_columns(splitting, made, placed->sections) : made;
+    return placement == PLACEMENT_ROWS ? take_rows(splitting, OP_REDUCE_SCATTER, partial)
+                                       : apply_collective(splitting, OP_ALL_REDUCE, partial, whole, false);
 }
 
-/* Uses in one block share a form, so their gradients are added before they are reduced. A later block makes its own,
- * and only the form in which the value was made has to be kept for it, or sent to it. */
-static Value in_form(const Splitting *splitting, Value original, Form form)
+/* Uses in one block share a placement, so their gradients are added before they are reduced. A later block makes its
+ * own, and only the placement in which the value was made has to be kept for it, or sent to it. */
+static Value placed_as(const Splitting *splitting, Value original, Placement placement)
 {
     Placed *placed = &splitting->values[original.id];
-    if (!value_exists(original) || form == placed->form)
-        return placed->as[form];
-    if (!value_exists(placed->as[form]) || placed->block_as[form] != splitting->graph->block) {
-        placed->as[form] = change_form(splitting, original, form);
-        placed->block_as[form] = splitting->graph->block;
+    if (!value_exists(original) || placement == placed->placement)
+        return placed->as[placement];
+    if (!value_exists(placed->as[placement]) || placed->block_as[placement] != splitting->graph->block) {
+        placed->as[placement] = redistribute(splitting, original, placement);
+        placed->block_as[placement] = splitting->graph->block;
     }
-    return placed->as[form];
+    return placed->as[placement];
 }
 
 static Value in_columns(const Splitting *splitting, Value original, int64_t sections)
 {
     const Placed *placed = &splitting->values[original.id];
-    if (!value_exists(original) || (placed->form == FORM_COLUMNS && placed->sections == sections))
-        return placed->as[FORM_COLUMNS];
-    return take_columns(splitting, in_form(splitting, original, FORM_FANNED), sections);
+    if (!value_exists(original) || (placed->placement == PLACEMENT_COLUMNS && placed->sections == sections))
+        return placed->as[PLACEMENT_COLUMNS];
+    return take_columns(splitting, placed_as(splitting, original, PLACEMENT_FANNED), sections);
 }
 
 /* ---- Parameters, and other operands that are not activations ---- */
@@ -147,11 +148,12 @@ static Value shared_operand(const Splitting *splitting, Value value)
 {
     Parameter *parameter = parameter_of(splitting, value);
     if (!parameter)
-        return value_exists(value) && value_info(value)->source != SOURCE_NODE ? value
-                                                                               : in_form(splitting, value, FORM_FANNED);
+        return value_exists(value) && value_info(value)->source != SOURCE_NODE
+                   ? value
+                   : placed_as(splitting, value, PLACEMENT_FANNED);
     if (splitting->reads[value_info(value)->index] > 1)
-        return in_form(splitting, value, FORM_FANNED);
-    parameter->spread = SPREAD_PARTIAL;
+        return placed_as(splitting, value, PLACEMENT_FANNED);
+    parameter->placement = PARAMETER_PARTIAL;
     return value;
 }
 
@@ -161,8 +163,8 @@ static Value split_operand(const Splitting *splitting, Value value, Split split,
     Parameter *parameter = parameter_of(splitting, value);
     if (!parameter)
         return in_columns(splitting, value, sections);
-    assert(parameter->spread != SPREAD_PARTIAL);
-    parameter->spread = SPREAD_SPLIT;
+    assert(parameter->placement != PARAMETER_PARTIAL);
+    parameter->placement = PARAMETER_SPLIT;
     parameter->split = split;
     parameter->sections = sections;
     ValueInfo part = *value_info(value);
@@ -172,26 +174,26 @@ static Value split_operand(const Splitting *splitting, Value value, Split split,
 
 /* ---- Nodes ---- */
 
-static void place(const Splitting *splitting, Value original, Value local, Form form, int64_t sections)
+static void place(const Splitting *splitting, Value original, Value local, Placement placement, int64_t sections)
 {
     Placed *placed = &splitting->values[original.id];
-    *placed = (Placed){.form = form, .sections = sections};
-    placed->as[form] = local;
+    *placed = (Placed){.placement = placement, .sections = sections};
+    placed->as[placement] = local;
 }
 
-/* Adds a node whose inputs have been set, with its outputs in a form. Attention's second has heads on axis 1. */
-static void add_placed(const Splitting *splitting, Node node, Form form, int64_t sections)
+/* Adds a node whose inputs have been set, with its outputs in a placement. Attention's second has heads on axis 1. */
+static void add_placed(const Splitting *splitting, Node node, Placement placement, int64_t sections)
 {
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++) {
         const Value out = node.out[slot];
         if (!value_exists(out))
             continue;
         Shape shape = value_shape(out);
-        if (form == FORM_COLUMNS)
+        if (placement == PLACEMENT_COLUMNS)
             shape = divided(splitting, shape, node.op == OP_ATTENTION && slot == 1 ? 1 : -1);
         node.out[slot] = graph_new_value(splitting->graph, value_dtype(out),
-                                         form == FORM_ROWS ? own_rows_shape(splitting, shape) : shape);
-        place(splitting, out, node.out[slot], form, sections);
+                                         placement == PLACEMENT_ROWS ? own_rows_shape(splitting, shape) : shape);
+        place(splitting, out, node.out[slot], placement, sections);
     }
     graph_add_node(splitting->graph, node);
 }
@@ -202,16 +204,16 @@ static void split_linear(const Splitting *splitting, Node node, const Parameter 
     const Split split = weight->split;
     node.in[1] = split_operand(splitting, node.in[1], split, sections);
     if (split == SPLIT_OUT) {
-        node.in[0] = in_form(splitting, node.in[0], FORM_FANNED);
+        node.in[0] = placed_as(splitting, node.in[0], PLACEMENT_FANNED);
         node.in[2] = split_operand(splitting, node.in[2], SPLIT_OUT, sections);
-        add_placed(splitting, node, FORM_COLUMNS, sections);
+        add_placed(splitting, node, PLACEMENT_COLUMNS, sections);
         return;
     }
     /* Each rank adds its share of the bias, so the sum has it once and no rank's program differs. */
     node.in[0] = in_columns(splitting, node.in[0], sections);
     if (value_exists(node.in[2]))
         node.in[2] = convert(shared_operand(splitting, node.in[2]), DTYPE_F32, 1.0 / splitting->group.size, 0);
-    add_placed(splitting, node, FORM_PARTIAL, 0);
+    add_placed(splitting, node, PLACEMENT_PARTIAL, 0);
 }
 
 /* The head's weight stays whole, and each rank scores its own rows. */
@@ -220,12 +222,12 @@ static void split_head(const Splitting *splitting, Node node)
     const Value loss = node.out[0];
     const int64_t rows = shape_count(value_shape(loss));
     const Value targets =
-        take_rows(splitting, OP_OWN_ROWS, reshape(in_form(splitting, node.in[2], FORM_WHOLE), SHAPE(rows, 1)));
+        take_rows(splitting, OP_OWN_ROWS, reshape(placed_as(splitting, node.in[2], PLACEMENT_WHOLE), SHAPE(rows, 1)));
     const Shape own = SHAPE(value_extent(targets, 0));
-    const Value x = in_form(splitting, node.in[0], FORM_ROWS);
+    const Value x = placed_as(splitting, node.in[0], PLACEMENT_ROWS);
     const Value losses = head_loss(x, shared_operand(splitting, node.in[1]), reshape(targets, own));
     const Value all = gather_rows(splitting, reshape(losses, value_shape(targets)), SHAPE(rows, 1), false);
-    place(splitting, loss, reshape(all, value_shape(loss)), FORM_WHOLE, 0);
+    place(splitting, loss, reshape(all, value_shape(loss)), PLACEMENT_WHOLE, 0);
 }
 
 /* Slices and joins of whole rows, or of whole sections, stay split. Returns false for any other. */
@@ -235,7 +237,7 @@ static bool split_sections(const Splitting *splitting, Node node)
     if (node.attributes.part.axis != value_shape(node.in[0]).rank - 1) {
         for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
             node.in[slot] = in_columns(splitting, node.in[slot], first->sections);
-        add_placed(splitting, node, FORM_COLUMNS, first->sections);
+        add_placed(splitting, node, PLACEMENT_COLUMNS, first->sections);
         return true;
     }
     const int64_t section_width = value_extent(node.in[0], -1) / first->sections, width = value_extent(node.out[0], -1);
@@ -247,7 +249,7 @@ static bool split_sections(const Splitting *splitting, Node node)
     for (int slot = 0; slot < OP_MAX_INPUTS && value_exists(node.in[slot]); slot++)
         node.in[slot] = in_columns(splitting, node.in[slot], value_extent(node.in[slot], -1) / section_width);
     node.attributes.part.start /= splitting->group.size;
-    add_placed(splitting, node, FORM_COLUMNS, width / section_width);
+    add_placed(splitting, node, PLACEMENT_COLUMNS, width / section_width);
     return true;
 }
 
@@ -255,35 +257,37 @@ static bool split_sections(const Splitting *splitting, Node node)
 static bool works_on_columns(const Splitting *splitting, const Node *node, int64_t sections)
 {
     const int64_t width = value_extent(node->in[0], -1) / sections;
-    const int64_t group = op_descriptor(node->op)->sharing.column_group(&node->attributes);
+    const int64_t group = op_descriptor(node->op)->split_rule.column_group(&node->attributes);
     return group > 0 && width / splitting->group.size % group == 0;
 }
 
 /* Runs an op on a part of its activations, as its descriptor allows. */
-static void split_by(const Splitting *splitting, Node node, Form form, int64_t sections)
+static void split_by(const Splitting *splitting, Node node, Placement placement, int64_t sections)
 {
-    const Sharing *sharing = &op_descriptor(node.op)->sharing;
+    const SplitRule *split_rule = &op_descriptor(node.op)->split_rule;
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++) {
         Value *in = &node.in[slot];
         if (!value_exists(*in))
             continue;
-        if (sharing->like_output >> slot & 1)
-            *in = form == FORM_COLUMNS ? in_columns(splitting, *in, sections) : in_form(splitting, *in, form);
-        else if (sharing->per_column >> slot & 1 && form == FORM_COLUMNS)
+        if (split_rule->like_output >> slot & 1)
+            *in = placement == PLACEMENT_COLUMNS ? in_columns(splitting, *in, sections)
+                                                 : placed_as(splitting, *in, placement);
+        else if (split_rule->per_column >> slot & 1 && placement == PLACEMENT_COLUMNS)
             *in = split_operand(splitting, *in, SPLIT_OUT, sections);
-        else if (sharing->per_head >> slot & 1) /* a variable, which only this op reads */
+        else if (split_rule->per_head >> slot & 1) /* a variable, which only this op reads */
             splitting->graph->values.items[in->id].shape = divided(splitting, value_shape(*in), 1);
         else
             *in = shared_operand(splitting, *in);
     }
-    add_placed(splitting, node, form, sections);
+    add_placed(splitting, node, placement, sections);
 }
 
-/* The first of the op's activations that lies in a form, or NULL. */
-static const Placed *find_form(const Splitting *splitting, const Node *node, uint32_t slots, Form form)
+/* The first of the op's activations that lies in a placement, or NULL. */
+static const Placed *find_placed(const Splitting *splitting, const Node *node, uint32_t slots, Placement placement)
 {
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-        if (slots >> slot & 1 && value_exists(node->in[slot]) && splitting->values[node->in[slot].id].form == form)
+        if (slots >> slot & 1 && value_exists(node->in[slot]) &&
+            splitting->values[node->in[slot].id].placement == placement)
             return &splitting->values[node->in[slot].id];
     return NULL;
 }
@@ -293,20 +297,20 @@ static bool split_node(const Splitting *splitting, const Node *node)
 {
     const OpDescriptor *op = op_descriptor(node->op);
     const Parameter *weight = node->op == OP_LINEAR ? parameter_of(splitting, node->in[1]) : NULL;
-    const Placed *columns = find_form(splitting, node, op->sharing.like_output, FORM_COLUMNS);
+    const Placed *columns = find_placed(splitting, node, op->split_rule.like_output, PLACEMENT_COLUMNS);
     if (node->op == OP_SLICE || node->op == OP_CONCAT)
-        return find_form(splitting, node, 1, FORM_COLUMNS) && split_sections(splitting, *node);
+        return find_placed(splitting, node, 1, PLACEMENT_COLUMNS) && split_sections(splitting, *node);
     if (weight && weight->split)
         split_linear(splitting, *node, weight);
     else if (node->op == OP_HEAD_LOSS)
         split_head(splitting, *node);
-    else if (node->op == OP_ADD && find_form(splitting, node, 1, FORM_PARTIAL) &&
-             find_form(splitting, node, 2, FORM_PARTIAL))
-        split_by(splitting, *node, FORM_PARTIAL, 0);
-    else if (columns && op->sharing.column_group && works_on_columns(splitting, node, columns->sections))
-        split_by(splitting, *node, FORM_COLUMNS, columns->sections);
-    else if (op->sharing.by_rows && find_form(splitting, node, op->sharing.like_output, FORM_ROWS))
-        split_by(splitting, *node, FORM_ROWS, 0);
+    else if (node->op == OP_ADD && find_placed(splitting, node, 1, PLACEMENT_PARTIAL) &&
+             find_placed(splitting, node, 2, PLACEMENT_PARTIAL))
+        split_by(splitting, *node, PLACEMENT_PARTIAL, 0);
+    else if (columns && op->split_rule.column_group && works_on_columns(splitting, node, columns->sections))
+        split_by(splitting, *node, PLACEMENT_COLUMNS, columns->sections);
+    else if (op->split_rule.by_rows && find_placed(splitting, node, op->split_rule.like_output, PLACEMENT_ROWS))
+        split_by(splitting, *node, PLACEMENT_ROWS, 0);
     else
         return false;
     return true;
@@ -316,7 +320,7 @@ static bool split_node(const Splitting *splitting, const Node *node)
 static bool is_partial(const Splitting *splitting, const NodeList *nodes, const Uses *uses, int64_t index, Value value)
 {
     if (uses->producer[value.id] <= index)
-        return splitting->values[value.id].form == FORM_PARTIAL;
+        return splitting->values[value.id].placement == PLACEMENT_PARTIAL;
     const Node *maker = &nodes->items[uses->producer[value.id]];
     if (maker->op == OP_ADD)
         return is_partial(splitting, nodes, uses, index, maker->in[0]) &&
@@ -329,7 +333,7 @@ static bool is_partial(const Splitting *splitting, const NodeList *nodes, const 
 static void settle_partial(const Splitting *splitting, const NodeList *nodes, const Uses *uses, int64_t index)
 {
     const Value sum = nodes->items[index].out[0];
-    if (splitting->values[sum.id].form != FORM_PARTIAL)
+    if (splitting->values[sum.id].placement != PLACEMENT_PARTIAL)
         return;
     for (int64_t i = index + 1;
          i < nodes->count && nodes->items[i].block == nodes->items[index].block && uses->readers[sum.id] == 1; i++) {
@@ -338,8 +342,8 @@ static void settle_partial(const Splitting *splitting, const NodeList *nodes, co
             is_partial(splitting, nodes, uses, index, add->out[0]))
             return;
     }
-    const Form form = splitting->sequence ? FORM_ROWS : FORM_WHOLE;
-    place(splitting, sum, in_form(splitting, sum, form), form, 0);
+    const Placement placement = splitting->sequence ? PLACEMENT_ROWS : PLACEMENT_WHOLE;
+    place(splitting, sum, placed_as(splitting, sum, placement), placement, 0);
 }
 
 /* By parameter: how many operands read it, through values whose ids are below `limit`. */
@@ -361,7 +365,7 @@ void split_tensors(Graph *graph, Parameters *parameters, Group group, bool seque
     const Splitting splitting = {
         graph, parameters, group, sequence, ARENA_NEW(graph->arena, Placed, originals), count_reads(graph, originals)};
     for (int id = 1; id < originals; id++)
-        splitting.values[id].as[FORM_WHOLE] = (Value){graph, id};
+        splitting.values[id].as[PLACEMENT_WHOLE] = (Value){graph, id};
     const Uses uses = graph_uses(graph);
     const int last_block = graph->block;
     const NodeList nodes = graph_take_nodes(graph);
@@ -370,17 +374,17 @@ void split_tensors(Graph *graph, Parameters *parameters, Group group, bool seque
         graph_follow(graph, &node);
         if (!split_node(&splitting, &node)) {
             for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-                node.in[slot] = in_form(&splitting, node.in[slot], FORM_WHOLE);
+                node.in[slot] = placed_as(&splitting, node.in[slot], PLACEMENT_WHOLE);
             graph_add_node(graph, node);
         }
         settle_partial(&splitting, &nodes, &uses, i);
     }
     graph->block = last_block;
     for (int64_t i = 0; i < graph->outputs.count; i++)
-        graph->outputs.items[i].value = in_form(&splitting, graph->outputs.items[i].value, FORM_WHOLE);
+        graph->outputs.items[i].value = placed_as(&splitting, graph->outputs.items[i].value, PLACEMENT_WHOLE);
     graph_prune(graph);
     /* No rank has all of a split parameter, so a model may not also use it whole. */
     const int *whole_reads = count_reads(graph, originals);
     for (int64_t i = 0; i < parameters->count; i++)
-        assert(parameters->items[i].spread != SPREAD_SPLIT || whole_reads[i] == 0);
+        assert(parameters->items[i].placement != PARAMETER_SPLIT || whole_reads[i] == 0);
 }

@@ -52,7 +52,7 @@ static void add_segments(Node *node, Graph *graph, const State *state, int index
 static void publish(Graph *graph, const State *state, int index)
 {
     const Bucket *bucket = &state->buckets.items[index];
-    const Role role = bucket->offset[ROLE_ROUNDED] != NOT_KEPT ? ROLE_ROUNDED : ROLE_WEIGHT;
+    const Role role = bucket->offset[ROLE_LOW_PRECISION] != NOT_KEPT ? ROLE_LOW_PRECISION : ROLE_MASTER;
     if (bucket->sharded && bucket_is_resident(bucket, role))
         collective(OP_ALL_GATHER, bucket_value(graph, state, index, role, (Range){0, bucket->size}),
                    bucket_value(graph, state, index, role, bucket->own), mesh_group(&state->mesh, AXIS_SHARD));
@@ -61,8 +61,8 @@ static void publish(Graph *graph, const State *state, int index)
 void add_update(Graph *graph, const State *state, const UpdateRule *rules, Value squares)
 {
     static const int slot_of[ROLE_COUNT] = {
-        [ROLE_WEIGHT] = UPDATE_WEIGHT, [ROLE_ROUNDED] = UPDATE_ROUNDED, [ROLE_GRADIENT] = UPDATE_GRADIENT,
-        [ROLE_FIRST] = UPDATE_FIRST,   [ROLE_SECOND] = UPDATE_SECOND,   [ROLE_EMA] = UPDATE_EMA,
+        [ROLE_MASTER] = UPDATE_WEIGHT, [ROLE_LOW_PRECISION] = UPDATE_ROUNDED, [ROLE_GRADIENT] = UPDATE_GRADIENT,
+        [ROLE_FIRST] = UPDATE_FIRST,   [ROLE_SECOND] = UPDATE_SECOND,         [ROLE_EMA] = UPDATE_EMA,
     };
     const Value control = control_value(graph, state, squares);
     const Value on_host = transfer(graph_add_value(graph, (ValueInfo){.dtype = DTYPE_F32,
@@ -89,7 +89,7 @@ void add_rounding(Graph *graph, const State *state, Role role)
 {
     for (int i = 0; i < state->buckets.count; i++) {
         const Bucket *bucket = &state->buckets.items[i];
-        const Value to = bucket_value(graph, state, i, ROLE_ROUNDED, bucket->own);
+        const Value to = bucket_value(graph, state, i, ROLE_LOW_PRECISION, bucket->own);
         if (bucket->frozen || !value_exists(to))
             continue;
         graph_add_node(graph, (Node){.op = OP_ASSIGN, .in = {to, bucket_value(graph, state, i, role, bucket->own)}});

@@ -21,7 +21,7 @@ static Value use_parameter(Graph *graph, Parameter parameter)
         parameter.block = graph->block;
         LIST_PUSH(graph->arena, *graph->parameters, parameter);
     }
-    const Role role = parameter.matrix && graph->precision == DTYPE_BF16 ? ROLE_ROUNDED : ROLE_WEIGHT;
+    const Role role = parameter.matrix && graph->precision == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER;
     return graph_add_value(graph, (ValueInfo){.dtype = role_dtype(role),
                                               .shape = parameter.shape,
                                               .source = SOURCE_PARAMETER,
@@ -389,7 +389,7 @@ static Interpreter interpreter_new(Rig *rig, const Graph *graph, Runtime *runtim
                                      ARENA_NEW(arena, Tensor, graph->parameters->count)};
     for (int p = 0; p < graph->parameters->count; p++)
         interpreter.weights[p] =
-            tensor_from(arena, DTYPE_F32, graph->parameters->items[p].shape, rig_read(rig, runtime, p, ROLE_WEIGHT));
+            tensor_from(arena, DTYPE_F32, graph->parameters->items[p].shape, rig_read(rig, runtime, p, ROLE_MASTER));
     for (int64_t id = 1; id < graph->values.count; id++) {
         const ValueInfo *info = &graph->values.items[id];
         const void *data = info->source == SOURCE_INPUT ? runtime_port(runtime, executable, info->name) : info->data;

@@ -159,7 +159,7 @@ static Series take_step(Rig *rig, const Plan *plan)
         for (const Run *run = part.items; run < part.items + part.count; run++)
             for (int64_t i = 0; i < run->count; i++) {
                 const float weight = rig_number((uint64_t)p, run->first + i) / 2;
-                assert_ok(runtime_write(runtime, state_offset(state, p, ROLE_WEIGHT) + 4 * (run->local + i), &weight, 4,
+                assert_ok(runtime_write(runtime, state_offset(state, p, ROLE_MASTER) + 4 * (run->local + i), &weight, 4,
                                         &error),
                           error);
             }

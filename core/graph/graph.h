@@ -15,10 +15,10 @@ typedef struct {
 
 /* What is kept for each parameter. */
 typedef enum {
-    ROLE_WEIGHT,   /* fp32 */
-    ROLE_ROUNDED,  /* the bf16 copy that matrix products read */
-    ROLE_GRADIENT, /* fp32, as are the rest */
-    ROLE_FIRST,    /* Adam's first moment, or SGD's momentum */
+    ROLE_MASTER,        /* fp32 */
+    ROLE_LOW_PRECISION, /* the bf16 copy that matrix products read */
+    ROLE_GRADIENT,      /* fp32, as are the rest */
+    ROLE_FIRST,         /* Adam's first moment, or SGD's momentum */
     ROLE_SECOND,
     ROLE_EMA,
     ROLE_COUNT

@@ -13,10 +13,10 @@ typedef struct {
 
 /* How a parameter lies across the ranks of a tensor-parallel group. */
 typedef enum {
-    SPREAD_WHOLE,   /* each has all of it, and all of its gradient */
-    SPREAD_PARTIAL, /* each has all of it, and their gradients add up to the gradient */
-    SPREAD_SPLIT,   /* each has a part */
-} Spread;
+    PARAMETER_REPLICATED, /* each has all of it, and all of its gradient */
+    PARAMETER_PARTIAL,    /* each has all of it, and their gradients add up to the gradient */
+    PARAMETER_SPLIT,      /* each has a part */
+} ParameterPlacement;
 
 /* Which axis of a weight [out, in] is cut, if it is split. */
 typedef enum { SPLIT_NONE, SPLIT_OUT, SPLIT_IN } Split;
@@ -30,7 +30,7 @@ typedef struct {
     int block;
     Split split;
     int64_t sections; /* that axis holds this many equal things side by side, and each is cut on its own; 0 means 1 */
-    Spread spread;    /* the tensor pass sets it */
+    ParameterPlacement placement; /* the tensor pass sets it */
 } Parameter;
 
 typedef LIST(Parameter) Parameters;

@@ -5,7 +5,7 @@
 
 DType role_dtype(Role role)
 {
-    return role == ROLE_ROUNDED ? DTYPE_BF16 : DTYPE_F32;
+    return role == ROLE_LOW_PRECISION ? DTYPE_BF16 : DTYPE_F32;
 }
 
 static int64_t reserve(State *state, MemoryKind kind, int64_t bytes)
@@ -21,10 +21,10 @@ static int find_bucket(State *state, const Parameter *parameter, bool frozen)
     const Bucket wanted = {.block = parameter->matrix ? parameter->block : -1,
                            .matrix = parameter->matrix,
                            .frozen = frozen,
-                           .spread = parameter->spread};
+                           .placement = parameter->placement};
     for (int i = (int)state->buckets.count - 1; i >= 0; i--) {
         const Bucket *bucket = &state->buckets.items[i];
-        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->spread == wanted.spread)
+        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->placement == wanted.placement)
             return i;
     }
     LIST_PUSH(state->arena, state->buckets, wanted);
@@ -36,8 +36,8 @@ static bool keeps(const State *state, bool matrix, bool frozen, Role role)
     const Optimizer *optimizer = state->optimizer;
     const bool rounded = matrix && state->precision == DTYPE_BF16, trained = optimizer && !frozen;
     switch (role) {
-    case ROLE_WEIGHT: return optimizer || !rounded; /* a checkpoint holds even a frozen weight in full */
-    case ROLE_ROUNDED: return rounded;
+    case ROLE_MASTER: return optimizer || !rounded; /* a checkpoint holds even a frozen weight in full */
+    case ROLE_LOW_PRECISION: return rounded;
     case ROLE_GRADIENT: return trained;
     case ROLE_FIRST: return trained && (optimizer->kind == OPTIMIZER_ADAMW || optimizer->momentum != 0);
     case ROLE_SECOND: return trained && optimizer->kind == OPTIMIZER_ADAMW;
@@ -53,7 +53,7 @@ bool state_keeps(const State *state, int parameter, Role role)
 /* The mildest sharding that includes a role. */
 static Sharding sharded_from(Role role, DType precision)
 {
-    if (role == (precision == DTYPE_BF16 ? ROLE_ROUNDED : ROLE_WEIGHT))
+    if (role == (precision == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER))
         return SHARD_WEIGHTS;
     return role == ROLE_GRADIENT ? SHARD_GRADIENTS : SHARD_OPTIMIZER;
 }
@@ -73,7 +73,7 @@ static void share_out(Bucket *bucket, const StateSharding *sharding, DType preci
                                << role;
     }
     const Group data = mesh_group(mesh, sharded ? AXIS_REPLICA : AXIS_DATA);
-    const int twins = bucket->spread == SPREAD_SPLIT ? 1 : tensor.size;
+    const int twins = bucket->placement == PARAMETER_SPLIT ? 1 : tensor.size;
     const Range duty = range_part(bucket->own.end - bucket->own.begin, UPDATE_GRAIN,
                                   (int64_t)data.index * twins + tensor.index % twins, (int64_t)data.size * twins);
     bucket->duty = (Range){bucket->own.begin + duty.begin, bucket->own.begin + duty.end};
@@ -89,8 +89,8 @@ static void fill_buckets(State *state, const UpdateRule *rules, const StateShard
             continue;
         slot->bucket = find_bucket(state, parameter, slot->frozen);
         slot->start = state->buckets.items[slot->bucket].size;
-        slot->count =
-            shape_count(parameter->shape) / (parameter->spread == SPREAD_SPLIT ? sharding->mesh.size[AXIS_TENSOR] : 1);
+        slot->count = shape_count(parameter->shape) /
+                      (parameter->placement == PARAMETER_SPLIT ? sharding->mesh.size[AXIS_TENSOR] : 1);
         state->buckets.items[slot->bucket].size += round_up(slot->count, UPDATE_GRAIN);
     }
     for (int64_t i = 0; i < state->buckets.count; i++)
@@ -169,7 +169,7 @@ Part state_part(const State *state, int parameter, Range elements, Arena *arena)
     /* The whole is a series of stretches, which go to the ranks of the group in turn. */
     Group tensor = {.size = 1};
     int64_t stretch = slot.count;
-    if (whole->spread == SPREAD_SPLIT) {
+    if (whole->placement == PARAMETER_SPLIT) {
         tensor = mesh_group(&state->mesh, AXIS_TENSOR);
         stretch /= int_max(1, whole->sections) * (whole->split == SPLIT_IN ? whole->shape.dim[0] : 1);
     }

@@ -33,11 +33,11 @@ typedef struct {
 } StateSharding;
 
 /* Parameters that are updated by one launch. Each block's matrices have a bucket, and all else shares one that is never
- * rounded, sharded or offloaded. Those that are frozen, or spread otherwise, have buckets of their own. */
+ * rounded, sharded or offloaded. Those that are frozen, or placed otherwise, have buckets of their own. */
 typedef struct {
     int block; /* -1 for a shared one */
     bool matrix, frozen;
-    Spread spread;
+    ParameterPlacement placement;
     int64_t size; /* elements, padding included */
     Range own;    /* the elements that this rank updates */
     Range duty;   /* those of them that it answers for, in norms and in files, among the ranks that update the same */

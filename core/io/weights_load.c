@@ -27,19 +27,19 @@ static bool put_chunk(Mover *mover, int parameter, unsigned roles, const Chunk *
                       uint64_t seed, Error *error)
 {
     /* bf16 that is only kept as bf16 is copied as it is. */
-    if (roles == ROLE_BIT(ROLE_ROUNDED) && tensor && tensor->dtype == DTYPE_BF16 &&
+    if (roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == DTYPE_BF16 &&
         shape_equal(tensor->shape, mover->state->parameters->items[parameter].shape)) {
         for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++)
             memcpy(mover->halves + (run->local - chunk->local), (const char *)tensor->data + 2 * run->first,
                    (size_t)(2 * run->count));
     } else {
         read_floats(mover, parameter, chunk, tensor, seed);
-        for (int64_t i = 0; roles & ROLE_BIT(ROLE_ROUNDED) && i < chunk->count; i++)
+        for (int64_t i = 0; roles & ROLE_BIT(ROLE_LOW_PRECISION) && i < chunk->count; i++)
             mover->halves[i] = bf16_from_float(mover->floats[i]);
     }
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const int64_t offset = state_offset(mover->state, parameter, role), size = dtype_bytes(role_dtype(role));
-        const void *elements = role == ROLE_ROUNDED ? (void *)mover->halves : (void *)mover->floats;
+        const void *elements = role == ROLE_LOW_PRECISION ? (void *)mover->halves : (void *)mover->floats;
         if (roles & ROLE_BIT(role) &&
             !runtime_write(mover->runtime, offset + chunk->local * size, elements, chunk->count * size, error))
             return false;
@@ -87,7 +87,7 @@ bool weights_load(Runtime *runtime, const WeightSource *source, Error *error)
 {
     Mover mover = mover_open(runtime);
     const bool loaded =
-        load_roles(&mover, source, ROLE_BIT(ROLE_WEIGHT) | ROLE_BIT(ROLE_ROUNDED) | ROLE_BIT(ROLE_EMA), error);
+        load_roles(&mover, source, ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_LOW_PRECISION) | ROLE_BIT(ROLE_EMA), error);
     arena_free(&mover.arena);
     return loaded;
 }

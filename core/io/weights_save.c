@@ -117,7 +117,7 @@ static void list_file(WeightsSave *save, const char *folder, const char *name, u
                 continue;
             LIST_PUSH(&mover->arena, file->tensors,
                       (StoredTensor){mover_name(mover, i, role), DTYPE_F32, state->parameters->items[i].shape, NULL});
-            LIST_PUSH(&mover->arena, file->origins, (Origin){i, state_keeps(state, i, role) ? role : ROLE_WEIGHT});
+            LIST_PUSH(&mover->arena, file->origins, (Origin){i, state_keeps(state, i, role) ? role : ROLE_MASTER});
         }
     }
     if (roles & ROLE_BIT(ROLE_FIRST)) {
@@ -219,7 +219,7 @@ bool weights_save_begin(WeightsSave **out, Runtime *runtime, World *world, const
     /* A rank that is alone has nobody to wait for between writing and reading. */
     *save =
         (WeightsSave){.mover = mover, .world = world, .snapshot = method == SAVE_SNAPSHOT, .reading = info.size == 1};
-    list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_WEIGHT));
+    list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_MASTER));
     list_file(save, folder, OPTIMIZER_FILE, ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND));
     if (mover.state->optimizer->ema != 0)
         list_file(save, folder, EMA_FILE, ROLE_BIT(ROLE_EMA));
@@ -280,7 +280,7 @@ void weights_save_close(WeightsSave *save)
 
 int64_t weights_saved_bytes(const State *state)
 {
-    static const Role roles[] = {ROLE_WEIGHT, ROLE_FIRST, ROLE_SECOND, ROLE_EMA};
+    static const Role roles[] = {ROLE_MASTER, ROLE_FIRST, ROLE_SECOND, ROLE_EMA};
     int64_t elements = 0;
     for (int i = 0; i < state->parameters->count; i++)
         for (int r = 0; r < COUNT_OF(roles); r++)

@@ -66,7 +66,7 @@ static int64_t attention_columns(const Attributes *attributes)
     return attributes->attention.head_width;
 }
 
-#define ELEMENTWISE .sharing = {SLOT(0) | SLOT(1), .by_rows = true, .column_group = one_column}
+#define ELEMENTWISE .split_rule = {SLOT(0) | SLOT(1), .by_rows = true, .column_group = one_column}
 #define NORM_ROWS (SLOT(NORM_X) | SLOT(NORM_ADDEND))
 #define ATTENTION_ROWS (SLOT(0) | SLOT(1) | SLOT(2))
 
@@ -100,7 +100,7 @@ static const OpDescriptor descriptors[OP_COUNT] = {
     [OP_MIX_GRADIENT] = {"mix_gradient", .strided_in = SLOT(0) | SLOT(1) | SLOT(4), .strided_out = SLOT(0) | SLOT(1),
                          .in_place = {SLOT(4)}},
     [OP_AFFINE] = {"affine", .strided_in = SLOT(0) | SLOT(3), .strided_out = ALL_SLOTS, .in_place = {SLOT(0) | SLOT(3)},
-                   .sharing = {SLOT(0) | SLOT(3), SLOT(1) | SLOT(2), .by_rows = true, .column_group = one_column}},
+                   .split_rule = {SLOT(0) | SLOT(3), SLOT(1) | SLOT(2), .by_rows = true, .column_group = one_column}},
     [OP_SINUSOID] = {"sinusoid", .gradient = NULL},
     [OP_ACTIVATION] = {"activation", .strided_in = ALL_SLOTS, .strided_out = ALL_SLOTS, .in_place = {SLOT(0) | SLOT(1)},
                        .gradient = activation_gradient, ELEMENTWISE},
@@ -109,28 +109,28 @@ static const OpDescriptor descriptors[OP_COUNT] = {
     [OP_COLUMN_SUM] = {"column_sum", .strided_in = ALL_SLOTS},
     [OP_POOL] = {"pool", .gradient = pool_gradient},
     [OP_ROPE] = {"rope", .strided_in = SLOT(0), .strided_out = ALL_SLOTS, .in_place = {SLOT(0)},
-                 .gradient = rope_gradient, .sharing = {SLOT(0), .column_group = rope_columns}},
+                 .gradient = rope_gradient, .split_rule = {SLOT(0), .column_group = rope_columns}},
     [OP_NORM] = {"norm", .strided_in = NORM_ROWS, .strided_out = ALL_SLOTS,
                  .in_place = {[NORM_TOTAL] = SLOT(NORM_X) | SLOT(NORM_ADDEND)}, .gradient = norm_gradient,
-                 .sharing = {SLOT(NORM_X), SLOT(NORM_SCALE) | SLOT(NORM_SHIFT), .by_rows = true,
-                             .column_group = norm_columns}},
+                 .split_rule = {SLOT(NORM_X), SLOT(NORM_SCALE) | SLOT(NORM_SHIFT), .by_rows = true,
+                                .column_group = norm_columns}},
     [OP_NORM_GRADIENT] = {"norm_gradient", .strided_in = NORM_ROWS | SLOT(NORM_DY),
                           .strided_out = SLOT(NORM_DX) | SLOT(NORM_DADDEND),
                           .in_place = {[NORM_DX] = SLOT(NORM_DTOTAL), [NORM_DADDEND] = SLOT(NORM_DY)}},
     [OP_GROUP_NORM] = {"group_norm", .gradient = NULL},
     [OP_LINEAR] = {"linear", .strided_in = SLOT(0), .strided_out = ALL_SLOTS, .gradient = linear_gradient,
-                   .sharing = {SLOT(0), .by_rows = true}, .flops = linear_flops},
+                   .split_rule = {SLOT(0), .by_rows = true}, .flops = linear_flops},
     [OP_LINEAR_INPUT_GRADIENT] = {"linear_input_gradient", .strided_in = SLOT(0), .strided_out = ALL_SLOTS,
                                   .flops = linear_flops},
     [OP_LINEAR_WEIGHT_GRADIENT] = {"linear_weight_gradient", .strided_in = ALL_SLOTS, .flops = linear_flops},
     [OP_ATTENTION] = {"attention", .strided_in = ATTENTION_ROWS, .gradient = attention_gradient,
-                      .sharing = {ATTENTION_ROWS, SLOT(3), .column_group = attention_columns},
+                      .split_rule = {ATTENTION_ROWS, SLOT(3), .column_group = attention_columns},
                       .flops = attention_flops},
     [OP_ATTENTION_GRADIENT] = {"attention_gradient", .strided_in = ATTENTION_ROWS, .strided_out = ALL_SLOTS,
                                .flops = attention_flops},
     [OP_CACHED_ATTENTION] = {"cached_attention", .changes = SLOT(4) | SLOT(5), .strided_in = ATTENTION_ROWS,
-                             .sharing = {ATTENTION_ROWS, .per_head = SLOT(4) | SLOT(5),
-                                         .column_group = attention_columns},
+                             .split_rule = {ATTENTION_ROWS, .per_head = SLOT(4) | SLOT(5),
+                                            .column_group = attention_columns},
                              .flops = cached_attention_flops},
     [OP_SQUARED_ERROR] = {"squared_error", .in_place = {[1] = SLOT(0)}, .gradient = squared_error_gradient},
     [OP_CROSS_ENTROPY] = {"cross_entropy", .in_place = {[1] = SLOT(0)}, .gradient = cross_entropy_gradient},

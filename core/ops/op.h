@@ -343,7 +343,7 @@ typedef struct {
     bool by_rows;         /* no row depends on another, or on where it is */
     /* How many neighbouring columns must stay together; 0 for all. NULL says the same. */
     int64_t (*column_group)(const Attributes *attributes);
-} Sharing;
+} SplitRule;
 
 /* What the passes know about an op. Masks have a bit for each slot. */
 typedef struct {
@@ -355,7 +355,7 @@ typedef struct {
     uint32_t in_place[OP_MAX_OUTPUTS];
     /* Adds the nodes that turn the outputs' gradients into the inputs'. NULL if none flows through this op. */
     void (*gradient)(Backward *backward);
-    Sharing sharing;
+    SplitRule split_rule;
     /* Multiplications and additions, for ops that are bound by them and not by memory; otherwise NULL. */
     double (*flops)(const KernelSpec *spec);
     /* For a collective: the bytes that this rank sends. Otherwise NULL. */

@@ -195,7 +195,7 @@ bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Err
     fill_ports(engine, executable, batch, (Range){0, batch->count});
     round_from(engine, ROLE_EMA);
     runtime_launch(engine->runtime, executable, 0);
-    round_from(engine, ROLE_WEIGHT);
+    round_from(engine, ROLE_MASTER);
     if (!runtime_finish(engine->runtime, error))
         return false;
     totals->count += (int64_t)sum_over_data(engine, (double)batch->count);
@@ -276,7 +276,7 @@ bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const Sa
                       !named_find(&executable->executable->ports, PORT_FRAME) && !observer->interruption;
     if (!idle && !run_sampler(engine, executable->executable, observer, error))
         return false;
-    round_from(engine, ROLE_WEIGHT);
+    round_from(engine, ROLE_MASTER);
     if (!runtime_finish(engine->runtime, error))
         return false;
     *samples = is_stopped(observer) ? NULL : gather_port(engine, executable->executable, PORT_SAMPLES);

@@ -157,8 +157,8 @@ void rig_fill_weights(Rig *rig, Runtime *runtime)
             weights[i] = rig_number((uint64_t)p, i) / 2;
             rounded[i] = bf16_from_float(weights[i]);
         }
-        const int64_t rounded_offset = state_offset(state, p, ROLE_ROUNDED);
-        assert_ok(runtime_write(runtime, state_offset(state, p, ROLE_WEIGHT), weights, 4 * count, &error), error);
+        const int64_t rounded_offset = state_offset(state, p, ROLE_LOW_PRECISION);
+        assert_ok(runtime_write(runtime, state_offset(state, p, ROLE_MASTER), weights, 4 * count, &error), error);
         if (rounded_offset != NOT_KEPT)
             assert_ok(runtime_write(runtime, rounded_offset, rounded, 2 * count, &error), error);
     }
