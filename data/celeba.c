@@ -1,6 +1,6 @@
 /* CelebA and CelebAMask-HQ in any of their layouts: pictures in a folder or a zip, a table of attributes, and for
  * CelebA a table of partitions. */
-#include "data/album.h"
+#include "data/image_files.h"
 
 #include "core/base/integer.h"
 #include "data/table.h"
@@ -24,11 +24,11 @@ static const int8_t split_partitions[] = {[DATA_TRAIN] = 0, [DATA_VALIDATION] = 
 
 typedef struct {
     Arena arena;
-    Album album;
-    NameList all; /* the files on the shelf */
+    ImageFiles pictures;
+    NameList all; /* the files in the store */
     bool hq;
     Table attributes, partitions;
-    const char **present; /* for each row of the attributes, its picture's name on the shelf, or NULL */
+    const char **present; /* for each row of the attributes, its picture's name in the store, or NULL */
 } Celeba;
 
 static bool refuse_missing(const char *what, const char *folder, Error *error)
@@ -109,8 +109,8 @@ static bool open_pictures(Celeba *celeba, const char *root, Error *error)
         return false;
     /* Kaggle doubles the folder, and so does unpacking a zip into a folder of its name. */
     const char *inner = path_join(arena, path, path_name(path));
-    if (!shelf_open(&celeba->album.shelf, path_is_folder(inner) ? inner : path, error) ||
-        !shelf_list(&celeba->all, arena, celeba->album.shelf, error))
+    if (!file_store_open(&celeba->pictures.store, path_is_folder(inner) ? inner : path, error) ||
+        !file_store_list(&celeba->all, arena, celeba->pictures.store, error))
         return false;
     celeba->hq = strcasecmp(path_name(path), HQ_PICTURES) == 0;
     for (int64_t i = 0; i < celeba->all.count; i++)
@@ -125,7 +125,7 @@ static const char *table_on_disk(Celeba *celeba, const char *stem)
 {
     static const char *const places[] = {"", "Anno/", "Eval/"}, *const endings[] = {"txt", "csv"};
     Arena *arena = &celeba->arena;
-    const char *folder = shelf_path(celeba->album.shelf);
+    const char *folder = file_store_path(celeba->pictures.store);
     for (int up = 0; up < HIGHEST; up++) {
         folder = *path_name(folder) == '.' ? path_join(arena, folder, "..") : path_parent(arena, folder);
         for (int place = 0; place < COUNT_OF(places); place++)
@@ -138,7 +138,7 @@ static const char *table_on_disk(Celeba *celeba, const char *stem)
     return NULL;
 }
 
-static const char *table_on_shelf(const Celeba *celeba, const char *stem)
+static const char *table_in_store(const Celeba *celeba, const char *stem)
 {
     for (int64_t i = 0; i < celeba->all.count; i++) {
         const char *name = path_name(celeba->all.items[i]);
@@ -152,16 +152,17 @@ static const char *table_on_shelf(const Celeba *celeba, const char *stem)
 static bool read_table(Table *out, Celeba *celeba, const char *stem, TableFormat format, Error *error)
 {
     Arena *arena = &celeba->arena;
-    Shelf *shelf = celeba->album.shelf;
-    const char *inside = table_on_shelf(celeba, stem);
-    const char *path = inside ? path_join(arena, shelf_path(shelf), inside) : table_on_disk(celeba, stem);
+    FileStore *store = celeba->pictures.store;
+    const char *inside = table_in_store(celeba, stem);
+    const char *path = inside ? path_join(arena, file_store_path(store), inside) : table_on_disk(celeba, stem);
     if (!path)
-        return refuse_missing(text_format(arena, "%s.txt or .csv", stem), path_parent(arena, shelf_path(shelf)), error);
-    ShelfFile file = {0};
-    const bool found = inside ? shelf_read(&file, shelf, inside, error) || error_context(error, "%s", path)
+        return refuse_missing(text_format(arena, "%s.txt or .csv", stem), path_parent(arena, file_store_path(store)),
+                              error);
+    StoredFile file = {0};
+    const bool found = inside ? file_store_read(&file, store, inside, error) || error_context(error, "%s", path)
                               : file_map(&file.contents, path, error);
     const bool read = found && table_parse(out, arena, file.contents, path, format, error);
-    shelf_release(&file);
+    file_store_release(&file);
     return read;
 }
 
@@ -194,7 +195,7 @@ static bool match_picture(Celeba *celeba, const char *name, Error *error)
         *present = name;
     }
     if (spare)
-        LIST_PUSH(&celeba->arena, celeba->album.ignored,
+        LIST_PUSH(&celeba->arena, celeba->pictures.ignored,
                   text_format(&celeba->arena, "%s: %s %s", spare,
                               row ? "another file has its line in" : "it has no line in", celeba->attributes.path));
     return true;
@@ -217,7 +218,7 @@ static bool match_pictures(Celeba *celeba, Error *error)
 /* The split's rows of the attribute table, in order of file name. */
 static bool choose_rows(Celeba *celeba, DataSplit split, Error *error)
 {
-    Album *album = &celeba->album;
+    ImageFiles *pictures = &celeba->pictures;
     const Table *table = &celeba->attributes;
     const int64_t width = table->names.count;
     uint8_t *cond = ARENA_NEW(&celeba->arena, uint8_t, table->rows.count * width);
@@ -226,12 +227,12 @@ static bool choose_rows(Celeba *celeba, DataSplit split, Error *error)
         if (!celeba->hq && (!partition || partition->values[0] != split_partitions[split]))
             continue;
         for (int64_t column = 0; column < width; column++)
-            cond[album->files.count * width + column] = row->values[column] > 0;
-        LIST_PUSH(&celeba->arena, album->files, celeba->present[i] ? celeba->present[i] : row->file);
+            cond[pictures->files.count * width + column] = row->values[column] > 0;
+        LIST_PUSH(&celeba->arena, pictures->files, celeba->present[i] ? celeba->present[i] : row->file);
     }
-    album->labels = (StoredTensor){"cond", DTYPE_U8, SHAPE(album->files.count, width), cond};
-    album->names = table->names;
-    return album->files.count ||
+    pictures->labels = (StoredTensor){"cond", DTYPE_U8, SHAPE(pictures->files.count, width), cond};
+    pictures->names = table->names;
+    return pictures->files.count ||
            error_input(error, "%s puts none of the pictures of %s in partition %d; download both again",
                        celeba->partitions.path, table->path, split_partitions[split]);
 }
@@ -241,10 +242,10 @@ static bool describe(Dataset *dataset, const DataOptions *options, DataSplit spl
 {
     enum { TRAINING_ROWS = 162770, VALIDATION_ROWS = 19867, HQ_ROWS = 30000, ATTRIBUTE_COUNT = 40 };
     const int64_t rows = options->val_fraction > 0 ? HQ_ROWS : split == DATA_TRAIN ? TRAINING_ROWS : VALIDATION_ROWS;
-    const Album album = {.files.count = rows, .labels = {"cond", DTYPE_U8, SHAPE(rows, ATTRIBUTE_COUNT), NULL}};
+    const ImageFiles pictures = {.files.count = rows, .labels = {"cond", DTYPE_U8, SHAPE(rows, ATTRIBUTE_COUNT), NULL}};
     dataset->schema.source = "CelebA";
     dataset->unsplit = true;
-    return album_open(dataset, &album, options, error);
+    return image_files_open(dataset, &pictures, options, error);
 }
 
 bool celeba_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
@@ -254,10 +255,10 @@ bool celeba_open(Dataset *dataset, const DataOptions *options, DataSplit split, 
     Celeba celeba = {0};
     bool opened = open_pictures(&celeba, dataset->schema.source, error) &&
                   (!celeba.hq || dataset_note_unsplit(dataset, options, split, error));
-    celeba.album.reported = celeba.hq && split == DATA_VALIDATION && !options->val_path;
+    celeba.pictures.reported = celeba.hq && split == DATA_VALIDATION && !options->val_path;
     opened = opened && read_tables(&celeba, error) && match_pictures(&celeba, error) &&
-             choose_rows(&celeba, split, error) && album_open(dataset, &celeba.album, options, error);
-    shelf_close(celeba.album.shelf);
+             choose_rows(&celeba, split, error) && image_files_open(dataset, &celeba.pictures, options, error);
+    file_store_close(celeba.pictures.store);
     arena_free(&celeba.arena);
     return opened;
 }

@@ -2,56 +2,57 @@
 #include "core/io/weights.h"
 
 #include "core/base/integer.h"
-#include "core/io/mover.h"
 #include "core/io/safetensors.h"
+#include "core/io/staging.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* Into the mover's floats: from `tensor`, which may be NULL, as far as it goes. The rest is drawn from the seed. */
-static void read_floats(Mover *mover, int parameter, const Chunk *chunk, const StoredTensor *tensor, uint64_t seed)
+/* Into the staging buffer's floats: from `tensor`, which may be NULL, as far as it goes. The rest is drawn from the
+ * seed. */
+static void read_floats(Staging *staging, int parameter, const Chunk *chunk, const StoredTensor *tensor, uint64_t seed)
 {
     for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++) {
-        float *to = mover->floats + (run->local - chunk->local);
+        float *to = staging->floats + (run->local - chunk->local);
         const int64_t stored = tensor ? int_min(run->count, int_max(0, shape_count(tensor->shape) - run->first)) : 0;
         if (stored > 0)
             dtype_to_floats(to, tensor->dtype, (const char *)tensor->data + run->first * dtype_bytes(tensor->dtype),
                             stored);
         if (stored < run->count)
-            parameter_initialise(&mover->state->parameters->items[parameter], seed, run->first + stored,
+            parameter_initialise(&staging->state->parameters->items[parameter], seed, run->first + stored,
                                  run->count - stored, to + stored);
     }
 }
 
-static bool put_chunk(Mover *mover, int parameter, unsigned roles, const Chunk *chunk, const StoredTensor *tensor,
+static bool put_chunk(Staging *staging, int parameter, unsigned roles, const Chunk *chunk, const StoredTensor *tensor,
                       uint64_t seed, Error *error)
 {
     /* bf16 that is only kept as bf16 is copied as it is. */
     if (roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == DTYPE_BF16 &&
-        shape_equal(tensor->shape, mover->state->parameters->items[parameter].shape)) {
+        shape_equal(tensor->shape, staging->state->parameters->items[parameter].shape)) {
         for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++)
-            memcpy(mover->halves + (run->local - chunk->local), (const char *)tensor->data + 2 * run->first,
+            memcpy(staging->halves + (run->local - chunk->local), (const char *)tensor->data + 2 * run->first,
                    (size_t)(2 * run->count));
     } else {
-        read_floats(mover, parameter, chunk, tensor, seed);
+        read_floats(staging, parameter, chunk, tensor, seed);
         for (int64_t i = 0; roles & ROLE_BIT(ROLE_LOW_PRECISION) && i < chunk->count; i++)
-            mover->halves[i] = bf16_from_float(mover->floats[i]);
+            staging->halves[i] = bf16_from_float(staging->floats[i]);
     }
     for (Role role = 0; role < ROLE_COUNT; role++) {
-        const int64_t offset = state_offset(mover->state, parameter, role), size = dtype_bytes(role_dtype(role));
-        const void *elements = role == ROLE_LOW_PRECISION ? (void *)mover->halves : (void *)mover->floats;
+        const int64_t offset = state_offset(staging->state, parameter, role), size = dtype_bytes(role_dtype(role));
+        const void *elements = role == ROLE_LOW_PRECISION ? (void *)staging->halves : (void *)staging->floats;
         if (roles & ROLE_BIT(role) &&
-            !runtime_write(mover->runtime, offset + chunk->local * size, elements, chunk->count * size, error))
+            !runtime_write(staging->runtime, offset + chunk->local * size, elements, chunk->count * size, error))
             return false;
     }
     return true;
 }
 
 /* Sets each of `roles` that the state keeps, whole or sharded. Only what this rank keeps is read, or drawn. */
-static bool put_parameter(Mover *mover, int parameter, unsigned roles, const StoredTensor *tensor, uint64_t seed,
+static bool put_parameter(Staging *staging, int parameter, unsigned roles, const StoredTensor *tensor, uint64_t seed,
                           Error *error)
 {
-    const Bucket *bucket = mover_bucket(mover, parameter);
+    const Bucket *bucket = staging_bucket(staging, parameter);
     if (!bucket)
         return true;
     for (Role role = 0; role < ROLE_COUNT; role++)
@@ -61,22 +62,22 @@ static bool put_parameter(Mover *mover, int parameter, unsigned roles, const Sto
     for (int sharded = 0; sharded < 2; sharded++) {
         const unsigned alike = roles & (sharded ? bucket->sharded : ~bucket->sharded);
         Range elements = sharded ? bucket->own : (Range){0, bucket->size};
-        for (Chunk chunk; put && alike && (chunk = next_chunk(&arena, mover->state, parameter, &elements)).count > 0;)
-            put = put_chunk(mover, parameter, alike, &chunk, tensor, seed, error);
+        for (Chunk chunk; put && alike && (chunk = next_chunk(&arena, staging->state, parameter, &elements)).count > 0;)
+            put = put_chunk(staging, parameter, alike, &chunk, tensor, seed, error);
     }
     arena_free(&arena);
     return put;
 }
 
-static bool load_roles(Mover *mover, const WeightSource *source, unsigned roles, Error *error)
+static bool load_roles(Staging *staging, const WeightSource *source, unsigned roles, Error *error)
 {
-    const Parameters *parameters = mover->state->parameters;
+    const Parameters *parameters = staging->state->parameters;
     WeightFiles files;
     bool loaded = weight_files_open(&files, parameters, source, error);
     for (int i = 0; loaded && i < parameters->count; i++) {
         const StoredTensor *tensor = NULL;
         loaded = weight_files_read(&tensor, &files, parameters->items[i].name, error) &&
-                 put_parameter(mover, i, roles, tensor, source->seed, error);
+                 put_parameter(staging, i, roles, tensor, source->seed, error);
         weight_files_forget(&files);
     }
     weight_files_close(&files);
@@ -85,27 +86,27 @@ static bool load_roles(Mover *mover, const WeightSource *source, unsigned roles,
 
 bool weights_load(Runtime *runtime, const WeightSource *source, Error *error)
 {
-    Mover mover = mover_open(runtime);
+    Staging staging = staging_open(runtime);
     const bool loaded =
-        load_roles(&mover, source, ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_LOW_PRECISION) | ROLE_BIT(ROLE_EMA), error);
-    arena_free(&mover.arena);
+        load_roles(&staging, source, ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_LOW_PRECISION) | ROLE_BIT(ROLE_EMA), error);
+    arena_free(&staging.arena);
     return loaded;
 }
 
-static bool restore_moments(Mover *mover, const Safetensors *file, Error *error)
+static bool restore_moments(Staging *staging, const Safetensors *file, Error *error)
 {
-    const State *state = mover->state;
+    const State *state = staging->state;
     int64_t kept = 0, found = 0;
     for (int i = 0; i < state->parameters->count; i++) {
         for (Role role = ROLE_FIRST; role <= ROLE_SECOND; role++) {
             if (!state_keeps(state, i, role))
                 continue;
             file_forget(&file->mapping);
-            const StoredTensor *tensor = safetensors_find(file, mover_name(mover, i, role));
+            const StoredTensor *tensor = safetensors_find(file, staging_name(staging, i, role));
             kept++;
             found += tensor != NULL;
             if (tensor && !(weight_check(file->path, tensor, state->parameters->items[i].shape, error) &&
-                            put_parameter(mover, i, ROLE_BIT(role), tensor, 0, error)))
+                            put_parameter(staging, i, ROLE_BIT(role), tensor, 0, error)))
                 return false;
         }
     }
@@ -117,21 +118,21 @@ static bool restore_moments(Mover *mover, const Safetensors *file, Error *error)
                 file->path, kept - found, kept);
     /* Adam corrects for moments that started at zero by their age, so new ones start its count again. */
     return (kept > 0 && found == 0) ||
-           runtime_write(mover->runtime, state->updates_offset, updates->data, sizeof(int64_t), error);
+           runtime_write(staging->runtime, state->updates_offset, updates->data, sizeof(int64_t), error);
 }
 
 bool weights_restore(Runtime *runtime, const char *folder, Error *error)
 {
-    Mover mover = mover_open(runtime);
-    const WeightSource weights = {.path = path_join(&mover.arena, folder, WEIGHTS_FILE)};
-    const WeightSource ema = {.path = path_join(&mover.arena, folder, EMA_FILE)};
-    const bool has_ema = mover.state->optimizer->ema != 0 && path_is_file(ema.path);
+    Staging staging = staging_open(runtime);
+    const WeightSource weights = {.path = path_join(&staging.arena, folder, WEIGHTS_FILE)};
+    const WeightSource ema = {.path = path_join(&staging.arena, folder, EMA_FILE)};
+    const bool has_ema = staging.state->optimizer->ema != 0 && path_is_file(ema.path);
     Safetensors moments = {0};
     const bool restored = weights_load(runtime, &weights, error) &&
-                          (!has_ema || load_roles(&mover, &ema, ROLE_BIT(ROLE_EMA), error)) &&
-                          safetensors_open(&moments, path_join(&mover.arena, folder, OPTIMIZER_FILE), error) &&
-                          restore_moments(&mover, &moments, error);
+                          (!has_ema || load_roles(&staging, &ema, ROLE_BIT(ROLE_EMA), error)) &&
+                          safetensors_open(&moments, path_join(&staging.arena, folder, OPTIMIZER_FILE), error) &&
+                          restore_moments(&staging, &moments, error);
     safetensors_close(&moments);
-    arena_free(&mover.arena);
+    arena_free(&staging.arena);
     return restored;
 }

@@ -2,8 +2,8 @@
 #include "core/io/weights.h"
 
 #include "core/base/integer.h"
-#include "core/io/mover.h"
 #include "core/io/safetensors.h"
+#include "core/io/staging.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -33,7 +33,7 @@ typedef struct {
 enum { MOST_FILES = 3 };
 
 struct WeightsSave {
-    Mover mover;
+    Staging staging;
     World *world;
     SavedFile files[MOST_FILES];
     int file_count;
@@ -57,20 +57,20 @@ static bool add_piece(WeightsSave *save, Piece piece, Error *error)
 {
     if (!save->snapshot)
         return write_piece(piece, error);
-    LIST_PUSH(&save->mover.arena, save->pieces, piece);
+    LIST_PUSH(&save->staging.arena, save->pieces, piece);
     return true;
 }
 
 /* Bytes of the state, in memory that lasts until they are written. NULL on failure. */
 static const char *fetch(WeightsSave *save, int64_t offset, int64_t size, Error *error)
 {
-    char *bytes = save->snapshot ? ARENA_NEW(&save->mover.arena, char, size) : (char *)save->mover.floats;
-    return runtime_read(save->mover.runtime, offset, bytes, size, error) ? bytes : NULL;
+    char *bytes = save->snapshot ? ARENA_NEW(&save->staging.arena, char, size) : (char *)save->staging.floats;
+    return runtime_read(save->staging.runtime, offset, bytes, size, error) ? bytes : NULL;
 }
 
 static bool add_tensor(WeightsSave *save, SavedFile *file, int64_t index, Error *error)
 {
-    const State *state = save->mover.state;
+    const State *state = save->staging.state;
     const Origin origin = file->origins.items[index];
     if (origin.parameter < 0) {
         if (!world_is_root(save->world))
@@ -79,7 +79,7 @@ static bool add_tensor(WeightsSave *save, SavedFile *file, int64_t index, Error 
                                fetch(save, state->updates_offset, sizeof(int64_t), error)};
         return updates.bytes && add_piece(save, updates, error);
     }
-    const Bucket *bucket = mover_bucket(&save->mover, origin.parameter);
+    const Bucket *bucket = staging_bucket(&save->staging, origin.parameter);
     if (!bucket)
         return true;
     const int64_t offset = state_offset(state, origin.parameter, origin.role), size = sizeof(float);
@@ -107,22 +107,23 @@ static bool is_saved(const State *state, int parameter, Role role)
 
 static void list_file(WeightsSave *save, const char *folder, const char *name, unsigned roles)
 {
-    Mover *mover = &save->mover;
-    const State *state = mover->state;
+    Staging *staging = &save->staging;
+    const State *state = staging->state;
     SavedFile *file = &save->files[save->file_count++];
-    *file = (SavedFile){.name = name, .path = path_join(&mover->arena, folder, name)};
+    *file = (SavedFile){.name = name, .path = path_join(&staging->arena, folder, name)};
     for (int i = 0; i < state->parameters->count; i++) {
         for (Role role = 0; role < ROLE_COUNT; role++) {
             if (!(roles & ROLE_BIT(role)) || !is_saved(state, i, role))
                 continue;
-            LIST_PUSH(&mover->arena, file->tensors,
-                      (StoredTensor){mover_name(mover, i, role), DTYPE_F32, state->parameters->items[i].shape, NULL});
-            LIST_PUSH(&mover->arena, file->origins, (Origin){i, state_keeps(state, i, role) ? role : ROLE_MASTER});
+            LIST_PUSH(
+                &staging->arena, file->tensors,
+                (StoredTensor){staging_name(staging, i, role), DTYPE_F32, state->parameters->items[i].shape, NULL});
+            LIST_PUSH(&staging->arena, file->origins, (Origin){i, state_keeps(state, i, role) ? role : ROLE_MASTER});
         }
     }
     if (roles & ROLE_BIT(ROLE_FIRST)) {
-        LIST_PUSH(&mover->arena, file->tensors, (StoredTensor){.name = UPDATES_TENSOR, .dtype = DTYPE_I64});
-        LIST_PUSH(&mover->arena, file->origins, (Origin){.parameter = -1});
+        LIST_PUSH(&staging->arena, file->tensors, (StoredTensor){.name = UPDATES_TENSOR, .dtype = DTYPE_I64});
+        LIST_PUSH(&staging->arena, file->origins, (Origin){.parameter = -1});
     }
 }
 
@@ -214,14 +215,14 @@ bool weights_save_begin(WeightsSave **out, Runtime *runtime, World *world, const
                         Error *error)
 {
     const RankInfo info = world_rank_info(world);
-    Mover mover = mover_open(runtime);
-    WeightsSave *save = *out = ARENA_NEW(&mover.arena, WeightsSave, 1);
+    Staging staging = staging_open(runtime);
+    WeightsSave *save = *out = ARENA_NEW(&staging.arena, WeightsSave, 1);
     /* A rank that is alone has nobody to wait for between writing and reading. */
-    *save =
-        (WeightsSave){.mover = mover, .world = world, .snapshot = method == SAVE_SNAPSHOT, .reading = info.size == 1};
+    *save = (WeightsSave){
+        .staging = staging, .world = world, .snapshot = method == SAVE_SNAPSHOT, .reading = info.size == 1};
     list_file(save, folder, WEIGHTS_FILE, ROLE_BIT(ROLE_MASTER));
     list_file(save, folder, OPTIMIZER_FILE, ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND));
-    if (mover.state->optimizer->ema != 0)
+    if (staging.state->optimizer->ema != 0)
         list_file(save, folder, EMA_FILE, ROLE_BIT(ROLE_EMA));
     if (!allocate_files(save, folder, error))
         return false;
@@ -274,7 +275,7 @@ void weights_save_close(WeightsSave *save)
     await_work(save, &too_late);
     for (int i = 0; i < save->file_count; i++)
         safetensors_discard(&save->files[i].writer);
-    Arena arena = save->mover.arena;
+    Arena arena = save->staging.arena;
     arena_free(&arena);
 }
 

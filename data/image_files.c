@@ -1,5 +1,5 @@
-/* The cache of an album: its name, making it, passing it to machines that lack it, and what it says was skipped. */
-#include "data/album.h"
+/* The cache of an set: its name, making it, passing it to machines that lack it, and what it says was skipped. */
+#include "data/image_files.h"
 
 #include "core/base/integer.h"
 
@@ -20,7 +20,7 @@ enum { CACHE_VERSION = 1, COPY_BYTES = 4 << 20, MOST_WARNINGS = 10 };
 
 typedef struct {
     Arena arena;
-    const Album *album;
+    const ImageFiles *pictures;
     const DataOptions *options;
     World *world;
     Shape shape; /* of a picture */
@@ -39,16 +39,16 @@ static uint64_t hash_names(NameList names, uint64_t hash)
 /* Each rank looks at a share of the files. A sum is the same however they are shared out. */
 static bool compute_key(uint64_t *out, Cache *cache, Error *error)
 {
-    const Album *album = cache->album;
+    const ImageFiles *pictures = cache->pictures;
     const RankInfo info = world_rank_info(cache->world);
     const int64_t settings[] = {CACHE_VERSION, cache->shape.dim[1], cache->shape.dim[2]};
-    uint64_t listed = hash_names(album->names, hash_names(album->files, XXH3_64bits(settings, sizeof settings)));
-    if (album->labels.name)
-        listed = XXH3_64bits_withSeed(album->labels.data, (size_t)stored_bytes(&album->labels), listed);
+    uint64_t listed = hash_names(pictures->names, hash_names(pictures->files, XXH3_64bits(settings, sizeof settings)));
+    if (pictures->labels.name)
+        listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
     uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * info.size);
-    const Range share = range_part(album->files.count, 1, info.rank, info.size);
+    const Range share = range_part(pictures->files.count, 1, info.rank, info.size);
     for (int64_t i = share.begin; i < share.end; i++)
-        own[1] += XXH3_64bits_withSeed(&i, sizeof i, shelf_stamp(album->shelf, album->files.items[i]));
+        own[1] += XXH3_64bits_withSeed(&i, sizeof i, file_store_stamp(pictures->store, pictures->files.items[i]));
     world_all_gather(cache->world, own, sizeof own, all);
     *out = listed;
     for (int64_t rank = 0; rank < info.size; rank++) {
@@ -56,7 +56,7 @@ static bool compute_key(uint64_t *out, Cache *cache, Error *error)
             return error_input(error,
                                "the ranks disagree on the data: ranks 0 and %" PRId64 " find other files or labels in "
                                "%s. Every machine needs the whole set: make the copies the same, or share one.",
-                               rank, shelf_path(album->shelf));
+                               rank, file_store_path(pictures->store));
         *out += all[2 * rank + 1];
     }
     return true;
@@ -135,19 +135,19 @@ static bool is_whole(const Cache *cache)
 
 static bool report(Cache *cache, NameList skipped, int64_t kept, Error *error)
 {
-    const Album *album = cache->album;
+    const ImageFiles *pictures = cache->pictures;
     const Decoding *decoding = &cache->options->decoding;
-    const char *source = shelf_path(album->shelf);
-    const int64_t total = skipped.count + kept, count = skipped.count + album->ignored.count;
+    const char *source = file_store_path(pictures->store);
+    const int64_t total = skipped.count + kept, count = skipped.count + pictures->ignored.count;
     for (int64_t i = 0; i < count; i++) {
-        const char *line = i < skipped.count ? skipped.items[i] : album->ignored.items[i - skipped.count];
+        const char *line = i < skipped.count ? skipped.items[i] : pictures->ignored.items[i - skipped.count];
         if (decoding->skipped)
             decoding->skipped(source, line);
-        else if (!album->reported && i < int_min(skipped.count, MOST_WARNINGS))
+        else if (!pictures->reported && i < int_min(skipped.count, MOST_WARNINGS))
             warning("skipping %s", path_join(&cache->arena, source, line));
     }
     const int64_t untold = count - int_min(skipped.count, MOST_WARNINGS);
-    if (untold && !decoding->skipped && !album->reported)
+    if (untold && !decoding->skipped && !pictures->reported)
         warning("skipping %" PRId64 "%s file%s of %s; `ftrain data` gives the reasons", untold,
                 untold < count ? " more" : "", untold == 1 ? "" : "s", source);
     if (skipped.count == 0 || (kept && (double)skipped.count / (double)total <= cache->options->max_skipped))
@@ -210,13 +210,13 @@ static bool copy_spool(const SafetensorsWriter *writer, Arena *arena, const NewF
 static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spool, Error *error)
 {
     Arena *arena = &cache->arena;
-    const Album *album = cache->album;
+    const ImageFiles *pictures = cache->pictures;
     StoredTensor tensors[4] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
     Metadatum names = {0};
     Contents contents = {tensors, 1, &names, 0};
-    if (album->labels.name) {
-        tensors[contents.count++] = kept_labels(arena, &album->labels, decoded);
-        names = tensors_names(arena, album->labels.name, album->names.items, album->names.count);
+    if (pictures->labels.name) {
+        tensors[contents.count++] = kept_labels(arena, &pictures->labels, decoded);
+        names = tensors_names(arena, pictures->labels.name, pictures->names.items, pictures->names.count);
         contents.metadata_count = 1;
     }
     if (decoded->skipped.count)
@@ -252,10 +252,11 @@ static bool make_cache(Cache *cache, Error *error)
     Decoding decoding = cache->options->decoding;
     decoding.world = cache->world;
     arenas_hoard(true);
-    const bool made = (!leads || open_spool(&spool, cache, error)) &&
-                      album_decode(&decoded, &cache->arena, cache->album, cache->shape, &spool, &decoding, error) &&
-                      (!leads || (decoded.kept.count ? write_cache(cache, &decoded, &spool, error)
-                                                     : report(cache, decoded.skipped, 0, error)));
+    const bool made =
+        (!leads || open_spool(&spool, cache, error)) &&
+        image_files_decode(&decoded, &cache->arena, cache->pictures, cache->shape, &spool, &decoding, error) &&
+        (!leads ||
+         (decoded.kept.count ? write_cache(cache, &decoded, &spool, error) : report(cache, decoded.skipped, 0, error)));
     arenas_hoard(false);
     if (spool.descriptor >= 0)
         close(spool.descriptor);
@@ -362,28 +363,28 @@ static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
 }
 
 /* As if every picture were sound. */
-static bool describe(Dataset *dataset, const Album *album, Shape shape, Error *error)
+static bool describe(Dataset *dataset, const ImageFiles *pictures, Shape shape, Error *error)
 {
-    const StoredTensor images = {"images", DTYPE_U8, shape_prepend(album->files.count, shape), NULL};
-    StoredTensor labels = album->labels;
+    const StoredTensor images = {"images", DTYPE_U8, shape_prepend(pictures->files.count, shape), NULL};
+    StoredTensor labels = pictures->labels;
     labels.data = NULL;
     if (labels.name && text_equal(labels.name, "labels")) {
-        const char **names = ARENA_NEW(&dataset->arena, const char *, album->names.count);
-        for (int64_t i = 0; i < album->names.count; i++)
-            names[i] = text_copy(&dataset->arena, album->names.items[i]);
+        const char **names = ARENA_NEW(&dataset->arena, const char *, pictures->names.count);
+        for (int64_t i = 0; i < pictures->names.count; i++)
+            names[i] = text_copy(&dataset->arena, pictures->names.items[i]);
         dataset->schema.class_names = names;
-        dataset->schema.classes = album->names.count;
+        dataset->schema.classes = pictures->names.count;
     }
     return dataset_add_array(dataset, images, dataset->schema.source, error) &&
            (!labels.name || dataset_add_array(dataset, labels, dataset->schema.source, error));
 }
 
-bool album_open(Dataset *dataset, const Album *album, const DataOptions *options, Error *error)
+bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error)
 {
     const Shape size = dataset_size(options), shape = SHAPE(3, size.dim[0], size.dim[size.rank - 1]);
     if (dataset->only_shapes)
-        return describe(dataset, album, shape, error);
-    Cache cache = {.album = album, .options = options, .shape = shape};
+        return describe(dataset, pictures, shape, error);
+    Cache cache = {.pictures = pictures, .options = options, .shape = shape};
     cache.world = options->decoding.world ? options->decoding.world : world_alone(&cache.arena);
     const bool opened = open_cache(dataset, &cache, error);
     arena_free(&cache.arena);

@@ -15,13 +15,13 @@ typedef struct {
     const State *state;
     float *floats;
     uint16_t *halves;
-} Mover;
+} Staging;
 
-Mover mover_open(Runtime *runtime);
+Staging staging_open(Runtime *runtime);
 /* NULL for a parameter of another rank's stage. */
-const Bucket *mover_bucket(const Mover *mover, int parameter);
+const Bucket *staging_bucket(const Staging *staging, int parameter);
 /* A tensor's name in its file: the moments have the names that PyTorch's optimizers give them. */
-const char *mover_name(Mover *mover, int parameter, Role role);
+const char *staging_name(Staging *staging, int parameter, Role role);
 
 /* Up to CHUNK elements that lie side by side in the state, and the runs of the whole parameter that they are. */
 typedef struct {

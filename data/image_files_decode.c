@@ -1,6 +1,6 @@
-/* Decodes an album in rounds. In each, every rank's threads take a stretch of the files, and the first rank collects
+/* Decodes an set in rounds. In each, every rank's threads take a stretch of the files, and the first rank collects
  * the results in order, so they do not depend on the ranks or the threads. */
-#include "data/album.h"
+#include "data/image_files.h"
 
 #include "core/base/host.h"
 #include "core/base/integer.h"
@@ -21,7 +21,7 @@ typedef struct {
 
 /* One rank's part of a round. */
 typedef struct {
-    const Album *album;
+    const ImageFiles *pictures;
     Shape shape;
     Range files;
     Verdict *verdicts;
@@ -33,11 +33,12 @@ static void decode_one(const Stretch *stretch, int64_t slot)
 {
     const Shape shape = stretch->shape;
     Arena arena = {0};
-    ShelfFile file;
+    StoredFile file;
     Picture picture;
     Error error;
     Verdict *verdict = memset(&stretch->verdicts[slot], 0, sizeof *verdict);
-    if (shelf_read(&file, stretch->album->shelf, stretch->album->files.items[stretch->files.begin + slot], &error) &&
+    if (file_store_read(&file, stretch->pictures->store, stretch->pictures->files.items[stretch->files.begin + slot],
+                        &error) &&
         picture_decode(&picture, &arena, file.contents, &error)) {
         memcpy(stretch->pixels + slot * shape_count(shape),
                picture_fit(&arena, picture, shape.dim[1], shape.dim[2]).pixels, (size_t)shape_count(shape));
@@ -45,7 +46,7 @@ static void decode_one(const Stretch *stretch, int64_t slot)
         verdict->fault = error.fault;
         snprintf(verdict->reason, sizeof verdict->reason, "%.*s", (int)sizeof verdict->reason - 1, error.message);
     }
-    shelf_release(&file);
+    file_store_release(&file);
     arena_free(&arena);
 }
 
@@ -94,7 +95,7 @@ static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const Ne
             return error_system(error, "%s", verdict->reason);
         if (verdict->fault) {
             LIST_PUSH(arena, out->skipped,
-                      text_format(arena, "%s: %s", stretch->album->files.items[file], verdict->reason));
+                      text_format(arena, "%s: %s", stretch->pictures->files.items[file], verdict->reason));
             continue;
         }
         memmove(stretch->pixels + (out->kept.count - first) * size, stretch->pixels + slot * size, (size_t)size);
@@ -104,16 +105,16 @@ static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const Ne
     return file_write_at(spool, first * size, stretch->pixels, (out->kept.count - first) * size, error);
 }
 
-bool album_decode(Decoded *out, Arena *arena, const Album *album, Shape shape, const NewFile *spool,
-                  const Decoding *decoding, Error *error)
+bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
+                        const Decoding *decoding, Error *error)
 {
     World *world = decoding->world;
     const RankInfo info = world_rank_info(world);
     const int64_t cores = int_min(host_cores(), divide_up(host_unbound_cores(), info.local_size));
-    const int64_t threads = world_min(world, int_min(cores, MOST_THREADS)), total = album->files.count;
+    const int64_t threads = world_min(world, int_min(cores, MOST_THREADS)), total = pictures->files.count;
     const int64_t most =
         int_max(threads, int_min(threads * PICTURES_PER_THREAD, MOST_ROUND_BYTES / shape_count(shape)));
-    Stretch stretch = {album, shape, .verdicts = ARENA_NEW(arena, Verdict, most),
+    Stretch stretch = {pictures, shape, .verdicts = ARENA_NEW(arena, Verdict, most),
                        .pixels = ARENA_NEW(arena, uint8_t, most * shape_count(shape))};
     *out = (Decoded){0};
     for (int64_t done = 0; done < total;) {

@@ -1,5 +1,5 @@
 /* Folders through POSIX calls, and zips through libzip. */
-#include "data/shelf.h"
+#include "data/file_store.h"
 
 #include "core/base/integer.h"
 #include "core/base/text.h"
@@ -18,8 +18,8 @@
 
 enum { MOST_UNPACKED_BYTES = 128 << 20 };
 
-struct Shelf {
-    Arena arena; /* owns the shelf itself */
+struct FileStore {
+    Arena arena; /* owns the store itself */
     const char *path;
     int folder; /* a descriptor, or -1 */
     zip_t *zip;
@@ -59,7 +59,7 @@ static bool refuse_zip(const char *path, int code, Error *error)
     return error_context(error, "%s", path);
 }
 
-bool shelf_open(Shelf **out, const char *path, Error *error)
+bool file_store_open(FileStore **out, const char *path, Error *error)
 {
     *out = NULL;
     const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -70,28 +70,28 @@ bool shelf_open(Shelf **out, const char *path, Error *error)
     if (folder < 0 && !zip)
         return refuse_zip(path, code, error);
     Arena arena = {0};
-    Shelf *shelf = *out = ARENA_NEW(&arena, Shelf, 1);
-    *shelf = (Shelf){.path = text_copy(&arena, path), .folder = folder, .zip = zip};
-    shelf->arena = arena;
-    pthread_mutex_init(&shelf->lock, NULL);
+    FileStore *store = *out = ARENA_NEW(&arena, FileStore, 1);
+    *store = (FileStore){.path = text_copy(&arena, path), .folder = folder, .zip = zip};
+    store->arena = arena;
+    pthread_mutex_init(&store->lock, NULL);
     return true;
 }
 
-void shelf_close(Shelf *shelf)
+void file_store_close(FileStore *store)
 {
-    if (!shelf)
+    if (!store)
         return;
-    if (shelf->zip)
-        zip_discard(shelf->zip);
+    if (store->zip)
+        zip_discard(store->zip);
     else
-        close(shelf->folder);
-    pthread_mutex_destroy(&shelf->lock);
-    arena_free(&shelf->arena);
+        close(store->folder);
+    pthread_mutex_destroy(&store->lock);
+    arena_free(&store->arena);
 }
 
-const char *shelf_path(const Shelf *shelf)
+const char *file_store_path(const FileStore *store)
 {
-    return shelf->path;
+    return store->path;
 }
 
 /* ---- Listing ---- */
@@ -106,7 +106,7 @@ static bool leads_back(const char *path, const Visit *visit)
     return visit && (path_same(path, visit->path) || leads_back(path, visit->outer));
 }
 
-/* `prefix` is the folder's name within the shelf, with its slash. */
+/* `prefix` is the folder's name within the store, with its slash. */
 static bool list_folder(NameList *out, Arena *arena, const Visit *visit, const char *prefix, Error *error)
 {
     DIR *folder = opendir(visit->path);
@@ -129,13 +129,13 @@ static bool list_folder(NameList *out, Arena *arena, const Visit *visit, const c
     return listed;
 }
 
-bool shelf_list(NameList *out, Arena *arena, const Shelf *shelf, Error *error)
+bool file_store_list(NameList *out, Arena *arena, const FileStore *store, Error *error)
 {
     *out = (NameList){0};
-    if (!shelf->zip && !list_folder(out, arena, &(Visit){shelf->path, NULL}, "", error))
+    if (!store->zip && !list_folder(out, arena, &(Visit){store->path, NULL}, "", error))
         return false;
-    for (int64_t i = 0, count = shelf->zip ? zip_get_num_entries(shelf->zip, 0) : 0; i < count; i++) {
-        const char *name = zip_get_name(shelf->zip, (uint64_t)i, 0);
+    for (int64_t i = 0, count = store->zip ? zip_get_num_entries(store->zip, 0) : 0; i < count; i++) {
+        const char *name = zip_get_name(store->zip, (uint64_t)i, 0);
         if (name && !text_ends_with(name, "/") && !name_is_hidden(name))
             LIST_PUSH(arena, *out, name);
     }
@@ -145,17 +145,17 @@ bool shelf_list(NameList *out, Arena *arena, const Shelf *shelf, Error *error)
 
 /* ---- Reading ---- */
 
-uint64_t shelf_stamp(Shelf *shelf, const char *name)
+uint64_t file_store_stamp(FileStore *store, const char *name)
 {
-    if (shelf->zip) {
+    if (store->zip) {
         zip_stat_t entry;
-        pthread_mutex_lock(&shelf->lock);
-        const bool found = zip_stat(shelf->zip, name, 0, &entry) == 0;
-        pthread_mutex_unlock(&shelf->lock);
+        pthread_mutex_lock(&store->lock);
+        const bool found = zip_stat(store->zip, name, 0, &entry) == 0;
+        pthread_mutex_unlock(&store->lock);
         return found ? entry.size << 32 ^ entry.crc : 0;
     }
     struct stat file;
-    if (fstatat(shelf->folder, name, &file, 0) != 0)
+    if (fstatat(store->folder, name, &file, 0) != 0)
         return 0;
     /* The time of the last change of status also catches a mended permission, and a copy that kept its date. */
     const int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_ctim.tv_sec,
@@ -163,7 +163,7 @@ uint64_t shelf_stamp(Shelf *shelf, const char *name)
     return XXH3_64bits(facts, sizeof facts);
 }
 
-static bool unpack(ShelfFile *out, zip_t *zip, const char *name, Error *error)
+static bool unpack(StoredFile *out, zip_t *zip, const char *name, Error *error)
 {
     zip_stat_t entry;
     if (zip_stat(zip, name, 0, &entry) != 0)
@@ -184,10 +184,10 @@ static bool unpack(ShelfFile *out, zip_t *zip, const char *name, Error *error)
                                 : error_input(error, "its entry in the zip is damaged"));
 }
 
-static bool map_file(Mapping *out, const Shelf *shelf, const char *name, Error *error)
+static bool map_file(Mapping *out, const FileStore *store, const char *name, Error *error)
 {
     Arena arena = {0};
-    const char *path = path_join(&arena, shelf->path, name);
+    const char *path = path_join(&arena, store->path, name);
     const bool mapped = file_map(out, path, error);
     if (!mapped && access(path, R_OK) != 0 && (errno == ENOENT || errno == EACCES || errno == ELOOP))
         error_input(error, "%s", errno == EACCES ? "there is no permission to read it" : "the file is missing");
@@ -197,24 +197,24 @@ static bool map_file(Mapping *out, const Shelf *shelf, const char *name, Error *
     return mapped;
 }
 
-bool shelf_read(ShelfFile *out, Shelf *shelf, const char *name, Error *error)
+bool file_store_read(StoredFile *out, FileStore *store, const char *name, Error *error)
 {
-    *out = (ShelfFile){0};
-    if (!shelf->zip)
-        return map_file(&out->contents, shelf, name, error);
-    pthread_mutex_lock(&shelf->lock);
-    const bool unpacked = unpack(out, shelf->zip, name, error);
-    pthread_mutex_unlock(&shelf->lock);
+    *out = (StoredFile){0};
+    if (!store->zip)
+        return map_file(&out->contents, store, name, error);
+    pthread_mutex_lock(&store->lock);
+    const bool unpacked = unpack(out, store->zip, name, error);
+    pthread_mutex_unlock(&store->lock);
     if (!unpacked)
-        shelf_release(out);
+        file_store_release(out);
     return unpacked;
 }
 
-void shelf_release(ShelfFile *file)
+void file_store_release(StoredFile *file)
 {
     if (file->unpacked)
         free(file->unpacked);
     else
         file_unmap(&file->contents);
-    *file = (ShelfFile){0};
+    *file = (StoredFile){0};
 }
