@@ -5,7 +5,7 @@
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
 #include "core/cuda/self_check.h"
-#include "core/trial/compare.h"
+#include "core/opcheck/compare.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -94,7 +94,7 @@ static bool check_kernel(Doctor *doctor, OpKind op)
             ok = doctor_time_variant(&finding.seconds[i], doctor->backend, &variant, &arena, &finding.error);
     }
     finding.failed = !ok;
-    finding.trials = comparison.trials;
+    finding.checks = comparison.checks;
     finding.worst = comparison.worst;
     ok = report_finding(doctor, &finding, timed, setting.sizes);
     arena_free(&arena);

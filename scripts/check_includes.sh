@@ -30,5 +30,5 @@ forbid "models includes only itself and core" '["<](cmd|parallel|data)/' models
 forbid "parallel includes only itself and core" '["<](cmd|models|data)/' parallel
 forbid "data includes only itself and core" '["<](cmd|models|parallel)/' data
 forbid "Only core/cpu includes oneDNN or OpenMP" '["<](oneapi/|dnnl|omp\.h)' "${outside_backends[@]}"
-forbid "Only core/world includes MPI" '["<]mpi\.h' cmd models parallel data core/{base,config,cpu,cuda,graph,io,ops,trial}
+forbid "Only core/world includes MPI" '["<]mpi\.h' cmd models parallel data core/{base,config,cpu,cuda,graph,io,ops,opcheck}
 exit "$status"

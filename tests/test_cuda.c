@@ -1,7 +1,7 @@
 /* The host's side of the CUDA backend, on the simulator: machines that fall short, failures, memory and biases. */
 #include "core/base/integer.h"
 #include "core/cuda/cuda.h"
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
 #include "tests/cuda/environment.h"
 
 #include <stdlib.h>
@@ -178,10 +178,10 @@ static void assert_bias_leaves(Scratch *scratch, Backend *backend, DType result,
         problem.in[2].value[i] = 1 + (i + 1) / 4096.0;
     }
     for (int strided = 0; strided < 2; strided++) {
-        const Trial trial = trial_new(&problem, &(Arrangement){.strided = strided}, arena);
+        const OpCheck check = opcheck_new(&problem, &(Arrangement){.strided = strided}, arena);
         Problem results = problem_blank(&problem, arena);
         Error error;
-        assert_ok(trial_run(&results, &trial, backend, &error), error);
+        assert_ok(opcheck_run(&results, &check, backend, &error), error);
         for (int i = 0; i < ROWS * WIDTH; i++)
             assert_true(results.out[0].value[i] * 4096 == share * (i % WIDTH + 1));
     }

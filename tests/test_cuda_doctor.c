@@ -1,5 +1,5 @@
 /* ftrain doctor on the simulator, sound and with planted faults. */
-#include "core/trial/cases.h"
+#include "core/opcheck/cases.h"
 #include "tests/cuda/environment.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/report.h"

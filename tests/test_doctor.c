@@ -1,7 +1,7 @@
 /* ftrain doctor on the CPU, and the timing that it rests on. */
 #include "core/base/host.h"
 #include "core/cpu/cpu.h"
-#include "core/trial/variants.h"
+#include "core/opcheck/variants.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/plan_json.h"
 #include "tests/support/report.h"

@@ -2,8 +2,8 @@
 #include "core/base/integer.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
-#include "core/trial/trial.h"
-#include "core/trial/variants.h"
+#include "core/opcheck/opcheck.h"
+#include "core/opcheck/variants.h"
 #include "tests/ops/reference.h"
 #include "tests/support/test.h"
 
@@ -37,7 +37,7 @@ static int open_backends(void **state)
     Bench *bench = *state;
     Error error;
     bench->cuda = getenv("FTRAIN_CUDA_LIB") != NULL;
-    /* A trial uses one stream, which the simulator makes lazy in the first backend and eager in the second. */
+    /* A check uses one stream, which the simulator makes lazy in the first backend and eager in the second. */
     bench->count = bench->cuda ? 2 : BACKEND_COUNT;
     for (int i = 0; i < bench->count; i++) {
         setenv("SIM_EAGER", i == 0 ? "" : "0", 1);
@@ -81,13 +81,14 @@ static bool check_variant(const Bench *bench, const Variant *variant, Arena *are
     const Arrangements arrangements = arrangements_of(&problem, arena);
     for (int64_t a = 0; a < arrangements.count; a++) {
         const Arrangement *arrangement = &arrangements.items[a];
-        const Trial trial = trial_new(&problem, arrangement, arena);
+        const OpCheck check = opcheck_new(&problem, arrangement, arena);
         const Problem expected = expected_results(&problem, solution, arrangement->accumulate, arena);
-        /* Where trials are dear, the backends take the arrangements by turns. */
+        /* Where checks are dear, the backends take the arrangements by turns. */
         const bool dear = variant->setting->large || bench->cuda || SANITIZED;
         const int64_t step = dear ? int_min(arrangements.count, bench->count) : 1;
         for (int64_t b = a % step; b < bench->count; b += step)
-            if (!trial_run(&results, &trial, bench->backends[b], error) || !problem_compare(&results, &expected, error))
+            if (!opcheck_run(&results, &check, bench->backends[b], error) ||
+                !problem_compare(&results, &expected, error))
                 return error_context(error, "%s; %s; on %s%s", problem_text(&problem, arena),
                                      arrangement_text(arrangement, arena), bench->backends[b]->description.text,
                                      backend_options[b].never_widen ? ", never widening" : "");
@@ -132,7 +133,7 @@ static void kernel_matches_its_reference(void **state)
             rows++;
         }
     if (rows == 0)
-        fail_msg("this op has no row in core/trial/cases.c");
+        fail_msg("this op has no row in core/opcheck/cases.c");
 }
 
 /* There is a test for each op, under its name. An argument such as "norm*" picks some. */

@@ -32,13 +32,13 @@ static int roll_divisor(Dice *dice, int number, int most)
 typedef struct {
     int ranks, tp, pp, virtual_stages, data;
     const char *run, *layout; /* the arguments that change the result, and those that must not */
-} Trial;
+} Attempt;
 
-static const char *draw_model(Arena *arena, Dice *dice, const char *kind, const Trial *trial)
+static const char *draw_model(Arena *arena, Dice *dice, const char *kind, const Attempt *attempt)
 {
     if (text_equal(kind, "logistic"))
         return "";
-    const int layers = trial->pp * trial->virtual_stages + roll(dice, 3), heads = trial->tp * (1 + roll(dice, 2));
+    const int layers = attempt->pp * attempt->virtual_stages + roll(dice, 3), heads = attempt->tp * (1 + roll(dice, 2));
     const int rows = 1 + roll(dice, 3), columns = 1 + roll(dice, 3);
     if (text_equal(kind, "mlp"))
         return text_format(arena, "model={layers: %d, expansion: %d}|data.shape=[%d, %d]", layers, heads, rows,
@@ -74,55 +74,55 @@ static const char *draw_optimizer(Arena *arena, Dice *dice, const char *kind)
     return text_format(arena, "%s|%s|%s|optim.groups=[{match: '%s', %s}]", rule, clip, ema, group, change);
 }
 
-static const char *draw_layout(Arena *arena, Dice *dice, const Trial *trial, int rows)
+static const char *draw_layout(Arena *arena, Dice *dice, const Attempt *attempt, int rows)
 {
     const char *data = ONE_OF(dice, "ddp", "zero1", "zero2", "fsdp"), *offload = ONE_OF(dice, "false", "false", "true");
     const char *sequence = ONE_OF(dice, "false", "true"), *pipeline = ONE_OF(dice, "1f1b", "1f1b", "gpipe");
     const char *recompute = ONE_OF(dice, "none", "none", "block");
-    const int replicas = roll(dice, 2) ? 1 : roll_divisor(dice, trial->data, trial->data);
+    const int replicas = roll(dice, 2) ? 1 : roll_divisor(dice, attempt->data, attempt->data);
     const int micro_batch = roll(dice, 2) ? 1 : 1 + roll(dice, rows);
     return text_format(
         arena,
         "parallel={data: %s, replicas: %d, offload: %s, tp: %d, sequence: %s, pp: %d, virtual_stages: %d, "
         "pipeline: %s}|train={micro_batch: %d, recompute: %s}",
-        data, replicas, offload, trial->tp, sequence, trial->pp, trial->virtual_stages, pipeline, micro_batch,
+        data, replicas, offload, attempt->tp, sequence, attempt->pp, attempt->virtual_stages, pipeline, micro_batch,
         recompute);
 }
 
-static Trial draw_trial(Arena *arena, Dice *dice)
+static Attempt draw_attempt(Arena *arena, Dice *dice)
 {
     static const int rank_counts[] = {2, 3, 4, 4, 4, 6, 8};
     const char *kind = ONE_OF(dice, "flow_dit", "flow_dit", "image_gpt", "image_gpt", "latent_dit", "latent_dit", "mlp",
                               "mlp", "logistic");
     const int most = text_equal(kind, "logistic") ? 1 : 4;
-    Trial trial = {.ranks = rank_counts[roll(dice, COUNT_OF(rank_counts))]};
+    Attempt attempt = {.ranks = rank_counts[roll(dice, COUNT_OF(rank_counts))]};
     /* Whichever is drawn first is the likelier to be large. */
     const bool tensor_first = roll(dice, 2);
-    const int first = roll_divisor(dice, trial.ranks, most),
-              second = roll_divisor(dice, trial.ranks / first, roll(dice, 2) ? most : 1);
-    trial.tp = tensor_first ? first : second;
-    trial.pp = tensor_first ? second : first;
-    trial.data = trial.ranks / (first * second);
-    trial.virtual_stages = trial.pp > 1 && roll(dice, 2) ? 2 + roll(dice, trial.pp == 2 ? 2 : 1) : 1;
+    const int first = roll_divisor(dice, attempt.ranks, most),
+              second = roll_divisor(dice, attempt.ranks / first, roll(dice, 2) ? most : 1);
+    attempt.tp = tensor_first ? first : second;
+    attempt.pp = tensor_first ? second : first;
+    attempt.data = attempt.ranks / (first * second);
+    attempt.virtual_stages = attempt.pp > 1 && roll(dice, 2) ? 2 + roll(dice, attempt.pp == 2 ? 2 : 1) : 1;
     const int rows = 1 + roll(dice, 7), seed = roll(dice, 1000);
-    const char *model = draw_model(arena, dice, kind, &trial), *optimizer = draw_optimizer(arena, dice, kind);
-    trial.run = text_format(arena, "%s.yaml|%s|%s|train.batch=%d|run.seed=%d|checkpoint.every=0", kind, model,
-                            optimizer, rows * trial.data, seed);
-    trial.layout = draw_layout(arena, dice, &trial, rows);
-    return trial;
+    const char *model = draw_model(arena, dice, kind, &attempt), *optimizer = draw_optimizer(arena, dice, kind);
+    attempt.run = text_format(arena, "%s.yaml|%s|%s|train.batch=%d|run.seed=%d|checkpoint.every=0", kind, model,
+                              optimizer, rows * attempt.data, seed);
+    attempt.layout = draw_layout(arena, dice, &attempt, rows);
+    return attempt;
 }
 
 /* Returns how many disagree. */
-static int run_trials(Scratch *scratch, Dice *dice, int first, int count)
+static int run_attempts(Scratch *scratch, Dice *dice, int first, int count)
 {
     Arena *arena = &scratch->arena;
     Script script = {0};
-    Trial trials[LAYOUTS_AT_ONCE];
+    Attempt attempts[LAYOUTS_AT_ONCE];
     for (int i = 0; i < count; i++) {
-        trials[i] = draw_trial(arena, dice);
-        script_add(scratch, &script, 1, "train|%s|run.dir=one%d", trials[i].run, first + i);
-        script_add(scratch, &script, trials[i].ranks, "train|%s|%s|run.dir=many%d", trials[i].run, trials[i].layout,
-                   first + i);
+        attempts[i] = draw_attempt(arena, dice);
+        script_add(scratch, &script, 1, "train|%s|run.dir=one%d", attempts[i].run, first + i);
+        script_add(scratch, &script, attempts[i].ranks, "train|%s|%s|run.dir=many%d", attempts[i].run,
+                   attempts[i].layout, first + i);
     }
     script_run(scratch, &script);
     int failures = 0;
@@ -130,7 +130,8 @@ static int run_trials(Scratch *scratch, Dice *dice, int first, int count)
         const char *disagreement =
             compare_runs(scratch, text_format(arena, "many%d", first + i), text_format(arena, "one%d", first + i));
         if (disagreement)
-            print_error("%s, on %d ranks:\n%s|%s\n", disagreement, trials[i].ranks, trials[i].run, trials[i].layout);
+            print_error("%s, on %d ranks:\n%s|%s\n", disagreement, attempts[i].ranks, attempts[i].run,
+                        attempts[i].layout);
         failures += disagreement != NULL;
     }
     return failures;
@@ -138,14 +139,14 @@ static int run_trials(Scratch *scratch, Dice *dice, int first, int count)
 
 static void random_layouts_give_the_losses_weights_scores_and_previews_of_one_rank(void **state)
 {
-    const char *wish = getenv("LAYOUTS");
-    const int count = wish ? (int)strtol(wish, NULL, 10) : USUAL_LAYOUTS;
+    const char *wanted = getenv("LAYOUTS");
+    const int count = wanted ? (int)strtol(wanted, NULL, 10) : USUAL_LAYOUTS;
     assert_true(count > 0);
     write_small_configs(*state);
     Dice dice = {{1, 2, 3}};
     int failures = 0;
     for (int first = 0; first < count; first += LAYOUTS_AT_ONCE)
-        failures += run_trials(*state, &dice, first, (int)int_min(LAYOUTS_AT_ONCE, count - first));
+        failures += run_attempts(*state, &dice, first, (int)int_min(LAYOUTS_AT_ONCE, count - first));
     assert_int_equal(failures, 0);
     assert_int_equal(audit_read(*state, 0).count, 2 * count);
 }

@@ -1,8 +1,8 @@
 /* Checks collectives. Each rank's operands follow from its number, so every rank can work out what it should get. */
 #include "cmd/doctor/doctor.h"
 #include "core/base/integer.h"
-#include "core/trial/timing.h"
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
+#include "core/opcheck/timing.h"
 
 /* Elements in a rank's part. The last is for full checks only, and is enough to be sent in several pieces. */
 static const int64_t part_sizes[] = {1, 4099, 300007};
@@ -70,9 +70,9 @@ static bool try_spec(Finding *finding, Backend *backend, const KernelSpec *spec,
 
     Problem got = problem_blank(&expected, arena);
     const Arrangements arrangements = arrangements_of(&expected, arena);
-    for (int64_t i = 0; i < arrangements.count; i++, finding->trials++) {
-        const Trial trial = trial_new(&expected, &arrangements.items[i], arena);
-        if (!trial_run(&got, &trial, backend, error))
+    for (int64_t i = 0; i < arrangements.count; i++, finding->checks++) {
+        const OpCheck check = opcheck_new(&expected, &arrangements.items[i], arena);
+        if (!opcheck_run(&got, &check, backend, error))
             return error_context(error, "%s", problem_text(&expected, arena));
         if (!finding->failed && !problem_compare(&got, &expected, &finding->error)) {
             finding->failed = true;

@@ -1,7 +1,7 @@
 /* The parts of ftrain doctor. Every rank runs every check on its own device, and the first prints what all found. */
 #pragma once
 
-#include "core/trial/variants.h"
+#include "core/opcheck/variants.h"
 #include "parallel/engine/hardware.h"
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     bool failed;
     Error error;
-    int64_t trials;
+    int64_t checks;
     double worst;      /* as in a Comparison */
     double seconds[2]; /* in fp32 and in bf16; 0 if it was not timed */
 } Finding;

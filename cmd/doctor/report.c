@@ -1,6 +1,6 @@
 /* Brings the ranks' findings together, and prints them as a table. */
 #include "cmd/doctor/doctor.h"
-#include "core/trial/timing.h"
+#include "core/opcheck/timing.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -92,7 +92,7 @@ bool report_finding(Doctor *doctor, Finding *finding, const KernelSpec timed[2],
     arena_free(&arena);
     if (!passed)
         return false;
-    report(doctor, "ok %7" PRId64 " %5.1f%%", finding->trials, 100 * finding->worst);
+    report(doctor, "ok %7" PRId64 " %5.1f%%", finding->checks, 100 * finding->worst);
     for (int i = 0; i < 2 && !doctor->quick; i++)
         report(doctor, " %25s", finding->seconds[i] > 0 ? speed_text(&timed[i], finding->seconds[i]).text : "");
     report(doctor, "%s%s\n", doctor->quick ? "" : " ", doctor->quick ? "" : sizes);

@@ -18,13 +18,13 @@ enum { MOST_SKIPS_IN_A_ROW = 10 };
 enum { PAUSE_ALLOWANCE = 20 };
 
 /* What one rank may notice, and all must act on at the same step. */
-enum { WISH_STOP = 1 << 0, WISH_SAVE = 1 << 1, STILL_SAVING = 1 << 2 };
+enum { REQUEST_STOP = 1 << 0, REQUEST_SAVE = 1 << 1, STILL_SAVING = 1 << 2 };
 
 typedef struct {
     Trainer *trainer;
     Progress progress;
     int64_t queued_step; /* on a GPU it runs one ahead of the step whose result is known */
-    unsigned wishes;     /* that the ranks have agreed on */
+    unsigned requests;   /* that the ranks have agreed on */
     Batch batch;         /* from the loader, while `has_batch` */
     bool has_batch;
     bool bad_data; /* on this rank. It should not cost the steps since the last checkpoint, so it is reported last. */
@@ -74,7 +74,7 @@ static bool finish_save(Loop *loop, Error *error)
         prune(loop, false);
     } else {
         loop->saved_step = -1;
-        loop->wishes |= WISH_SAVE;
+        loop->requests |= REQUEST_SAVE;
     }
     /* A rank that went on to fail would end the job before the checkpoint had its name. */
     world_barrier(loop->trainer->world);
@@ -100,12 +100,12 @@ static bool save(Loop *loop, Error *error)
     const bool has_begun = loop->saved_step == trainer->now.step;
     if (!has_begun && !finish_save(loop, error))
         return false;
-    loop->wishes &= ~WISH_SAVE;
+    loop->requests &= ~REQUEST_SAVE;
     if (has_begun)
         return true;
     loop->saved_step = trainer->now.step;
     watch(loop, "the saving of step", loop->saved_step, PAUSE_ALLOWANCE);
-    if (!save_begin(&loop->save, trainer, !trainer->now.finished && !(loop->wishes & WISH_STOP), error))
+    if (!save_begin(&loop->save, trainer, !trainer->now.finished && !(loop->requests & REQUEST_STOP), error))
         return false;
     loop->save_is_idle = !world_any(trainer->world, save_is_busy(&loop->save));
     const bool saved = advance_save(loop, error);
@@ -137,9 +137,9 @@ static void agree(Loop *loop)
         seconds > 0 && host_seconds() - loop->saved_at >= seconds && loop->queued_step > loop->saved_step;
     /* A launch takes a step in any case, so that it has a checkpoint, and a series of short ones gets somewhere. */
     const bool stop = loop->bad_data || (loop->queued_step > loop->first_step && is_asked_to_stop(loop));
-    const unsigned news = world_any(loop->trainer->world, (stop ? WISH_STOP : 0) | (overdue ? WISH_SAVE : 0) |
+    const unsigned news = world_any(loop->trainer->world, (stop ? REQUEST_STOP : 0) | (overdue ? REQUEST_SAVE : 0) |
                                                               (save_is_busy(&loop->save) ? STILL_SAVING : 0));
-    loop->wishes |= news & ~STILL_SAVING;
+    loop->requests |= news & ~STILL_SAVING;
     loop->save_is_idle = !(news & STILL_SAVING);
 }
 
@@ -226,19 +226,20 @@ static bool is_idle(const Loop *loop)
     return loop->queued_step == loop->trainer->now.step;
 }
 
-/* Queues as many steps as may be under way at once. The ranks agree before each, and none is queued against a wish. */
+/* Queues as many steps as may be under way at once. The ranks agree before each, and none is queued against a request.
+ */
 static void queue_steps(Loop *loop)
 {
     Trainer *trainer = loop->trainer;
-    while (!loop->wishes && engine_has_room(&trainer->engine) && (is_idle(loop) || !must_pause(loop))) {
+    while (!loop->requests && engine_has_room(&trainer->engine) && (is_idle(loop) || !must_pause(loop))) {
         watch(loop, "step", loop->queued_step + 1, 1);
         const double began = host_seconds();
         if (!loop->has_batch)
             loop->bad_data = !loader_next(trainer->loader, &loop->batch, &loop->data_error);
         loop->data_seconds += host_seconds() - began;
         agree(loop);
-        loop->has_batch = loop->wishes != 0;
-        if (!loop->wishes)
+        loop->has_batch = loop->requests != 0;
+        if (!loop->requests)
             engine_queue_step(&trainer->engine, &loop->batch, rate_factor(trainer, loop->queued_step++));
     }
 }
@@ -276,7 +277,7 @@ static bool look_up(void *context, bool *stops, Error *error)
 {
     Loop *loop = context;
     agree(loop);
-    *stops = loop->wishes & WISH_STOP;
+    *stops = loop->requests & REQUEST_STOP;
     return advance_save(loop, error);
 }
 
@@ -320,13 +321,13 @@ static bool pause_training(Loop *loop, Error *error)
         (validation_is_due(trainer, step) && !validate(loop, error)))
         return false;
     agree(loop);
-    if (previews_due(&trainer->previews, step) && !(loop->wishes & WISH_STOP) && !preview(loop, error))
+    if (previews_due(&trainer->previews, step) && !(loop->requests & REQUEST_STOP) && !preview(loop, error))
         return false;
     loop->step_began = host_seconds();
     return true;
 }
 
-/* Finishes the oldest step, if a wish has not kept all from being queued, and does what is due after it. */
+/* Finishes the oldest step, if a request has not kept all from being queued, and does what is due after it. */
 static bool advance(Loop *loop, Error *error)
 {
     queue_steps(loop);
@@ -339,12 +340,12 @@ static bool advance(Loop *loop, Error *error)
 
 static bool run_steps(Loop *loop, Error *error)
 {
-    while (!loop->trainer->now.finished && !(is_idle(loop) && loop->wishes & WISH_STOP)) {
+    while (!loop->trainer->now.finished && !(is_idle(loop) && loop->requests & REQUEST_STOP)) {
         if (!advance(loop, error) || !advance_save(loop, error))
             return false;
-        if (!loop->wishes || !is_idle(loop))
+        if (!loop->requests || !is_idle(loop))
             continue;
-        /* Either wish is granted with a checkpoint. */
+        /* Either request is granted with a checkpoint. */
         if (!save(loop, error))
             return false;
         loop->step_began = host_seconds();

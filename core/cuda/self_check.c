@@ -3,7 +3,7 @@
 
 #include "core/base/integer.h"
 #include "core/cpu/cpu.h"
-#include "core/trial/compare.h"
+#include "core/opcheck/compare.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
  * A reference also says how much slack each result deserves, which follows from the sizes of the terms that made it. */
 #pragma once
 
-#include "core/trial/problem.h"
+#include "core/opcheck/problem.h"
 
 #include <float.h>
 

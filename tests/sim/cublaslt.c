@@ -234,13 +234,13 @@ static uint64_t fingerprint(const SimProduct *product, const Description *descri
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t wishes, int wanted,
+                                              cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t results[], int *found)
 {
     REQUIRE(handle && wanted > 0, "the heuristic needs a handle, and room for a result");
     const Description *description = (const Description *)operation;
     const SimProduct product = checked_product(description, (cublasLtMatrixLayout_t[]){a, b, c, d});
-    Algorithm algorithm = {fingerprint(&product, description), .preference = *(const Preference *)wishes};
+    Algorithm algorithm = {fingerprint(&product, description), .preference = *(const Preference *)preference};
     REQUIRE(!(algorithm.preference.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE),
             "split sums must be kept to the compute type");
     for (int i = 0; i < SIM_MATRICES; i++) {

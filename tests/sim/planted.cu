@@ -203,7 +203,7 @@ bool product(const Bench &bench, int64_t leading, uint32_t promised)
     cublasLtHandle_t handle = nullptr;
     cublasLtMatmulDesc_t operation = nullptr;
     cublasLtMatrixLayout_t a = nullptr, d = nullptr;
-    cublasLtMatmulPreference_t wishes = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
     cublasLtMatmulHeuristicResult_t choice;
     const int32_t turn = CUBLAS_OP_T;
     const uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
@@ -214,13 +214,13 @@ bool product(const Bench &bench, int64_t leading, uint32_t promised)
     cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSA, &turn, sizeof turn);
     cublasLtMatrixLayoutCreate(&a, CUDA_R_32F, 3, 8, leading);
     cublasLtMatrixLayoutCreate(&d, CUDA_R_32F, 8, 8, 8);
-    cublasLtMatmulPreferenceCreate(&wishes);
-    cublasLtMatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4);
-    cublasLtMatmulPreferenceSetAttribute(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &promised, 4);
-    cublasLtMatmulAlgoGetHeuristic(handle, operation, a, a, d, d, wishes, 1, &choice, &found);
+    cublasLtMatmulPreferenceCreate(&preference);
+    cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &reductions, 4);
+    cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, &promised, 4);
+    cublasLtMatmulAlgoGetHeuristic(handle, operation, a, a, d, d, preference, 1, &choice, &found);
     cublasLtMatmul(handle, operation, &one, bench.in, a, bench.in + 1, a, &zero, bench.out, d, bench.out, d,
                    &choice.algo, nullptr, 0, bench.first);
-    cublasLtMatmulPreferenceDestroy(wishes);
+    cublasLtMatmulPreferenceDestroy(preference);
     cublasLtMatrixLayoutDestroy(a);
     cublasLtMatrixLayoutDestroy(d);
     cublasLtMatmulDescDestroy(operation);

@@ -3,7 +3,7 @@
  * wrong role, or a wrong stride, scale or mask, gives wrong numbers. */
 #include "core/base/integer.h"
 #include "core/base/text.h"
-#include "core/trial/problem.h"
+#include "core/opcheck/problem.h"
 #include "tests/support/test.h"
 
 #include <cudnn.h>

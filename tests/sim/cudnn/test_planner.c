@@ -6,7 +6,7 @@
 #include "core/cuda/attention/fused.h"
 #include "core/cuda/attention/library.h"
 #include "core/cuda/attention/sizes.h"
-#include "core/trial/problem.h"
+#include "core/opcheck/problem.h"
 #include "tests/support/plans.h"
 #include "tests/support/test.h"
 

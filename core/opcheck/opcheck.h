@@ -1,8 +1,8 @@
-/* Trials: one problem laid out in memory, and run on any backend through its table alone. */
+/* Op checks: one problem laid out in memory, and run on any backend through its table alone. */
 #pragma once
 
 #include "core/graph/backend.h"
-#include "core/trial/problem.h"
+#include "core/opcheck/problem.h"
 
 /* How the operands lie. Zeroed, they are dense, aligned and apart, and every output is overwritten. */
 typedef struct {
@@ -23,9 +23,9 @@ typedef struct {
     KernelSpec spec;
     int64_t offset[SLOT_COUNT], bytes;
     const char *image;
-} Trial;
+} OpCheck;
 
-Trial trial_new(const Problem *problem, const Arrangement *arrangement, Arena *arena);
+OpCheck opcheck_new(const Problem *problem, const Arrangement *arrangement, Arena *arena);
 
 static inline TensorSpec operand_spec(const KernelSpec *spec, int slot)
 {
@@ -42,4 +42,4 @@ static inline Stream stream_for(OpKind op)
 
 /* Runs the kernel, and fills the written slots of `results`, which comes from problem_blank. Fails if the kernel
  * changes a byte that is not its to change, or if a second launch gives other bits. */
-bool trial_run(Problem *results, const Trial *trial, Backend *backend, Error *error);
+bool opcheck_run(Problem *results, const OpCheck *check, Backend *backend, Error *error);

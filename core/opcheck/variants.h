@@ -1,9 +1,9 @@
 /* The problems that a row of the table stands for. */
 #pragma once
 
-#include "core/trial/cases.h"
-#include "core/trial/problem.h"
-#include "core/trial/timing.h"
+#include "core/opcheck/cases.h"
+#include "core/opcheck/problem.h"
+#include "core/opcheck/timing.h"
 
 typedef struct {
     const OpRow *row;

@@ -2,12 +2,12 @@
  * what a misread operand would give. The op test holds each backend to tighter ones. */
 #pragma once
 
-#include "core/trial/variants.h"
+#include "core/opcheck/variants.h"
 
 typedef struct {
     Backend *subject, *reference;
     bool dense;     /* leaves out the arrangement with strides */
-    int64_t trials; /* so far */
+    int64_t checks; /* so far */
     double worst;   /* the largest difference so far, beyond a rounding, as a share of its limit */
 } Comparison;
 

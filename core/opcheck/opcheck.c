@@ -1,5 +1,5 @@
 /* Laying operands out between guards, launching a kernel on them, and reading them back. */
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
 
 #include "core/base/integer.h"
 
@@ -64,65 +64,65 @@ Operands operands_at(const KernelSpec *spec, char *base, const int64_t *offset, 
     return operands;
 }
 
-static void place_operand(Trial *trial, const Arrangement *arrangement, int slot)
+static void place_operand(OpCheck *check, const Arrangement *arrangement, int slot)
 {
-    const OpDescriptor *descriptor = op_descriptor(trial->spec.op);
-    const Tensor *tensor = &trial->problem->slot[slot];
+    const OpDescriptor *descriptor = op_descriptor(check->spec.op);
+    const Tensor *tensor = &check->problem->slot[slot];
     const int output = slot - OP_MAX_INPUTS;
-    TensorSpec *operand = output < 0 ? &trial->spec.in[slot] : &trial->spec.out[output];
+    TensorSpec *operand = output < 0 ? &check->spec.in[slot] : &check->spec.out[output];
     *operand = tensor_dense(tensor->dtype, tensor->shape);
     if (output >= 0 && arrangement->in_place[output]) {
-        trial->offset[slot] = trial->offset[__builtin_ctz(arrangement->in_place[output])];
+        check->offset[slot] = check->offset[__builtin_ctz(arrangement->in_place[output])];
         return;
     }
     /* No two operands have the same stride, so that a kernel must use each one's own. */
     if (arrangement->strided && (descriptor->strided_in | descriptor->strided_out << OP_MAX_INPUTS) >> slot & 1)
         operand->stride += 1 + slot;
-    trial->offset[slot] = trial->bytes + (arrangement->strided ? dtype_bytes(tensor->dtype) : 0);
-    trial->bytes = round_up(trial->offset[slot] + tensor_bytes(operand) + GUARD_BYTES, BUFFER_ALIGNMENT);
+    check->offset[slot] = check->bytes + (arrangement->strided ? dtype_bytes(tensor->dtype) : 0);
+    check->bytes = round_up(check->offset[slot] + tensor_bytes(operand) + GUARD_BYTES, BUFFER_ALIGNMENT);
 }
 
-static void store_operand(char *image, const Trial *trial, int slot)
+static void store_operand(char *image, const OpCheck *check, int slot)
 {
-    const TensorSpec operand = operand_spec(&trial->spec, slot);
+    const TensorSpec operand = operand_spec(&check->spec, slot);
     const int64_t rows = shape_rows(operand.shape), width = shape_width(operand.shape);
-    const double *value = trial->problem->slot[slot].value;
+    const double *value = check->problem->slot[slot].value;
     for (int64_t row = 0; row < rows; row++)
         for (int64_t i = 0; i < width; i++)
-            element_store(operand.dtype, image + trial->offset[slot], row * operand.stride + i, value[row * width + i]);
+            element_store(operand.dtype, image + check->offset[slot], row * operand.stride + i, value[row * width + i]);
 }
 
-Trial trial_new(const Problem *problem, const Arrangement *arrangement, Arena *arena)
+OpCheck opcheck_new(const Problem *problem, const Arrangement *arrangement, Arena *arena)
 {
-    Trial trial = {.problem = problem, .bytes = GUARD_BYTES};
-    trial.spec.op = problem->op;
-    trial.spec.attributes = problem->attributes;
-    trial.spec.accumulate = arrangement->accumulate;
+    OpCheck check = {.problem = problem, .bytes = GUARD_BYTES};
+    check.spec.op = problem->op;
+    check.spec.attributes = problem->attributes;
+    check.spec.accumulate = arrangement->accumulate;
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         if (problem->slot[slot].dtype != DTYPE_NONE)
-            place_operand(&trial, arrangement, slot);
+            place_operand(&check, arrangement, slot);
 
-    char *image = memset(ARENA_NEW(arena, char, trial.bytes), POISON, (size_t)trial.bytes);
+    char *image = memset(ARENA_NEW(arena, char, check.bytes), POISON, (size_t)check.bytes);
     for (int slot = 0; slot < SLOT_COUNT; slot++) {
         const bool is_read = slot < OP_MAX_INPUTS || arrangement->accumulate >> (slot - OP_MAX_INPUTS) & 1;
         if (is_read && problem->slot[slot].dtype != DTYPE_NONE)
-            store_operand(image, &trial, slot);
+            store_operand(image, &check, slot);
     }
-    trial.image = image;
-    return trial;
+    check.image = image;
+    return check;
 }
 
 /* Reads a result, and puts back what its bytes held, so that only stray writes are left to differ from the image. */
-static void take_result(Tensor *result, char *after, const Trial *trial, int slot)
+static void take_result(Tensor *result, char *after, const OpCheck *check, int slot)
 {
-    const TensorSpec operand = operand_spec(&trial->spec, slot);
+    const TensorSpec operand = operand_spec(&check->spec, slot);
     const int64_t rows = shape_rows(operand.shape), width = shape_width(operand.shape),
                   size = dtype_bytes(operand.dtype);
     for (int64_t row = 0; row < rows; row++) {
-        const int64_t start = trial->offset[slot] + row * operand.stride * size;
+        const int64_t start = check->offset[slot] + row * operand.stride * size;
         for (int64_t i = 0; i < width; i++)
             result->value[row * width + i] = dtype_get(operand.dtype, after + start, i);
-        memcpy(after + start, trial->image + start, (size_t)(width * size));
+        memcpy(after + start, check->image + start, (size_t)(width * size));
     }
 }
 
@@ -133,63 +133,63 @@ typedef struct {
 } Memory;
 
 /* A collective has a stream of its own, which the host puts in order with the copies. */
-static bool launch_in_turn(const Trial *trial, Backend *backend, const Kernel *kernel, const Operands *operands,
+static bool launch_in_turn(const OpCheck *check, Backend *backend, const Kernel *kernel, const Operands *operands,
                            Error *error)
 {
-    const Stream stream = stream_for(trial->spec.op);
+    const Stream stream = stream_for(check->spec.op);
     if (stream != STREAM_COMPUTE && !backend->finish(backend, error))
         return false;
     backend->launch(backend, stream, kernel, operands);
     return stream == STREAM_COMPUTE || backend->finish(backend, error);
 }
 
-static bool launch_twice(const Trial *trial, Backend *backend, const Memory *memory, Error *error)
+static bool launch_twice(const OpCheck *check, Backend *backend, const Memory *memory, Error *error)
 {
     Kernel *kernel = NULL;
-    if (!backend->prepare(backend, &trial->spec, &kernel, error))
+    if (!backend->prepare(backend, &check->spec, &kernel, error))
         return false;
-    const Operands operands = operands_at(&trial->spec, memory->device, trial->offset, trial->bytes);
+    const Operands operands = operands_at(&check->spec, memory->device, check->offset, check->bytes);
 
-    memcpy(memory->host, trial->image, (size_t)trial->bytes);
-    memset(memory->host + trial->bytes, POISON, (size_t)(memory->bytes - trial->bytes));
+    memcpy(memory->host, check->image, (size_t)check->bytes);
+    memset(memory->host + check->bytes, POISON, (size_t)(memory->bytes - check->bytes));
     backend->copy(backend, STREAM_COMPUTE, memory->device, memory->host, memory->bytes);
-    if (!launch_in_turn(trial, backend, kernel, &operands, error))
+    if (!launch_in_turn(check, backend, kernel, &operands, error))
         return false;
-    backend->copy(backend, STREAM_COMPUTE, memory->host + memory->bytes, memory->device, trial->bytes);
+    backend->copy(backend, STREAM_COMPUTE, memory->host + memory->bytes, memory->device, check->bytes);
     /* The second launch finds the workspace as the first left it. */
-    backend->copy(backend, STREAM_COMPUTE, memory->device, memory->host, trial->bytes);
-    if (!launch_in_turn(trial, backend, kernel, &operands, error))
+    backend->copy(backend, STREAM_COMPUTE, memory->device, memory->host, check->bytes);
+    if (!launch_in_turn(check, backend, kernel, &operands, error))
         return false;
     backend->copy(backend, STREAM_COMPUTE, memory->host, memory->device, memory->bytes);
     return backend->finish(backend, error);
 }
 
-static bool read_results(Problem *results, const Trial *trial, const Memory *memory, Error *error)
+static bool read_results(Problem *results, const OpCheck *check, const Memory *memory, Error *error)
 {
     char *after = memory->host;
-    if (memcmp(after, after + memory->bytes, (size_t)trial->bytes) != 0)
+    if (memcmp(after, after + memory->bytes, (size_t)check->bytes) != 0)
         return error_system(error, "a second launch gave other bits");
     for (int slot = 0; slot < SLOT_COUNT; slot++)
-        if (problem_writes(trial->problem, slot))
-            take_result(&results->slot[slot], after, trial, slot);
-    if (memcmp(after, trial->image, (size_t)trial->bytes) != 0)
+        if (problem_writes(check->problem, slot))
+            take_result(&results->slot[slot], after, check, slot);
+    if (memcmp(after, check->image, (size_t)check->bytes) != 0)
         return error_system(error, "the kernel wrote outside its outputs");
-    if (memcmp(after + memory->bytes - GUARD_BYTES, trial->image, GUARD_BYTES) != 0)
+    if (memcmp(after + memory->bytes - GUARD_BYTES, check->image, GUARD_BYTES) != 0)
         return error_system(error, "the kernel wrote past its workspace");
     return true;
 }
 
-bool trial_run(Problem *results, const Trial *trial, Backend *backend, Error *error)
+bool opcheck_run(Problem *results, const OpCheck *check, Backend *backend, Error *error)
 {
-    const int64_t bytes = trial->bytes + backend->workspace_bytes(backend, &trial->spec) + GUARD_BYTES;
+    const int64_t bytes = check->bytes + backend->workspace_bytes(backend, &check->spec) + GUARD_BYTES;
     void *device = NULL, *host = NULL;
     if (!backend->allocate(backend, MEMORY_DEVICE, bytes, &device, error))
         return false;
-    bool ok = backend->allocate(backend, MEMORY_HOST, bytes + trial->bytes, &host, error);
+    bool ok = backend->allocate(backend, MEMORY_HOST, bytes + check->bytes, &host, error);
     if (ok) {
         const Memory memory = {device, host, bytes};
-        ok = launch_twice(trial, backend, &memory, error) && read_results(results, trial, &memory, error);
-        backend->release(backend, MEMORY_HOST, host, bytes + trial->bytes);
+        ok = launch_twice(check, backend, &memory, error) && read_results(results, check, &memory, error);
+        backend->release(backend, MEMORY_HOST, host, bytes + check->bytes);
     }
     backend->release(backend, MEMORY_DEVICE, device, bytes);
     return ok;

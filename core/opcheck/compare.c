@@ -1,7 +1,7 @@
 /* Runs a variant on two backends, and judges the difference. */
-#include "core/trial/compare.h"
+#include "core/opcheck/compare.h"
 
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
 
 /* As shares of a result's largest element. Matrix products in BF16 may round what they pass from one to the next. */
 static const double FP32_LIMIT = 1e-4, BF16_PRODUCT_LIMIT = 2e-2;
@@ -48,11 +48,11 @@ static bool compare_problem(Comparison *comparison, const Problem *problem, Aren
     for (int64_t i = 0; i < arrangements.count; i++) {
         if (comparison->dense && arrangements.items[i].strided)
             continue;
-        comparison->trials++;
-        const Trial trial = trial_new(problem, &arrangements.items[i], arena);
-        if (!trial_run(&expected, &trial, comparison->reference, error))
+        comparison->checks++;
+        const OpCheck check = opcheck_new(problem, &arrangements.items[i], arena);
+        if (!opcheck_run(&expected, &check, comparison->reference, error))
             return error_context(error, "on the reference, %s", comparison->reference->description.text);
-        if (!trial_run(&got, &trial, comparison->subject, error) || !judge(comparison, &got, &expected, error))
+        if (!opcheck_run(&got, &check, comparison->subject, error) || !judge(comparison, &got, &expected, error))
             return error_context(error, "%s; %s", problem_text(problem, arena),
                                  arrangement_text(&arrangements.items[i], arena));
     }

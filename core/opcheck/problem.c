@@ -1,5 +1,5 @@
 /* Making, describing and comparing problems. */
-#include "core/trial/problem.h"
+#include "core/opcheck/problem.h"
 
 #include <assert.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* The rows, and the contents of operands that cannot be just any numbers. */
-#include "core/trial/cases.h"
+#include "core/opcheck/cases.h"
 
 #include "core/base/integer.h"
 

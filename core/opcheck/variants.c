@@ -1,8 +1,8 @@
 /* Multiplying a row out, and filling in the operands. */
-#include "core/trial/variants.h"
+#include "core/opcheck/variants.h"
 
 #include "core/base/integer.h"
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -201,8 +201,8 @@ static bool run_forward(const Problem *problem, const OpRow *row, Backend *backe
             forward.in[slot] = problem->in[slot];
     if (outputs == 0)
         return true;
-    const Trial trial = trial_new(&forward, &(Arrangement){0}, arena);
-    return trial_run(&forward, &trial, backend, error);
+    const OpCheck check = opcheck_new(&forward, &(Arrangement){0}, arena);
+    return opcheck_run(&forward, &check, backend, error);
 }
 
 bool variant_problem(Problem *out, const Variant *variant, Backend *backend, Arena *arena, Error *error)

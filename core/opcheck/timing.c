@@ -1,9 +1,9 @@
 /* Fills a kernel's operands on the device, and times rounds of launches. */
-#include "core/trial/timing.h"
+#include "core/opcheck/timing.h"
 
 #include "core/base/host.h"
 #include "core/base/integer.h"
-#include "core/trial/trial.h"
+#include "core/opcheck/opcheck.h"
 
 enum { ROUNDS = 3, MOST_LAUNCHES = 200, COLLECTIVE_LAUNCHES = 4, NOISE_COUNT = 4099 };
 
