@@ -165,6 +165,7 @@ $(foreach isa,$(ISAS),$(eval $(call kernel_rule,$(isa))))
 include tests/cuda/build.mk
 include tests/fuzz/build.mk
 include tests/disk/build.mk
+include tests/released/build.mk
 include scripts/gpu_bundle/build.mk
 include scripts/lint.mk
 include packaging/build.mk

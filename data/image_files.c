@@ -1,4 +1,5 @@
-/* The cache of an set: its name, making it, passing it to machines that lack it, and what it says was skipped. */
+/* The cache of a set of image files: its name, making it, passing it to machines that lack it, and what it says was
+ * skipped. */
 #include "data/image_files.h"
 
 #include "core/base/integer.h"

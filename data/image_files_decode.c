@@ -1,4 +1,4 @@
-/* Decodes an set in rounds. In each, every rank's threads take a stretch of the files, and the first rank collects
+/* Decodes image files in rounds. In each, every rank's threads take a stretch of the files, and the first rank collects
  * the results in order, so they do not depend on the ranks or the threads. */
 #include "data/image_files.h"
 

@@ -63,8 +63,14 @@ Value guide(Value prediction, double cfg);
 
 /* A column of the data, for a batch. Bytes of pictures come out as F32 in [-1, 1]. */
 Value column(Graph *graph, const Model *model, const char *name, int64_t batch);
-/* Each sample's place in its stream, which random draws are keyed by. */
+/* Each sample's number in its stream, which random draws are keyed by. */
 Value sample_ids(Graph *graph, int64_t batch);
+
+/* Its name in the first release. */
+static inline Value places(Graph *graph, int64_t batch)
+{
+    return sample_ids(graph, batch);
+}
 
 enum { ANY_RANK = -1 }; /* from 1 up */
 

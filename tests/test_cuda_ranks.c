@@ -231,8 +231,8 @@ static void leave_a_sum_unfinished(World *world)
 {
     const int rank = world_rank_info(world).rank;
     const Communicator communicator = {{{1, 2, 1, 1}, rank}, world, world_all_gather, world_poll};
-    const TensorSpec layout = tensor_dense(DTYPE_F32, SHAPE(250));
-    const KernelSpec spec = {OP_ALL_REDUCE, .in = {layout}, .out = {layout},
+    const TensorSpec tensor = tensor_dense(DTYPE_F32, SHAPE(250));
+    const KernelSpec spec = {OP_ALL_REDUCE, .in = {tensor}, .out = {tensor},
                              .attributes.collective.group = mesh_group(&communicator.mesh, AXIS_SHARD)};
     Backend *backend = NULL;
     Kernel *sum = NULL;

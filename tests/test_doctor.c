@@ -116,10 +116,10 @@ static void a_timed_kernel_gets_its_patterns_over_and_over(void **state)
     Error error;
     assert_ok(cpu_open(&backend, (CpuOptions){.threads = 1}, &error), error);
     backend->launch = launch_and_look;
-    const TensorSpec layout = tensor_dense(DTYPE_F32, SHAPE(10000));
+    const TensorSpec tensor = tensor_dense(DTYPE_F32, SHAPE(10000));
     const Pattern patterns[OP_MAX_INPUTS] = {{(const double[]){5, 6, 7}, 3}};
     double seconds = 0;
-    assert_ok(timing_measure(&seconds, backend, &(KernelSpec){OP_ADD, .in = {layout, layout}, .out = {layout}},
+    assert_ok(timing_measure(&seconds, backend, &(KernelSpec){OP_ADD, .in = {tensor, tensor}, .out = {tensor}},
                              patterns, &error),
               error);
     assert_true(launches >= 2);

@@ -1,4 +1,4 @@
-/* Lends the readers the world and a progress bar. */
+/* Lends the readers the ranks and a progress bar. */
 #include "cmd/common/prepare.h"
 
 #include "cmd/common/progress.h"

@@ -1,4 +1,4 @@
-/* Opening a data set from a command: the whole world decodes any pictures, and progress is shown. */
+/* Opening a data set from a command: all ranks decode any pictures, and progress is shown. */
 #pragma once
 
 #include "data/dataset.h"

@@ -16,7 +16,7 @@
 typedef enum {
     PURPOSE_WEIGHT = 1,   /* item: a hash of the parameter's name */
     PURPOSE_SHUFFLE,      /* item: the epoch */
-    PURPOSE_FLIP,         /* item, from here on: the sample's place in its stream */
+    PURPOSE_FLIP,         /* item, from here on: the sample's number in its stream */
     PURPOSE_NOISE,        /* what training mixes into the data */
     PURPOSE_TIME,         /* how much of it */
     PURPOSE_CONDITION,    /* whether the condition is dropped */

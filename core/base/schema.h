@@ -40,7 +40,7 @@ int64_t column_bytes(const Column *column);
 /* Consecutive samples of a stream, in host memory. */
 typedef struct {
     const Schema *schema;
-    int64_t first;                     /* the place of the first sample in the stream, which keys its random draws */
+    int64_t first;                     /* the number of the first sample in the stream, which keys its random draws */
     int64_t count;                     /* samples */
     void *columns[SCHEMA_MAX_COLUMNS]; /* dense, in the schema's order */
 } Batch;

@@ -278,7 +278,7 @@ bool tree_load(const Tree **out, Arena *arena, const char *path, Error *error)
     Parser parser = {.arena = arena, .error = error, .source = text_copy(arena, path), .has_lines = true};
     if (!file_map(&parser.input, path, error))
         return false;
-    /* No bytes at all is what a failed copy or save leaves, and must not pass for a request for the defaults. */
+    /* No bytes at all is what a failed copy or save leaves, and must not pass for asking for the defaults. */
     const bool loaded = parser.input.size > 0
                             ? parse(&parser, out)
                             : error_input(error, "%s is empty; restore it, or write {} in it for the defaults", path);

@@ -158,7 +158,7 @@ static void cpu_launch(Backend *backend, Stream stream, const Kernel *kernel, co
     collectives_advance(&cpu->collectives, 0);
 }
 
-/* ---- Streams. All but the communication stream have done their work by the time it is queued. ---- */
+/* ---- Streams. All but that for communication have done their work by the time it is queued. ---- */
 
 static bool cpu_connect(Backend *backend, const Communicator *communicator, Error *error)
 {

@@ -25,7 +25,7 @@ typedef struct {
     void *workspace;
 } Operands;
 
-/* What collectives need. A backend that is a library of its own cannot call the world, so it is handed the functions.
+/* What collectives need. A backend that is a library of its own cannot call core/world, so it is handed the functions.
  */
 typedef struct {
     Mesh mesh;

@@ -4,14 +4,14 @@
 
 #include "core/base/schema.h"
 #include "core/config/option.h"
-#include "core/graph/graph.h"
+#include "core/graph/compat.h"
 
 /* The names by which graphs and the host exchange values, besides those of the data's columns. */
-#define PORT_SAMPLE_IDS "places" /* in: I64, each sample's place in its stream */
-#define PORT_LOSS "loss"         /* out: F32, each sample's loss */
-#define PORT_CORRECT "correct"   /* out, from a classifier: F32, 1 for each sample that it gets right and else 0 */
-#define PORT_SAMPLES "samples"   /* out: finished samples, like the subject column but F32 where that is U8 */
-#define PORT_FRAME "frame"       /* out: the samples so far, once for each point of a trajectory */
+#define PORT_SAMPLE_IDS "sample_ids" /* in: I64, each sample's number in its stream */
+#define PORT_LOSS "loss"             /* out: F32, each sample's loss */
+#define PORT_CORRECT "correct"       /* out, from a classifier: F32, 1 for each sample that it gets right and else 0 */
+#define PORT_SAMPLES "samples"       /* out: finished samples, like the subject column but F32 where that is U8 */
+#define PORT_FRAME "frame"           /* out: the samples so far, once for each point of a trajectory */
 
 typedef struct {
     uint64_t seed;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/schema.h"
-#include "core/graph/graph.h"
+#include "core/graph/compat.h"
 
 /* ---- Leaves ---- */
 

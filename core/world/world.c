@@ -1,4 +1,4 @@
-/* The world on MPI. Every call that could block is made in its non-blocking form and polled. */
+/* The world, over MPI. Every call that could block is made in its non-blocking form and polled. */
 #include "core/world/world.h"
 
 #include "core/base/arena.h"

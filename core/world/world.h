@@ -1,5 +1,5 @@
-/* The ranks of a job, and messages between their hosts. MPI is started only under a launcher, and is called from the
- * main thread only. Without a launcher the world is this process alone.
+/* The world: the ranks of a job, and messages between their hosts. MPI is started only under a launcher, and is called
+ * from the main thread only. Without a launcher the world is this process alone.
  *
  * Nothing here returns a failure. Every wait listens for word that another rank has failed, and then ends the process
  * as world_fail does. So no rank hangs for one that has gone, and no caller has to agree on errors. */
@@ -11,7 +11,7 @@
 
 typedef struct World World;
 
-/* Where a rank sits: in the job, and among those on its machine. */
+/* A rank's number, and how many there are: in the job, and among those on its machine. */
 typedef struct {
     int rank, size, local_rank, local_size;
 } RankInfo;

@@ -1,4 +1,4 @@
-/* A model on a world's devices: the one object through which commands train and sample. All ranks make each call
+/* A model on the ranks' devices: the one object through which commands train and sample. All ranks make each call
  * together.
  *
  *     engine_open, engine_plan, engine_allocate; weights_load or weights_restore on `runtime`; steps and samples.

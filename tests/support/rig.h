@@ -33,7 +33,7 @@ void rig_run(Runtime *runtime, const Executable *executable);
 
 /* Number `index` of a fixed sequence between -1 and 1, exact in bf16. */
 float rig_number(uint64_t sequence, int64_t index);
-/* Fills the executable's "places" with first, first + 1, ..., its F32 ports with rig_number, and its I32 ports with
+/* Fills the executable's sample ids with first, first + 1, ..., its F32 ports with rig_number, and its I32 ports with
  * numbers below RIG_CLASSES. */
 void rig_fill_ports(Runtime *runtime, const Executable *executable, int64_t first);
 /* Makes each parameter half of rig_number, with its own index as the sequence. A model's own initial weights are often

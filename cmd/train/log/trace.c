@@ -22,13 +22,13 @@ static double flops_of(const KernelSpec *spec)
 
 /* ---- The file ---- */
 
-static void print_operands(FILE *out, const char *key, const TensorSpec *layouts, int count)
+static void print_operands(FILE *out, const char *key, const TensorSpec *tensors, int count)
 {
     fprintf(out, ", \"%s\": \"", key);
     for (int slot = 0, printed = 0; slot < count; slot++)
-        if (layouts[slot].dtype)
-            fprintf(out, "%s%s %s", printed++ ? ", " : "", dtype_name(layouts[slot].dtype),
-                    shape_text(layouts[slot].shape).text);
+        if (tensors[slot].dtype)
+            fprintf(out, "%s%s %s", printed++ ? ", " : "", dtype_name(tensors[slot].dtype),
+                    shape_text(tensors[slot].shape).text);
     fputc('"', out);
 }
 

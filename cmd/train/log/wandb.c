@@ -69,7 +69,7 @@ static bool write_request(const LogSetup *setup, const char *path, Error *error)
 
 /* ---- The process ---- */
 
-/* In an engine of its own, so that Ctrl-C reaches only ftrain and the helper still sends the last steps. */
+/* In a session of its own, so that Ctrl-C reaches only ftrain and the helper still sends the last steps. */
 static bool spawn(Helper *helper, const char *python, Error *error)
 {
     int ends[2];

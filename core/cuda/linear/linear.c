@@ -31,9 +31,9 @@ typedef struct {
     Product by_alignment[FULL_ALIGNMENT_BITS + 1]; /* its logarithm */
 } Linear;
 
-static GemmMatrix matrix_of(const TensorSpec *layout, bool transposed, int alignment)
+static GemmMatrix matrix_of(const TensorSpec *tensor, bool transposed, int alignment)
 {
-    return (GemmMatrix){.stride = tensor_is_dense(layout) ? shape_width(layout->shape) : layout->stride,
+    return (GemmMatrix){.stride = tensor_is_dense(tensor) ? shape_width(tensor->shape) : tensor->stride,
                         .transposed = transposed,
                         .alignment = alignment};
 }

@@ -11,8 +11,8 @@ static float number_of(int rank, int index)
 
 static bool check_group(Backend *backend, Group group, void *device, Error *error)
 {
-    const TensorSpec layout = tensor_dense(DTYPE_F32, SHAPE(NUMBERS));
-    const KernelSpec spec = {OP_ALL_REDUCE, .in = {layout}, .out = {layout}, .attributes.collective.group = group};
+    const TensorSpec tensor = tensor_dense(DTYPE_F32, SHAPE(NUMBERS));
+    const KernelSpec spec = {OP_ALL_REDUCE, .in = {tensor}, .out = {tensor}, .attributes.collective.group = group};
     Kernel *kernel = NULL;
     if (!backend->prepare(backend, &spec, &kernel, error))
         return false;

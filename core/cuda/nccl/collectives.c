@@ -190,14 +190,14 @@ void nccl_abort(Gpu *gpu)
 /* ---- The ops ---- */
 
 /* Only floats are summed. Anything else is moved as bytes. */
-static ncclDataType_t type_of(const TensorSpec *layout)
+static ncclDataType_t type_of(const TensorSpec *tensor)
 {
-    return layout->dtype == DTYPE_F32 ? ncclFloat32 : layout->dtype == DTYPE_BF16 ? NCCL_BFLOAT16 : ncclUint8;
+    return tensor->dtype == DTYPE_F32 ? ncclFloat32 : tensor->dtype == DTYPE_BF16 ? NCCL_BFLOAT16 : ncclUint8;
 }
 
-static size_t count_of(const TensorSpec *layout)
+static size_t count_of(const TensorSpec *tensor)
 {
-    return (size_t)(type_of(layout) == ncclUint8 ? tensor_bytes(layout) : shape_count(layout->shape));
+    return (size_t)(type_of(tensor) == ncclUint8 ? tensor_bytes(tensor) : shape_count(tensor->shape));
 }
 
 static bool post_messages(const GpuTask *task, ncclComm_t communicator, Error *error)
