@@ -3,7 +3,6 @@
 
 #include "core/base/integer.h"
 
-#include <assert.h>
 #include <inttypes.h>
 
 Scope root(Graph *graph)
@@ -19,12 +18,15 @@ Scope child(Scope scope, const char *name)
 void begin_block(Scope scope)
 {
     scope.graph->block++;
+    scope.graph->layer = NULL;
 }
 
 Scope begin_layer(Scope scope, int64_t index)
 {
     begin_block(scope);
-    return child(scope, text_format(scope.graph->arena, "%" PRId64, index));
+    const Scope layer = child(scope, text_format(scope.graph->arena, "%" PRId64, index));
+    scope.graph->layer = layer.path;
+    return layer;
 }
 
 /* `seen` is the shape in which ops read it. */
@@ -42,7 +44,11 @@ static Value declare(Scope scope, Parameter wanted, Shape seen)
         index = (int)graph->parameters->count;
         LIST_PUSH(graph->arena, *graph->parameters, wanted);
     }
-    assert(shape_equal(graph->parameters->items[index].shape, wanted.shape));
+    const Shape known = graph->parameters->items[index].shape;
+    if (!shape_equal(known, wanted.shape))
+        graph_refuse(graph, "%s is declared as %s and as %s: a name stands for one parameter", wanted.name,
+                     shape_text(known).text, shape_text(wanted.shape).text);
+    graph->latest_parameter = wanted.name;
     return graph_add_value(graph, (ValueInfo){.dtype = wanted.matrix ? graph->precision : DTYPE_F32,
                                               .shape = seen,
                                               .source = SOURCE_PARAMETER,
@@ -123,7 +129,9 @@ Value guide(Value prediction, double cfg)
 Value column(Graph *graph, const Model *model, const char *name, int64_t batch)
 {
     const Column *found = schema_find(&model->data, name);
-    assert(found);
+    if (!found)
+        graph_refuse(graph, "%s has no column '%s': check for it in configure, with require_column", model->data.source,
+                     name);
     const Value x = input(graph, name, found->dtype, shape_prepend(batch, found->shape));
     return found->dtype == DTYPE_U8 ? convert(x, DTYPE_F32, 2.0 / 255, -1) : x;
 }

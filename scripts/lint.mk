@@ -1,7 +1,8 @@
 # `make lint` and `make format`. The Makefile includes this.
 
 .PHONY: lint tidy format
-C_FILES := $(shell find $(wildcard cmd models parallel data core tests) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+C_FILES := $(filter-out tests/released/%,$(shell find $(wildcard cmd models parallel data core tests) \
+	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp'))
 # Not the backend's .cpp file: clang-tidy takes minutes over cudnn-frontend's headers.
 TIDY_FILES := $(filter %.c %.cu data/%.cpp,$(C_FILES))
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(if $(CUDA_HEADERS),,core/cuda/% tests/sim/%) \

@@ -1,7 +1,6 @@
 /* The gradient pass: walks the nodes backwards, lets each op's rule extend the graph, and adds up what they give. */
 #include "core/graph/passes.h"
-#include "core/ops/backward.h"
-#include "core/ops/build.h"
+#include "core/ops/family.h"
 
 #include <assert.h>
 
@@ -129,7 +128,11 @@ static void differentiate(Graph *graph, Flow *flows, Node node)
         return;
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         backward.wanted[slot] = flows[node.in[slot].id].trained;
-    assert(op_descriptor(node.op)->gradient);
+    if (!op_descriptor(node.op)->gradient) {
+        graph->layer = graph->latest_parameter = NULL;
+        graph_refuse(graph, "%s of %s has no gradient, but lies between a trained parameter and the loss",
+                     op_descriptor(node.op)->name, shape_text(value_shape(node.out[0])).text);
+    }
     op_descriptor(node.op)->gradient(&backward);
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         if (backward.wanted[slot])

@@ -1,6 +1,9 @@
 /* Growing a graph, and the walks over it that passes share. */
 #include "core/graph/graph.h"
 
+#include <stdarg.h>
+#include <stdlib.h>
+
 Graph *graph_new(Arena *arena, DType precision, Parameters *parameters)
 {
     Graph *graph = ARENA_NEW(arena, Graph, 1);
@@ -45,6 +48,21 @@ Value graph_output(const Graph *graph, const char *name)
         if (text_equal(graph->outputs.items[i].name, name))
             return graph->outputs.items[i].value;
     return (Value){0};
+}
+
+void graph_refuse(const Graph *graph, const char *format, ...)
+{
+    fprintf(stderr, "ftrain: the model has a mistake in %s",
+            graph->layer ? graph->layer : text_format(graph->arena, "block %d", graph->block));
+    if (graph->latest_parameter)
+        fprintf(stderr, ", after it declares %s", graph->latest_parameter);
+    fputs(":\n    ", stderr);
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputs("\n", stderr);
+    _Exit(FAULT_SYSTEM);
 }
 
 NodeList graph_take_nodes(Graph *graph)

@@ -76,6 +76,7 @@ struct Graph {
     LIST(Output) outputs;
     int block; /* for the nodes and parameters that come next */
     bool backward;
+    const char *layer, *latest_parameter; /* where the model has got to, for graph_refuse; either may be NULL */
 };
 
 /* The graph, and all that is later added to it, lives in `arena`. */
@@ -90,6 +91,10 @@ Value graph_apply(Graph *graph, Node node, DType dtype, Shape shape);
 void graph_add_output(Graph *graph, const char *name, Value value);
 /* Absent if there is none. */
 Value graph_output(const Graph *graph, const char *name);
+
+/* For a mistake in the model's code, which no setting mends. Says what it is and where the model had got to, and
+ * exits 1. */
+_Noreturn void graph_refuse(const Graph *graph, const char *format, ...) PRINTF_LIKE(2);
 
 /* For a pass: leaves the graph without nodes, and returns those that it had. */
 NodeList graph_take_nodes(Graph *graph);

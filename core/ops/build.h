@@ -1,5 +1,5 @@
 /* Writing graphs: a function for each op, which works out the type and shape of its result and appends its node.
- * Operands that do not fit together are a bug in the model, and are asserted. */
+ * Operands that do not fit together are a bug in the model: see graph_refuse. */
 #pragma once
 
 #include "core/base/schema.h"

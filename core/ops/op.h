@@ -168,6 +168,28 @@ typedef enum {
     OP_COUNT
 } OpKind;
 
+/* A row NAME stands for the descriptor NAME_op in the op's family. In the first list it also stands for a kernel of
+ * each backend: FOR_ISA(NAME) on the CPU, and queue_NAME on CUDA. The backends run the rest in ways of their own, if at
+ * all. */
+// clang-format off
+#define KERNEL_OPS(X)                                                                                            \
+    X(OP_FILL, fill) X(OP_CONVERT, convert) X(OP_PATCHIFY, patchify) X(OP_ONE_HOT, one_hot) X(OP_EMBEDDING, embedding) \
+    X(OP_EMBEDDING_GRADIENT, embedding_gradient) X(OP_REPEAT, repeat) X(OP_UNFOLD, unfold) X(OP_RANDOM, random)        \
+    X(OP_DROP, drop) X(OP_PICK, pick) X(OP_ADD, add) X(OP_LERP, lerp) X(OP_MIX, mix) X(OP_MIX_GRADIENT, mix_gradient)  \
+    X(OP_AFFINE, affine) X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation)                                         \
+    X(OP_ACTIVATION_GRADIENT, activation_gradient) X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope)      \
+    X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) X(OP_GROUP_NORM, group_norm)                                   \
+    X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error) X(OP_CROSS_ENTROPY, cross_entropy)     \
+    X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)
+#define OTHER_OPS(X)                                                                                         \
+    X(OP_RESHAPE, reshape) X(OP_SLICE, slice) X(OP_CONCAT, concat) X(OP_HAND_OVER, hand_over) X(OP_FAN_OUT, fan_out)   \
+    X(OP_OWN_ROWS, own_rows) X(OP_ASSIGN, assign) X(OP_HEAD_LOSS, head_loss) X(OP_TRANSFER, transfer)                  \
+    X(OP_LINEAR, linear) X(OP_LINEAR_INPUT_GRADIENT, linear_input_gradient)                                            \
+    X(OP_LINEAR_WEIGHT_GRADIENT, linear_weight_gradient) X(OP_ATTENTION, attention)                                    \
+    X(OP_ATTENTION_GRADIENT, attention_gradient) X(OP_ALL_REDUCE, all_reduce) X(OP_REDUCE_SCATTER, reduce_scatter)     \
+    X(OP_ALL_GATHER, all_gather) X(OP_EXCHANGE, exchange)
+// clang-format on
+
 enum { OP_MAX_INPUTS = 9, OP_MAX_OUTPUTS = 6 };
 
 enum { NORM_X, NORM_ADDEND, NORM_ALPHA, NORM_SCALE, NORM_SHIFT, NORM_ANGLES };
