@@ -1,9 +1,12 @@
 /* Gradient rules, and the passes and kernels behind them, against finite differences.
  *
  * Each small graph is interpreted as its author wrote it, by the ops' references in double precision, where
- * differences are good to many digits. The same graph then goes through the passes and runs on the CPU. */
+ * differences are good to many digits. The same graph then goes through the passes and runs on the CPU.
+ *
+ * Each row of the table of op cases gives such a graph too, so a new op's gradient needs nothing here. */
 #include "core/base/integer.h"
 #include "core/graph/passes.h"
+#include "core/opcheck/variants.h"
 #include "core/ops/build.h"
 #include "tests/ops/reference.h"
 #include "tests/support/rig.h"
@@ -303,12 +306,13 @@ static Value residual_blocks(Graph *graph)
 
 typedef struct {
     const char *name;
-    Value (*build)(Graph *graph); /* NULL for the model of that name */
+    Value (*build)(Graph *graph); /* NULL for the model of that name, or for an op's case */
+    Variant variant;
 } Example;
 
 #define EXAMPLE(function)                                                                                              \
     {                                                                                                                  \
-#function, function                                                                                            \
+#function, .build = function                                                                                   \
     }
 
 static const Example examples[] = {
@@ -344,21 +348,82 @@ static const Example examples[] = {
     EXAMPLE(sections_put_back),
     EXAMPLE(reshaped_slices),
     EXAMPLE(residual_blocks),
-    {"flow_dit", NULL},
-    {"image_gpt", NULL},
-    {"latent_dit", NULL},
-    {"logistic", NULL},
-    {"mlp", NULL},
+    {.name = "flow_dit"},
+    {.name = "image_gpt"},
+    {.name = "latent_dit"},
+    {.name = "logistic"},
+    {.name = "mlp"},
 };
+
+/* ---- The graph of an op's case: its free reals are parameters, and its other inputs constants. ---- */
+
+static bool is_learned(const Variant *variant, int slot)
+{
+    return dtype_is_float(variant_spec(variant).in[slot].dtype) && !variant->row->in[slot].content;
+}
+
+static Value case_constant(Graph *graph, TensorSpec tensor, Pattern pattern)
+{
+    void *data = arena_alloc(graph->arena, (size_t)pattern.count, (size_t)dtype_bytes(tensor.dtype));
+    for (int64_t i = 0; i < pattern.count; i++)
+        element_store(tensor.dtype, data, i, pattern.values[i]);
+    return constant(graph, tensor.dtype, tensor.shape, data);
+}
+
+static Value op_case(Graph *graph, const Variant *variant)
+{
+    const KernelSpec spec = variant_spec(variant);
+    Pattern patterns[OP_MAX_INPUTS];
+    variant_patterns(patterns, variant, graph->arena);
+    Node node = {.op = spec.op, .attributes = spec.attributes};
+    for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
+        if (is_learned(variant, slot))
+            node.in[slot] = learned(graph, "in", text_format(graph->arena, "%d", slot), spec.in[slot].shape, false);
+        else if (spec.in[slot].dtype)
+            node.in[slot] = case_constant(graph, spec.in[slot], patterns[slot]);
+    for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
+        if (spec.out[slot].dtype)
+            node.out[slot] = graph_new_value(graph, spec.out[slot].dtype, spec.out[slot].shape);
+    graph_add_node(graph, node);
+    /* A mean over so many elements would leave each one's gradient no larger than the noise of the differences. */
+    const Shape row = SHAPE(1, shape_count(spec.out[0].shape));
+    const Value sum = matrix_product(reshape(node.out[0], row), fixed(graph, row), (Value){0}, DTYPE_F32);
+    return CONCAT(0, sum, sum);
+}
+
+typedef LIST(Example) Examples;
+
+/* At each row's first setting, with all its options. A loss has only the first, since the rest make it its gradient. */
+static void add_op_cases(Examples *all, Arena *arena)
+{
+    for (const OpRow *row = op_rows; row < op_rows + op_row_count; row++) {
+        Variant variant = variant_full(row, row->settings, DTYPE_F32);
+        variant.options &= row->out[0].option ? 1U : ~0U;
+        const bool biased = row->op == OP_ATTENTION && row->in[ATTENTION_BIAS].typing != TYPING_ABSENT;
+        if (op_descriptor(row->op)->gradient && is_learned(&variant, 0) && !biased && !row->settings->large)
+            LIST_PUSH(arena, *all,
+                      (Example){text_format(arena, "%s, row %d", op_descriptor(row->op)->name, (int)(row - op_rows)),
+                                .variant = variant});
+    }
+}
+
+static Examples all_examples(Arena *arena)
+{
+    Examples all = {0};
+    for (int i = 0; i < COUNT_OF(examples); i++)
+        LIST_PUSH(arena, all, examples[i]);
+    add_op_cases(&all, arena);
+    return all;
+}
 
 static Graph *example_graph(Rig *rig, const Example *example, DType precision)
 {
-    if (!example->build) {
+    if (!example->build && !example->variant.row) {
         const Model *model = rig_small_model(rig, example->name);
         return model_objective(model, &rig->arena, precision, BATCH, 1);
     }
     Graph *graph = graph_new(&rig->arena, precision, ARENA_NEW(&rig->arena, Parameters, 1));
-    const Value y = example->build(graph);
+    const Value y = example->build ? example->build(graph) : op_case(graph, &example->variant);
     graph_add_output(graph, PORT_LOSS, value_shape(y).rank == 1 ? y : squared_error(y, fixed(graph, value_shape(y))));
     return graph;
 }
@@ -540,8 +605,9 @@ static void gradients_match_finite_differences(void **state)
 static void every_gradient_rule_has_an_example(void **state)
 {
     bool seen[OP_COUNT] = {0};
-    for (int i = 0; i < COUNT_OF(examples); i++) {
-        const Graph *graph = example_graph(*state, &examples[i], DTYPE_F32);
+    const Examples all = all_examples(&((Rig *)*state)->arena);
+    for (int i = 0; i < all.count; i++) {
+        const Graph *graph = example_graph(*state, &all.items[i], DTYPE_F32);
         /* A rule runs only where a parameter lies upstream. */
         bool *learns = ARENA_NEW(graph->arena, bool, graph->values.count);
         for (int64_t id = 1; id < graph->values.count; id++)
@@ -576,11 +642,15 @@ static void a_norm_absorbs_a_rope_unless_its_pairs_are_adjacent(void **state)
 
 int main(void)
 {
-    struct CMUnitTest tests[2 + COUNT_OF(examples)] = {RIG_TEST(every_gradient_rule_has_an_example),
-                                                       RIG_TEST(a_norm_absorbs_a_rope_unless_its_pairs_are_adjacent)};
-    for (int i = 0; i < COUNT_OF(examples); i++)
-        tests[2 + i] = (struct CMUnitTest){.name = examples[i].name,
-                                           .test_func = gradients_match_finite_differences,
-                                           .initial_state = (void *)&examples[i]};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    Arena arena = {0};
+    const Examples all = all_examples(&arena);
+    struct CMUnitTest tests[2 + all.count];
+    tests[0] = (struct CMUnitTest)RIG_TEST(every_gradient_rule_has_an_example);
+    tests[1] = (struct CMUnitTest)RIG_TEST(a_norm_absorbs_a_rope_unless_its_pairs_are_adjacent);
+    for (int i = 0; i < all.count; i++)
+        tests[2 + i] = (struct CMUnitTest){
+            .name = all.items[i].name, .test_func = gradients_match_finite_differences, .initial_state = &all.items[i]};
+    const int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    arena_free(&arena);
+    return failed;
 }
