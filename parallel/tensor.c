@@ -279,6 +279,8 @@ static void split_by(const Splitting *splitting, Node node, Placement placement,
         else
             *in = shared_operand(splitting, *in);
     }
+    if (placement == PLACEMENT_ROWS && split_rule->start_at)
+        split_rule->start_at(&node.attributes, splitting->group.index * value_extent(node.in[0], 0));
     add_placed(splitting, node, placement, sections);
 }
 

@@ -7,7 +7,7 @@
 #include "core/base/integer.h"
 #include "core/graph/passes.h"
 #include "core/opcheck/variants.h"
-#include "core/ops/build.h"
+#include "core/ops/functional.h"
 #include "tests/ops/reference.h"
 #include "tests/support/rig.h"
 #include "tests/support/test.h"
@@ -182,6 +182,26 @@ static Value rms_norms(Graph *graph)
     return turned(normalise(silu(x), (Norm){.kind = NORM_RMS, .group = HEAD, .epsilon = 1e-2}), true);
 }
 
+static Value weighted_norms(Graph *graph)
+{
+    const Value weight = learned(graph, "b", "weight", SHAPE(WIDTH), false),
+                bias = learned(graph, "b", "bias", SHAPE(WIDTH), false);
+    const Value x =
+        normalise_weighted(source(graph, "a", WIDTH), weight, bias, (Norm){.kind = NORM_LAYER, .epsilon = 1e-2});
+    return turned(
+        normalise_weighted(silu(x), weight, (Value){0}, (Norm){.kind = NORM_RMS, .group = HEAD, .epsilon = 1e-2}),
+        false);
+}
+
+/* As a block of the standard DiT, with one linear for the shift, the scale and the gate. */
+static Value adaptive_norm(Graph *graph)
+{
+    const Value x = cast(source(graph, "a", WIDTH), DTYPE_F32);
+    const Value vectors = dense("b", fixed(graph, SHAPE(BATCH, 1, BATCH)), 3 * WIDTH);
+    const Value h = modulate(normalised(x, 0), section(vectors, 0, 3), section(vectors, 1, 3));
+    return add_gated(x, section(vectors, 2, 3), dense("c", h, WIDTH));
+}
+
 static Value clamps(Graph *graph)
 {
     return turned(clamped("c", clamped("b", source(graph, "a", WIDTH))), true);
@@ -330,6 +350,8 @@ static const Example examples[] = {
     EXAMPLE(adjacent_rotation),
     EXAMPLE(layer_norms),
     EXAMPLE(rms_norms),
+    EXAMPLE(weighted_norms),
+    EXAMPLE(adaptive_norm),
     EXAMPLE(clamps),
     EXAMPLE(attention_on_sections),
     EXAMPLE(causal_attention),

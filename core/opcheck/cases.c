@@ -122,6 +122,19 @@ static double cached(Element element)
      .out = {REAL("BTD"), REAL("BTD", .option = 1)}, .settings = ROWS(.attributes.activation = (kind)),                \
      STREAM(.attributes.activation = (kind))}
 
+/* R rows, from number `first` on among those of B samples. They may lack some samples, or run on past the last. */
+#define OF_SAMPLES(tokens, first, offset) .attributes.affine = {tokens, first, offset}
+#define PER_SAMPLE {                                                                                                   \
+    AT("B3 R9 D23", OF_SAMPLES(4, 5, 1)), AT("B1 R1 D1", OF_SAMPLES(1, 0, 0)), AT("B17 R17 D24", OF_SAMPLES(1, 0, 1)), \
+    AT("B2 R70 D72", OF_SAMPLES(35, 0, 0)), AT("B5 R258 D7", OF_SAMPLES(200, 258, 1)),                                 \
+    AT("B1 R2 D130", OF_SAMPLES(1, 2, 0)), LARGE("B70 R2310 D130", OF_SAMPLES(33, 0, 1)),                              \
+    LARGE("B2 R50 D4099", OF_SAMPLES(25, 0, 1))}
+#define AFFINES(scale, ...)                                                                                            \
+    {OP_AFFINE, .in = {REAL("RD"), REAL(scale), REAL(scale, .option = 1), REAL("RD", .option = 2)},                    \
+     .out = {REAL("RD")}, __VA_ARGS__},                                                                                \
+    {OP_AFFINE_GRADIENT, .in = {REAL("RD"), REAL(scale), REAL("RD", .option = 1)},                                     \
+     .out = {REAL("RD"), SUM(scale, .option = 1), SUM(scale, .option = 2)}, __VA_ARGS__}
+
 #define SEEING_ALL(width) .attributes.attention = {width, false}
 #define CAUSAL(width) .attributes.attention = {width, true}, .masked = true
 #define SEQUENCES(HEADS) {                                                                                             \
@@ -187,6 +200,16 @@ static double cached(Element element)
     {OP_NORM_GRADIENT, .in = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_DY] = REAL("BTD"), ANGLES(.option = 2)},    \
      .out = {REAL("BTD"), REAL("BTD", .option = 3), [NORM_DBIAS] = SUM("D", .option = 4)}, .settings = GROUPED(how),   \
      WHOLE_ROWS(how)}
+
+#define WEIGHTED_NORMS(how)                                                                                            \
+    {OP_NORM, .in = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_SCALE] = F32("D"), F32("D", .option = 3),            \
+                     ANGLES(.option = 2)},                                                                             \
+     .out = {REAL("BTD"), F32("BTD", .option = 1)}, .settings = GROUPED(how)},                                         \
+    {OP_NORM_GRADIENT,                                                                                                 \
+     .in = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_SCALE] = F32("D"), REAL("BTD"), ANGLES(.option = 2)},         \
+     .out = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_DSCALE] = SUM("D", .option = 3), SUM("D", .option = 4),      \
+             SUM("D", .option = 1)},                                                                                   \
+     .settings = GROUPED(how)}
 
 #define DRAW(...) .attributes.draw = {.seed = 0x123456789abcdefU, .purpose = PURPOSE_NOISE, __VA_ARGS__}
 #define DRAWS(kind) AT("B3 T3 D7", DRAW(.distribution = (kind))), AT("B70 T1 D1", DRAW(.distribution = (kind)))
@@ -263,8 +286,9 @@ const OpRow op_rows[] = {
     {OP_MIX, .in = {REAL("BTD"), REAL("BTD"), F32(""), F32("")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},
     {OP_MIX_GRADIENT, .in = {REAL("BTD"), REAL("BTD"), F32(""), F32(""), REAL("BTD")},
      .out = {REAL("BTD"), REAL("BTD"), SUM("", .option = 1), SUM("", .option = 2)}, .settings = ROWS(), STREAM()},
-    {OP_AFFINE, .in = {REAL("BTD"), F32("D"), F32("D", .option = 1), REAL("BTD", .option = 2)}, .out = {REAL("BTD")},
-     .settings = ROWS(), TYPICAL("B1 T4352 D3072")},
+    AFFINES("BD", .settings = PER_SAMPLE, TYPICAL("B128 R33024 D768", OF_SAMPLES(258, 0, 1))),
+    AFFINES("D", .settings = {AT("R6 D23", OF_SAMPLES(6, 0, 0)), AT("R17 D72", OF_SAMPLES(50, 17, 1)),
+                              LARGE("R2322 D130", OF_SAMPLES(2322, 0, 0))}),
     {OP_SINUSOID, .in = {F32("B")}, .out = {REAL("BD")},
      .settings = {AT("B7 D26", .attributes.sinusoid = {1000, 10000}), AT("B1 D2", .attributes.sinusoid = {1, 100}),
                   LARGE("B70 D768", .attributes.sinusoid = {1000, 10000})},
@@ -291,6 +315,8 @@ const OpRow op_rows[] = {
                   LARGE("B2 T130 D384 h64", TURN_ADJACENT(128, true))}},
     PLAIN_NORMS(NORM_LAYER),
     PLAIN_NORMS(NORM_RMS),
+    WEIGHTED_NORMS(NORM_LAYER),
+    WEIGHTED_NORMS(NORM_RMS),
     {OP_NORM, .in = {REAL("BTD"), REAL("BTD", .option = 1), F32("1"), F32("D"), F32("D"), ANGLES(.option = 2)},
      .out = {REAL("BTD"), F32("BTD", .option = 1)}, .settings = {NORMS(NORM_CLAMP)}},
     {OP_NORM_GRADIENT,

@@ -66,11 +66,14 @@ Value sinusoid(Value t, int64_t width, double scale, double period);
 Value normalise_wide(Value x, Norm how);
 /* `gate` may be absent. */
 Value activate(Activation activation, Value x, Value gate);
+/* x * scale + shift + base, in the type of `base` if there is one. The last two may be absent. For `scale` and `shift`,
+ * see modulate, in functional.h. */
+Value affine(Value x, Value scale, Value shift, Value base);
 
 /* ---- Results of these are in the graph's precision. ---- */
 
 Value rope(Value x, Value angles, Rope how);
-/* With no learned scale or shift. */
+/* With no learned scale or shift; functional.h has one with them. */
 Value normalise(Value x, Norm how);
 /* scale * tanh(alpha * x) + shift */
 Value clamp_softly(Value x, Value alpha, Value scale, Value shift);
@@ -90,8 +93,6 @@ Value matrix_product(Value x, Value weight, Value bias, DType result);
 
 /* ---- For networks that are not trained here. These have no gradient. ---- */
 
-/* x * scale + shift + base, in the type of `base` if there is one. The last two may be absent. */
-Value affine(Value x, Value scale, Value shift, Value base);
 /* Over all pixels of x [H, W, C], and each `how.group` channels. */
 Value group_norm(Value x, Value weight, Value bias, Norm how);
 /* Of x [H, W, C], padded with zeros, with `weight` [N, C, 3, 3]. If `doubled`, x is first made twice as large. */

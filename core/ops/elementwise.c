@@ -147,14 +147,71 @@ const OpDescriptor activation_op = {"activation",
 const OpDescriptor activation_gradient_op = {"activation_gradient", .strided_in = ALL_SLOTS, .strided_out = ALL_SLOTS,
                                              .in_place = {SLOT(0) | SLOT(2), SLOT(1)}};
 
-/* ---- Scaling by column ---- */
+/* ---- Scaling by column, and by sample ---- */
+
+/* As AFFINE takes it. */
+static Value row_per_sample(const char *op, Value x, Value rows)
+{
+    if (!value_exists(rows))
+        return rows;
+    const Shape given = value_shape(rows), each = SHAPE(value_extent(x, 0), value_extent(x, -1));
+    if (shape_equal(given, shape_tail(each)))
+        return rows;
+    require_shapes(value_shape(x).rank > 1 &&
+                       (shape_equal(given, each) || shape_equal(given, SHAPE(each.dim[0], 1, each.dim[1]))),
+                   op, x, given, "for [B, ..., D], the second must be [D], [B, D] or [B, 1, D]");
+    return reshape(rows, each);
+}
+
+static Value apply_affine(const char *op, double offset, Value x, Value scale, Value shift, Value base)
+{
+    scale = row_per_sample(op, x, scale);
+    shift = row_per_sample(op, x, shift);
+    require_alike(op, scale, shift);
+    require_alike(op, x, base);
+    const AffineRows how = {.tokens = shape_rows(value_shape(x)) / shape_rows(value_shape(scale)), .offset = offset};
+    return apply((Node){.op = OP_AFFINE, .attributes.affine = how, .in = {x, scale, shift, base}},
+                 value_dtype(value_exists(base) ? base : x));
+}
 
 Value affine(Value x, Value scale, Value shift, Value base)
 {
-    require_row("affine", x, scale);
-    return apply((Node){.op = OP_AFFINE, .in = {x, scale, shift, base}}, value_dtype(value_exists(base) ? base : x));
+    return apply_affine("affine", 0, x, scale, shift, base);
 }
 
-const OpDescriptor affine_op = {
-    "affine", .strided_in = SLOT(0) | SLOT(3), .strided_out = ALL_SLOTS, .in_place = {SLOT(0) | SLOT(3)},
-    .split_rule = {SLOT(0) | SLOT(3), SLOT(1) | SLOT(2), .by_rows = true, .column_group = one_column}};
+Value modulate(Value x, Value shift, Value scale)
+{
+    return apply_affine("modulate", 1, x, scale, shift, (Value){0});
+}
+
+Value add_gated(Value base, Value gate, Value x)
+{
+    return apply_affine("add_gated", 0, x, gate, (Value){0}, base);
+}
+
+static void affine_gradient(Backward *backward)
+{
+    Node node = gradient_node(backward, OP_AFFINE_GRADIENT);
+    node.in[0] = backward->din[3] = backward->dout[0];
+    node.in[1] = backward->node.in[1];
+    /* Under a scale that is not learned, x need not be kept. */
+    node.in[2] = backward->wanted[1] ? backward->node.in[0] : (Value){0};
+    node.out[1] = backward_sum(backward, 1);
+    node.out[2] = backward_sum(backward, 2);
+    graph_add_node(backward->graph, node);
+}
+
+static void start_affine_at(Attributes *attributes, int64_t row)
+{
+    attributes->affine.first_row = row;
+}
+
+const OpDescriptor affine_op = {"affine",
+                                .strided_in = ALL_SLOTS,
+                                .strided_out = ALL_SLOTS,
+                                .in_place = {SLOT(0) | SLOT(3)},
+                                .gradient = affine_gradient,
+                                .split_rule = {SLOT(0) | SLOT(3), SLOT(1) | SLOT(2), .by_rows = true,
+                                               .column_group = one_column, .start_at = start_affine_at}};
+const OpDescriptor affine_gradient_op = {"affine_gradient", .strided_in = ALL_SLOTS, .strided_out = ALL_SLOTS,
+                                         .in_place = {SLOT(0) | SLOT(2)}};

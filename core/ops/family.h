@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/integer.h"
-#include "core/ops/build.h"
+#include "core/ops/functional.h"
 
 #define SLOT(number) (1U << (number))
 #define ALL_SLOTS (~0U)

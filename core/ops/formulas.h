@@ -171,6 +171,20 @@ SHARED_INLINE float sinusoid_element(const Attributes *how, float t, int64_t col
     return (float)(column < half ? cos(angle) : sin(angle));
 }
 
+/* Which of an AFFINE op's samples a row is of. */
+SHARED_INLINE int64_t affine_sample(const AffineRows *how, int64_t row, int64_t samples)
+{
+    const int64_t sample = (how->first_row + row) / how->tokens;
+    return sample < samples ? sample : samples - 1;
+}
+
+/* The first of its rows that is of that sample or a later one, or `rows` if none is. */
+SHARED_INLINE int64_t affine_first_row(const AffineRows *how, int64_t sample, int64_t samples, int64_t rows)
+{
+    const int64_t row = sample * how->tokens - how->first_row;
+    return sample == samples || row > rows ? rows : row < 0 ? 0 : row;
+}
+
 /* The pixel of x [height, width] that is tap number `tap` of an UNFOLD op's row `row`, or -1 past an edge. */
 SHARED_INLINE int64_t unfold_source(const Attributes *how, int64_t height, int64_t width, int64_t row, int tap)
 {

@@ -31,21 +31,31 @@ const OpDescriptor rope_op = {"rope",
                               .gradient = rope_gradient,
                               .split_rule = {SLOT(0), .column_group = rope_columns}};
 
-static Value normalise_to(DType dtype, Value x, Norm how)
+static Value normalise_to(DType dtype, Value x, Value weight, Value bias, Norm how)
 {
     require_shapes(how.kind != NORM_CLAMP && (how.group == 0 || value_extent(x, -1) % how.group == 0), "norm", x,
                    SHAPE(how.group), "the group of a layer or RMS norm must divide the last axis");
-    return apply((Node){.op = OP_NORM, .attributes.norm = how, .in = {x}}, dtype);
+    return apply(
+        (Node){.op = OP_NORM, .attributes.norm = how, .in = {[NORM_X] = x, [NORM_SCALE] = weight, [NORM_SHIFT] = bias}},
+        dtype);
 }
 
 Value normalise(Value x, Norm how)
 {
-    return normalise_to(x.graph->precision, x, how);
+    return normalise_to(x.graph->precision, x, (Value){0}, (Value){0}, how);
 }
 
 Value normalise_wide(Value x, Norm how)
 {
-    return normalise_to(DTYPE_F32, x, how);
+    return normalise_to(DTYPE_F32, x, (Value){0}, (Value){0}, how);
+}
+
+Value normalise_weighted(Value x, Value weight, Value bias, Norm how)
+{
+    require_row("norm", x, weight);
+    require_row("norm", x, bias);
+    weight = cast(weight, DTYPE_F32);
+    return normalise_to(x.graph->precision, x, weight, value_exists(bias) ? cast(bias, DTYPE_F32) : bias, how);
 }
 
 Value clamp_softly(Value x, Value alpha, Value scale, Value shift)

@@ -80,8 +80,12 @@ typedef enum {
     OP_MIX,
     /* da, db, dweight_a?, dweight_b? = MIX_GRADIENT(a, b, weight_a, weight_b, dy). The last two are sums. */
     OP_MIX_GRADIENT,
-    /* y = AFFINE(x [..., D], scale [D] F32, shift [D] F32 ?, base?): x * scale + shift + base. It has no gradient. */
+    /* y = AFFINE(x [..., D], scale, shift?, base?): x * (offset + scale) + shift + base. `scale` and `shift` are both
+       [D], or both [B, D], with a row for each sample. Row r of x is of sample (first_row + r) / tokens, or of the last
+       if it is padding that lies past them all. */
     OP_AFFINE,
+    /* dx, dscale?, dshift? = AFFINE_GRADIENT(dy, scale, x?). The last two are sums, and `dscale` needs x. */
+    OP_AFFINE_GRADIENT,
     /* y [B, D] = SINUSOID(t [B] F32): the cosines, then the sines, of t * scale * period^(-i / (D / 2)) */
     OP_SINUSOID,
     /* y = ACTIVATION(x, gate?): f(x) * gate */
@@ -101,7 +105,8 @@ typedef enum {
     /* y, total? = NORM(x [..., D], addend?, alpha [1] ?, scale [D] ?, shift [D] ?, angles?), in the slots named below.
      * With an addend, total = x + addend is stored as F32 and takes the place of x. Then y = n(x) * scale + shift,
      * where n is the NormKind, over each `group` elements of a row. With `angles`, y is then turned as by ROPE, and
-     * a group is whole heads. The parameters are F32. A clamp has all three, and the other kinds have none. */
+     * a group is whole heads. The parameters are F32. A clamp has all three. The other kinds have no alpha, and a shift
+     * only with a scale. */
     OP_NORM,
     /* dx, daddend?, dalpha?, dscale?, dshift?, dbias? = NORM_GRADIENT(x, dtotal?, alpha?, scale?, dy, angles?).
      * x is the forward op's `total`, if it had one, and `dtotal` is added to dx. `daddend` is dx again, in its own
@@ -176,7 +181,7 @@ typedef enum {
     X(OP_FILL, fill) X(OP_CONVERT, convert) X(OP_PATCHIFY, patchify) X(OP_ONE_HOT, one_hot) X(OP_EMBEDDING, embedding) \
     X(OP_EMBEDDING_GRADIENT, embedding_gradient) X(OP_REPEAT, repeat) X(OP_UNFOLD, unfold) X(OP_RANDOM, random)        \
     X(OP_DROP, drop) X(OP_PICK, pick) X(OP_ADD, add) X(OP_LERP, lerp) X(OP_MIX, mix) X(OP_MIX_GRADIENT, mix_gradient)  \
-    X(OP_AFFINE, affine) X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation)                                         \
+    X(OP_AFFINE, affine) X(OP_AFFINE_GRADIENT, affine_gradient) X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation)                                         \
     X(OP_ACTIVATION_GRADIENT, activation_gradient) X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope)      \
     X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) X(OP_GROUP_NORM, group_norm)                                   \
     X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error) X(OP_CROSS_ENTROPY, cross_entropy)     \
@@ -285,6 +290,11 @@ typedef struct {
 } Draw;
 
 typedef struct {
+    int64_t tokens, first_row;
+    double offset;
+} AffineRows;
+
+typedef struct {
     Group group;
     int to, from[OP_MAX_OUTPUTS];
     bool fans_out; /* of ALL_GATHER: its result is used as that of FAN_OUT is */
@@ -311,6 +321,7 @@ typedef union {
         int64_t first;
         bool doubled;
     } unfold;
+    AffineRows affine;
     Pick pick;
     struct {
         double scale, period;
@@ -362,9 +373,11 @@ typedef struct {
     uint32_t like_output; /* the inputs that are cut as the output is */
     uint32_t per_column;  /* those whose last axis goes with the columns */
     uint32_t per_head;    /* those whose axis 1 counts heads */
-    bool by_rows;         /* no row depends on another, or on where it is */
+    bool by_rows;         /* no row depends on another, nor, but for `start_at`, on where it is */
     /* How many neighbouring columns must stay together; 0 for all. NULL says the same. */
     int64_t (*column_group)(const Attributes *attributes);
+    /* For an op that must know where its rows lie among all: tells it the number of the first. Otherwise NULL. */
+    void (*start_at)(Attributes *attributes, int64_t row);
 } SplitRule;
 
 /* What the passes know about an op. Masks have a bit for each slot. */

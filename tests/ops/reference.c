@@ -201,13 +201,38 @@ static void mix_gradient(const Call *call)
         }
 }
 
+/* Where the scale of element `index` of an AFFINE op's x lies. */
+static int64_t index_of_scale(const Call *call, int64_t index)
+{
+    const AffineRows *how = &call->attributes->affine;
+    const int64_t width = shape_width(call->in->shape), last = shape_rows(call->in[1].shape) - 1;
+    const int64_t sample = (how->first_row + index / width) / how->tokens;
+    return (sample > last ? last : sample) * width + index % width;
+}
+
+static Number affine_factor(const Call *call, int64_t index)
+{
+    return plus(rounded(call->attributes->affine.offset), rounded(call->in[1].value[index]));
+}
+
 static void affine(const Call *call)
 {
     const Tensor *in = call->in;
-    const int64_t width = shape_width(in->shape);
     for (int64_t i = 0; i < tensor_count(in); i++) {
-        const Number added = plus(rounded(get_or(&in[2], i % width, 0)), rounded(get_or(&in[3], i, 0)));
-        put(call->out, i, plus(rounded(in[0].value[i] * in[1].value[i % width]), added));
+        const int64_t at = index_of_scale(call, i);
+        const Number added = plus(rounded(get_or(&in[2], at, 0)), rounded(get_or(&in[3], i, 0)));
+        put(call->out, i, plus(scaled(affine_factor(call, at), in[0].value[i]), added));
+    }
+}
+
+static void affine_gradient(const Call *call)
+{
+    for (int64_t i = 0; i < tensor_count(call->in); i++) {
+        const int64_t at = index_of_scale(call, i);
+        const double dy = call->in[0].value[i];
+        put(&call->out[0], i, scaled(affine_factor(call, at), dy));
+        add_to(&call->out[1], at, rounded(dy * get_or(&call->in[2], i, 0)));
+        add_to(&call->out[2], at, rounded(dy));
     }
 }
 
@@ -407,6 +432,7 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_MIX] = mix,
     [OP_MIX_GRADIENT] = mix_gradient,
     [OP_AFFINE] = affine,
+    [OP_AFFINE_GRADIENT] = affine_gradient,
     [OP_SINUSOID] = sinusoid,
     [OP_ACTIVATION] = activation,
     [OP_ACTIVATION_GRADIENT] = activation_gradient,

@@ -81,17 +81,24 @@ void reference_norm(const Call *call)
         for (int64_t i = 0; how->kind != NORM_CLAMP && i < width; i += group)
             standardise(row + i, group, how);
         for (int64_t i = 0; how->kind == NORM_CLAMP && i < width; i++)
-            row[i] = plus(scaled(clamp(row[i], in[NORM_ALPHA].value[0]), in[NORM_SCALE].value[i]),
-                          rounded(in[NORM_SHIFT].value[i]));
+            row[i] = clamp(row[i], in[NORM_ALPHA].value[0]);
+        for (int64_t i = 0; i < width; i++)
+            row[i] = plus(scaled(row[i], get_or(&in[NORM_SCALE], i, 1)), rounded(get_or(&in[NORM_SHIFT], i, 0)));
         turn(row, width, r, &in[NORM_ANGLES], how->rope);
         put_row(&call->out[NORM_Y], r, row, width);
     }
 }
 
 /* These two turn `d` from the gradient of the result into that of x. */
-static void standardise_gradient(Number *d, Number *x, int64_t count, const Norm *how)
+static void standardise_gradient(Number *d, Number *x, int64_t first, int64_t count, const Call *call)
 {
+    const Norm *how = &call->attributes->norm;
     const Number factor = standardise(x, count, how);
+    for (int64_t i = 0; i < count; i++) {
+        add_to(&call->out[NORM_DSHIFT], first + i, d[i]);
+        add_to(&call->out[NORM_DSCALE], first + i, times(d[i], x[i]));
+        d[i] = scaled(d[i], get_or(&call->in[NORM_SCALE], first + i, 1));
+    }
     Number offset = {0}, slope = {0};
     for (int64_t i = 0; i < count; i++) {
         if (how->kind == NORM_LAYER)
@@ -124,7 +131,7 @@ void reference_norm_gradient(const Call *call)
         Number *x = load_row(call, &in[NORM_X], r), *d = load_row(call, &in[NORM_DY], r);
         turn(d, width, r, &in[NORM_ANGLES], (Rope){.head_width = how->rope.head_width, .inverse = !how->rope.inverse});
         for (int64_t i = 0; how->kind != NORM_CLAMP && i < width; i += group)
-            standardise_gradient(d + i, x + i, group, how);
+            standardise_gradient(d + i, x + i, i, group, call);
         if (how->kind == NORM_CLAMP)
             clamp_gradient(d, x, width, call);
 

@@ -109,14 +109,63 @@ static void finish_mix_gradient(const Task *task)
 
 static void run_affine(const Task *task)
 {
+    const AffineRows *how = &task->spec->attributes.affine;
     const Shape shape = task->spec->out[0].shape;
-    const Row scale = floats(task->operands->in[1]), shift = floats(task->operands->in[2]);
+    const float offset = (float)how->offset;
     const Range rows = share_of(task, shape_rows(shape));
     for (int64_t r = rows.begin; r < rows.end; r++) {
+        const int64_t sample = affine_sample(how, r, shape_rows(task->spec->in[1].shape));
+        const Row scale = row_of(input(task, 1), sample), shift = row_of(input(task, 2), sample);
         const Row x = row_of(input(task, 0), r), base = row_of(input(task, 3), r), y = row_of(output(task, 0), r);
         EACH_VECTOR (span, shape_width(shape))
-            store(y, span, load(x, span) * load(scale, span) + load_any(shift, span) + load_any(base, span));
+            store(y, span, load(x, span) * (load(scale, span) + offset) + load_any(shift, span) + load_any(base, span));
     }
+}
+
+/* Some columns of one sample's sums, or nothing if that output is absent. They start from zero unless they are added
+ * to. */
+static Row begin_sum(const Task *task, int slot, int64_t sample, Range columns)
+{
+    const Row sum = floats((float *)row_from(row_of(output(task, slot), sample), columns.begin).data);
+    if (sum.data && !(task->spec->accumulate >> slot & 1))
+        memset(sum.data, 0, (size_t)range_length(columns) * sizeof(float));
+    return sum;
+}
+
+static void sum_affine_gradient(const Task *task, int64_t sample, Range columns)
+{
+    const AffineRows *how = &task->spec->attributes.affine;
+    const int64_t rows = shape_rows(task->spec->in[0].shape), samples = shape_rows(task->spec->in[1].shape);
+    const Sweep sweep = {
+        {affine_first_row(how, sample, samples, rows), affine_first_row(how, sample + 1, samples, rows)},
+        columns.begin,
+        range_length(columns)};
+    const Row scale = swept(input(task, 1), &sweep, sample);
+    const Row dscale = begin_sum(task, 1, sample, columns), dshift = begin_sum(task, 2, sample, columns);
+    const float offset = (float)how->offset;
+    for (int64_t r = sweep.rows.begin; r < sweep.rows.end; r++) {
+        const Row dy = swept(input(task, 0), &sweep, r), x = swept(input(task, 2), &sweep, r),
+                  dx = swept(output(task, 0), &sweep, r);
+        EACH_VECTOR (span, sweep.width) {
+            const Real upstream = load(dy, span);
+            if (dscale.data)
+                add_to(dscale, span, upstream * load(x, span));
+            if (dshift.data)
+                add_to(dshift, span, upstream);
+            store(dx, span, upstream * (load(scale, span) + offset));
+        }
+    }
+}
+
+/* No two parts add to one sum. They take samples by turns, and strips of each one's columns if those are too few. */
+static void run_affine_gradient(const Task *task)
+{
+    const Shape shape = task->spec->in[0].shape;
+    const int64_t samples = shape_rows(task->spec->in[1].shape);
+    const int64_t present = int_min(samples, divide_up(shape_rows(shape), task->spec->attributes.affine.tokens));
+    const int64_t strips = present < 4 * (int64_t)task->parts ? task->parts : 1;
+    for (int64_t unit = task->part; unit < samples * strips; unit += task->parts)
+        sum_affine_gradient(task, unit / strips, range_part(shape_width(shape), LANES, unit % strips, strips));
 }
 
 static void run_sinusoid(const Task *task)
@@ -199,6 +248,7 @@ const CpuOp FOR_ISA(mix) = {.run = run_mix};
 const CpuOp FOR_ISA(mix_gradient) = {
     .run = run_mix_gradient, .scratch = mix_gradient_scratch, .finish = finish_mix_gradient};
 const CpuOp FOR_ISA(affine) = {.run = run_affine};
+const CpuOp FOR_ISA(affine_gradient) = {.run = run_affine_gradient};
 const CpuOp FOR_ISA(sinusoid) = {.run = run_sinusoid};
 const CpuOp FOR_ISA(lerp) = {.run = run_lerp};
 const CpuOp FOR_ISA(activation) = {.run = run_activation};

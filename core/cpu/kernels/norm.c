@@ -97,14 +97,19 @@ ALWAYS_INLINE Statistics statistics_of(const Norm *norm, Row x, int64_t count)
     return (Statistics){mean, 1 / sqrtf(lane_sum(squares) / (float)count + (float)norm->epsilon)};
 }
 
-static void normalise_row(const Norm *norm, int64_t width, Row to, Row from)
+static void normalise_row(const Task *task, int64_t width, Row to, Row from)
 {
+    const Norm *norm = &task->spec->attributes.norm;
     const int64_t group = norm->group ? norm->group : width;
     for (int64_t start = 0; start < width; start += group) {
         const Row x = row_from(from, start), y = row_from(to, start);
+        const Row weight = row_from(floats(task->operands->in[NORM_SCALE]), start),
+                  bias = row_from(floats(task->operands->in[NORM_SHIFT]), start);
         const Statistics statistics = statistics_of(norm, x, group);
-        EACH_VECTOR (span, group)
-            store(y, span, (load(x, span) - statistics.mean) * statistics.scale);
+        EACH_VECTOR (span, group) {
+            const Real normed = (load(x, span) - statistics.mean) * statistics.scale;
+            store(y, span, weight.data ? normed * load(weight, span) + load_any(bias, span) : normed);
+        }
     }
 }
 
@@ -135,7 +140,7 @@ static void run_norm(const Task *task)
         if (norm->kind == NORM_CLAMP)
             clamp_row(task, width, rotation.angles ? staged : y, x);
         else
-            normalise_row(norm, width, rotation.angles ? staged : y, x);
+            normalise_row(task, width, rotation.angles ? staged : y, x);
         if (rotation.angles)
             rotate(&rotation, r, y, staged);
     }
@@ -157,12 +162,31 @@ ALWAYS_INLINE void deliver(const Outlet *outlet, Span span, Real dx)
         add_to(floats((float *)outlet->dbias.data), span, dx);
 }
 
-static void normalise_row_gradient(const Norm *norm, int64_t width, Outlet outlet, Row whole_x, Row whole_dy)
+/* Adds a group's terms to the gradients of the weight and the bias, and returns dy times the weight. */
+static Row pass_through_weight(const Task *task, int64_t start, int64_t count, Statistics statistics, Row x, Row dy)
 {
+    const Row weight = row_from(floats(task->operands->in[NORM_SCALE]), start),
+              scaled = row_from(scratch_row(task, STAGED), start);
+    const Row dweight = row_from(scratch_row(task, DSCALE), start), dbias = row_from(scratch_row(task, DSHIFT), start);
+    EACH_VECTOR (span, count) {
+        const Real upstream = load(dy, span);
+        add_to(dweight, span, upstream * (load(x, span) - statistics.mean) * statistics.scale);
+        add_to(dbias, span, upstream);
+        store(scaled, span, upstream * load(weight, span));
+    }
+    return scaled;
+}
+
+static void normalise_row_gradient(const Task *task, int64_t width, Outlet outlet, Row whole_x, Row whole_dy)
+{
+    const Norm *norm = &task->spec->attributes.norm;
     const int64_t group = norm->group ? norm->group : width;
     for (int64_t start = 0; start < width; start += group) {
-        const Row x = row_from(whole_x, start), dy = row_from(whole_dy, start);
+        const Row x = row_from(whole_x, start);
         const Statistics statistics = statistics_of(norm, x, group);
+        Row dy = row_from(whole_dy, start);
+        if (task->operands->in[NORM_SCALE])
+            dy = pass_through_weight(task, start, group, statistics, x, dy);
         Real sum = splat(0), dot = splat(0);
         EACH_VECTOR (span, group) {
             const Real upstream = load(dy, span);
@@ -218,7 +242,7 @@ static void run_norm_gradient(const Task *task)
         if (norm->kind == NORM_CLAMP)
             clamp_row_gradient(task, width, outlet, x, dy);
         else
-            normalise_row_gradient(norm, width, outlet, x, dy);
+            normalise_row_gradient(task, width, outlet, x, dy);
     }
 }
 

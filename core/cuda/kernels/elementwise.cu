@@ -135,18 +135,72 @@ void queue_mix_gradient(const GpuTask *task)
     finish_sum(task, 3, partials + blocks, blocks);
 }
 
-static __global__ void affine(Sweep sweep, Matrix y, Matrix x, Matrix scales, Matrix shifts, Matrix bases)
+struct Scaling {
+    AffineRows how;
+    Matrix scales;
+    int64_t samples;
+    float offset;
+};
+
+static Scaling scaling_of(const GpuTask *task)
 {
-    const Span span = own_span(sweep);
-    const auto [before, scale, shift, base] = load_each(span, x, scales, shifts, bases).packs;
-    store(y, span, before * scale + shift + base);
+    const AffineRows how = task->spec->attributes.affine;
+    return {how, input(task, 1), shape_rows(task->spec->in[1].shape), (float)how.offset};
+}
+
+static __global__ void affine(Sweep sweep, Matrix y, Matrix x, Scaling by, Matrix shifts, Matrix bases)
+{
+    const Span span = own_span(sweep), of_sample = in_row(span, affine_sample(&by.how, span.row, by.samples));
+    const auto [before, scale, shift, base] =
+        receive_all(ask(x, span), ask(by.scales, of_sample), ask(shifts, of_sample), ask(bases, span)).packs;
+    store(y, span, before * (scale + by.offset) + shift + base);
 }
 
 void queue_affine(const GpuTask *task)
 {
-    /* With a stride of 0, one row serves for all. */
-    launch_sweep(affine, task, sweep_rows(task->spec->out[0].shape), output(task, 0), input(task, 0),
-                 with_width(input(task, 1), 0), with_width(input(task, 2), 0), input(task, 3));
+    launch_sweep(affine, task, sweep_rows(task->spec->out[0].shape), output(task, 0), input(task, 0), scaling_of(task),
+                 input(task, 2), input(task, 3));
+}
+
+struct ScalingGradients {
+    Matrix dx, dscale, dshift, dy, x;
+    unsigned accumulate;
+};
+
+/* A block takes `across` packs of one sample, and its threads share out that sample's rows. */
+static __global__ void affine_gradient(Sweep sweep, ScalingGradients op, Scaling by, unsigned across, unsigned tiles)
+{
+    const size_t sample = blockIdx.x / tiles, pack = (size_t)(blockIdx.x % tiles) * across + threadIdx.x % across;
+    const Span of_sample = span_of(sample, pack * PACK, sweep.width);
+    const size_t first = affine_first_row(&by.how, sample, by.samples, sweep.rows),
+                 end = affine_first_row(&by.how, sample + 1, by.samples, sweep.rows);
+    const Real scale = load(by.scales, of_sample) + by.offset;
+    Real dscale = 0, dshift = 0;
+    for (size_t row = first + threadIdx.x / across; row < end; row += blockDim.x / across) {
+        const Span span = in_row(of_sample, row);
+        const auto [upstream, before] = load_each(span, op.dy, op.x).packs;
+        dscale += upstream * before;
+        dshift += upstream;
+        store(op.dx, span, upstream * scale);
+    }
+    dscale = sum_down(dscale, across);
+    dshift = sum_down(dshift, across);
+    if (threadIdx.x >= across)
+        return;
+    store(op.dscale, of_sample, dscale + load(op.dscale, op.accumulate >> 1 & 1 ? of_sample : Span{}));
+    store(op.dshift, of_sample, dshift + load(op.dshift, op.accumulate >> 2 & 1 ? of_sample : Span{}));
+}
+
+void queue_affine_gradient(const GpuTask *task)
+{
+    const Scaling by = scaling_of(task);
+    const Sweep sweep = sweep_rows(task->spec->in[0].shape);
+    const ScalingGradients op = {output(task, 0), output(task, 1), output(task, 2),
+                                 input(task, 0),  input(task, 2),  task->spec->accumulate};
+    /* About 8 rows for each thread, while the packs side by side still fill a line of the cache. */
+    const unsigned down = power_of_two_from(divide_up(by.how.tokens, 8), BLOCK / 8);
+    const unsigned across = power_of_two_from(sweep.packs, BLOCK / down), tiles = blocks_for(sweep.packs, across);
+    launch(affine_gradient, by.samples * tiles, across * down, task->stream, sweep, op, by, across, tiles);
 }
 
 /* A thread for each element, since each takes hundreds of instructions. */

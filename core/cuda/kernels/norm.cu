@@ -118,7 +118,7 @@ void queue_rope(const GpuTask *task)
 /* ---- Forward ---- */
 
 struct Forward {
-    Matrix y, total, x, addend;
+    Matrix y, total, x, addend, scales, shifts;
     Rotation rotation;
 };
 
@@ -133,11 +133,11 @@ DEVICE_INLINE Real take_in(const Forward &op, Span span)
     return total;
 }
 
-static __global__ void clamp(RowPlan plan, Forward op, const float *alpha, Matrix scales, Matrix shifts)
+static __global__ void clamp(RowPlan plan, Forward op, const float *alpha)
 {
     const RowSeat seat = own_seat(plan);
     const Column column = column_of(plan, seat, 0);
-    const Real scale = load(scales, column.span), shift = load(shifts, column.span);
+    const Real scale = load(op.scales, column.span), shift = load(op.shifts, column.span);
     const float steepness = *alpha;
     for (size_t round = 0; round < plan.rounds; round++) {
         const Span span = in_round(plan, seat, column, round);
@@ -181,7 +181,12 @@ static __global__ void __launch_bounds__(WIDE_BLOCK) normalise(RowPlan plan, For
         });
         const float scale = rsqrtf(team_sum(squares, plan.team) * fraction + epsilon);
         packs.each(round, [&](Column column, Span span) {
-            store(op.y, span, rotate(op.rotation, column, span, ((WIDE ? load(taken, span) : x) - mean) * scale));
+            Real y = ((WIDE ? load(taken, span) : x) - mean) * scale;
+            if (op.scales.data) {
+                const auto [weight, bias] = load_each(column.span, op.scales, op.shifts).packs;
+                y = y * weight + bias;
+            }
+            store(op.y, span, rotate(op.rotation, column, span, y));
         });
     }
 }
@@ -190,11 +195,15 @@ void queue_norm(const GpuTask *task)
 {
     const Norm *how = &task->spec->attributes.norm;
     const RowPlan plan = row_plan(task->spec);
-    const Forward op = {output(task, NORM_Y), output(task, NORM_TOTAL), input(task, NORM_X), input(task, NORM_ADDEND),
+    const Forward op = {output(task, NORM_Y),
+                        output(task, NORM_TOTAL),
+                        input(task, NORM_X),
+                        input(task, NORM_ADDEND),
+                        input(task, NORM_SCALE),
+                        input(task, NORM_SHIFT),
                         rotation_of(task, NORM_ANGLES, how->rope, 1)};
     if (how->kind == NORM_CLAMP)
-        launch_rows(clamp, task, plan, op, input_array<float>(task, NORM_ALPHA), input(task, NORM_SCALE),
-                    input(task, NORM_SHIFT));
+        launch_rows(clamp, task, plan, op, input_array<float>(task, NORM_ALPHA));
     else
         launch_rows(plan.steps > 1 ? normalise<true> : normalise<false>, task, plan, op, how->kind == NORM_LAYER,
                     (float)how->epsilon);
@@ -203,7 +212,7 @@ void queue_norm(const GpuTask *task)
 /* ---- Backward ---- */
 
 struct Gradients {
-    Matrix dx, daddend, x, dtotal, dy;
+    Matrix dx, daddend, x, dtotal, dy, scales;
     Rotation rotation;
     /* Partial sums: for `dalpha` one for each block, and for the others a row for each part. */
     float *dalpha;
@@ -218,11 +227,11 @@ DEVICE_INLINE Real deliver(const Gradients &op, Span span, const Real &dx)
     return within(span, dx, 0);
 }
 
-static __global__ void clamp_gradient(RowPlan plan, Gradients op, const float *alpha, Matrix scales)
+static __global__ void clamp_gradient(RowPlan plan, Gradients op, const float *alpha)
 {
     const RowSeat seat = own_seat(plan);
     const Column column = column_of(plan, seat, 0);
-    const Real scale = load(scales, column.span);
+    const Real scale = load(op.scales, column.span);
     const float steepness = *alpha;
     Real dscale = 0, dshift = 0, dbias = 0;
     float dalpha = 0;
@@ -255,19 +264,31 @@ DEVICE_INLINE Moments operator+(Moments a, Moments b)
     return {a.squares + b.squares, a.dot + b.dot, a.sum + b.sum};
 }
 
+/* Adds to a thread's partial sum, which stays in registers until the last round unless the group is WIDE. */
 template <bool WIDE>
+DEVICE_INLINE void add_partial(Real &sum, const Real &term, Matrix partials, Span span, size_t round, size_t rounds)
+{
+    if (WIDE)
+        sum = load(partials, round > 0 ? span : Span{});
+    sum += term;
+    if (WIDE || round == rounds - 1)
+        store(partials, span, sum);
+}
+
+template <bool WIDE, bool WEIGHTED>
 static __global__ void __launch_bounds__(WIDE_BLOCK)
     normalise_gradient(RowPlan plan, Gradients op, bool centre, float epsilon)
 {
     const Packs<WIDE> packs = {plan};
     const float fraction = 1 / (float)plan.group;
-    Real dbias = 0;
+    Real dscale = 0, dshift = 0, dbias = 0;
     for (size_t round = 0; round < plan.rounds; round++) {
-        Real x = 0, dy = 0, dtotal = 0;
+        Real x = 0, upstream = 0, dy = 0, dtotal = 0; /* dy is the gradient of what the weight multiplies */
         const auto fetch = [&](Column column, Span span) {
             const auto loaded = load_each(span, op.x, op.dy, op.dtotal);
             x = loaded.packs[0];
-            dy = rotate(op.rotation, column, span, loaded.packs[1]);
+            upstream = rotate(op.rotation, column, span, loaded.packs[1]);
+            dy = WEIGHTED ? upstream * load(op.scales, column.span) : upstream;
             dtotal = loaded.packs[2];
         };
         float sum = 0;
@@ -289,15 +310,22 @@ static __global__ void __launch_bounds__(WIDE_BLOCK)
         const float shift = centre ? moments.sum * fraction : 0, stretch = moments.dot * fraction * scale * scale;
         packs.each(round, [&](Column column, Span span) {
             const Span partial = in_row(column.span, packs.seat.part);
-            if (WIDE) {
+            if (WIDE)
                 fetch(column, span);
-                dbias = load(op.dbias, round > 0 ? partial : Span{});
+            add_partial<WIDE>(dbias, deliver(op, span, (dy - shift - (x - mean) * stretch) * scale + dtotal), op.dbias,
+                              partial, round, plan.rounds);
+            if (WEIGHTED) {
+                add_partial<WIDE>(dscale, within(span, upstream * (x - mean) * scale, 0), op.dscale, partial, round,
+                                  plan.rounds);
+                add_partial<WIDE>(dshift, upstream, op.dshift, partial, round, plan.rounds);
             }
-            dbias += deliver(op, span, (dy - shift - (x - mean) * stretch) * scale + dtotal);
-            if (WIDE || round == plan.rounds - 1)
-                store(op.dbias, partial, dbias);
         });
     }
+}
+
+template <bool WEIGHTED> static auto normalise_gradient_for(const RowPlan &plan)
+{
+    return plan.steps > 1 ? normalise_gradient<true, WEIGHTED> : normalise_gradient<false, WEIGHTED>;
 }
 
 /* NULL if that sum is not wanted. */
@@ -317,16 +345,17 @@ void queue_norm_gradient(const GpuTask *task)
                           .x = input(task, NORM_X),
                           .dtotal = input(task, NORM_DTOTAL),
                           .dy = input(task, NORM_DY),
+                          .scales = input(task, NORM_SCALE),
                           .rotation = rotation_of(task, NORM_ANGLES, how->rope, -1),
                           .dalpha = partials_for(task, NORM_DALPHA),
                           .dscale = floats(partials_for(task, NORM_DSCALE), width),
                           .dshift = floats(partials_for(task, NORM_DSHIFT), width),
                           .dbias = floats(partials_for(task, NORM_DBIAS), width)};
     if (how->kind == NORM_CLAMP)
-        launch_rows(clamp_gradient, task, plan, op, input_array<float>(task, NORM_ALPHA), input(task, NORM_SCALE));
+        launch_rows(clamp_gradient, task, plan, op, input_array<float>(task, NORM_ALPHA));
     else
-        launch_rows(plan.steps > 1 ? normalise_gradient<true> : normalise_gradient<false>, task, plan, op,
-                    how->kind == NORM_LAYER, (float)how->epsilon);
+        launch_rows(op.scales.data ? normalise_gradient_for<true>(plan) : normalise_gradient_for<false>(plan), task,
+                    plan, op, how->kind == NORM_LAYER, (float)how->epsilon);
     for (int slot = NORM_DALPHA; slot <= NORM_DBIAS; slot++)
         finish_sum(task, slot, partials_for(task, slot), slot == NORM_DALPHA ? plan.blocks : plan.parts);
 }
