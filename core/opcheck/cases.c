@@ -281,6 +281,7 @@ const OpRow op_rows[] = {
 
     {OP_ADD, .in = {REAL("BTD"), REAL("BTD")}, .out = {REAL("BTD")}, .settings = ROWS(.attributes.add = {0.3, -1.7}),
      STREAM(.attributes.add = {1, 1})},
+    {OP_MULTIPLY, .in = {REAL("BTD"), REAL("BTD")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},
     {OP_LERP, .in = {REAL("BTD"), REAL("BTD"), F32("B", .content = fraction)}, .out = {REAL("BTD")},
      .settings = ROWS(), TYPICAL("B128 T256 D64")},
     {OP_MIX, .in = {REAL("BTD"), REAL("BTD"), F32(""), F32("")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},

@@ -86,6 +86,24 @@ const OpDescriptor add_op = {"add",
                              .gradient = add_gradient,
                              ELEMENTWISE};
 
+Value multiply(Value a, Value b)
+{
+    return apply_to_pair((Node){.op = OP_MULTIPLY, .in = {a, b}});
+}
+
+static void multiply_gradient(Backward *backward)
+{
+    backward->din[0] = multiply(backward->dout[0], backward->node.in[1]);
+    backward->din[1] = multiply(backward->dout[0], backward->node.in[0]);
+}
+
+const OpDescriptor multiply_op = {"multiply",
+                                  .strided_in = ALL_SLOTS,
+                                  .strided_out = ALL_SLOTS,
+                                  .in_place = {SLOT(0) | SLOT(1)},
+                                  .gradient = multiply_gradient,
+                                  ELEMENTWISE};
+
 Value lerp(Value a, Value b, Value t)
 {
     require_shapes(value_dtype(t) == DTYPE_F32 && shape_equal(value_shape(t), SHAPE(value_extent(a, 0))), "lerp", a,

@@ -4,6 +4,9 @@
 
 #include "core/ops/build.h"
 
+/* Element by element. F32 if the two differ in type. */
+Value multiply(Value a, Value b);
+
 /* ---- Per-sample scaling, of x [B, ..., D] by operands that are each [B, D] or [B, 1, D], or [D] for all samples ----
  */
 

@@ -74,6 +74,8 @@ typedef enum {
 
     /* y = ADD(a, b): a * weight_a + b * weight_b */
     OP_ADD,
+    /* y = MULTIPLY(a, b): a * b */
+    OP_MULTIPLY,
     /* y = LERP(a [B, ...], b, t [B] F32): a * (1 - t) + b * t */
     OP_LERP,
     /* y = MIX(a, b, weight_a [] F32, weight_b [] F32): as ADD, with weights that are learned */
@@ -177,15 +179,15 @@ typedef enum {
  * each backend: FOR_ISA(NAME) on the CPU, and queue_NAME on CUDA. The backends run the rest in ways of their own, if at
  * all. */
 // clang-format off
-#define KERNEL_OPS(X)                                                                                            \
+#define KERNEL_OPS(X)                                                                                                  \
     X(OP_FILL, fill) X(OP_CONVERT, convert) X(OP_PATCHIFY, patchify) X(OP_ONE_HOT, one_hot) X(OP_EMBEDDING, embedding) \
     X(OP_EMBEDDING_GRADIENT, embedding_gradient) X(OP_REPEAT, repeat) X(OP_UNFOLD, unfold) X(OP_RANDOM, random)        \
-    X(OP_DROP, drop) X(OP_PICK, pick) X(OP_ADD, add) X(OP_LERP, lerp) X(OP_MIX, mix) X(OP_MIX_GRADIENT, mix_gradient)  \
-    X(OP_AFFINE, affine) X(OP_AFFINE_GRADIENT, affine_gradient) X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation)                                         \
-    X(OP_ACTIVATION_GRADIENT, activation_gradient) X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope)      \
-    X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) X(OP_GROUP_NORM, group_norm)                                   \
-    X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error) X(OP_CROSS_ENTROPY, cross_entropy)     \
-    X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)
+    X(OP_DROP, drop) X(OP_PICK, pick) X(OP_ADD, add) X(OP_MULTIPLY, multiply) X(OP_LERP, lerp) X(OP_MIX, mix)          \
+    X(OP_MIX_GRADIENT, mix_gradient) X(OP_AFFINE, affine) X(OP_AFFINE_GRADIENT, affine_gradient)                       \
+    X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation) X(OP_ACTIVATION_GRADIENT, activation_gradient)               \
+    X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope) X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) \
+    X(OP_GROUP_NORM, group_norm) X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error)           \
+    X(OP_CROSS_ENTROPY, cross_entropy) X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)
 #define OTHER_OPS(X)                                                                                         \
     X(OP_RESHAPE, reshape) X(OP_SLICE, slice) X(OP_CONCAT, concat) X(OP_HAND_OVER, hand_over) X(OP_FAN_OUT, fan_out)   \
     X(OP_OWN_ROWS, own_rows) X(OP_ASSIGN, assign) X(OP_HEAD_LOSS, head_loss) X(OP_TRANSFER, transfer)                  \

@@ -186,6 +186,12 @@ static void add(const Call *call)
     weighted_sum(call, call->attributes->add.weight_a, call->attributes->add.weight_b);
 }
 
+static void multiply(const Call *call)
+{
+    for (int64_t i = 0; i < tensor_count(call->out); i++)
+        put(call->out, i, rounded(call->in[0].value[i] * call->in[1].value[i]));
+}
+
 static void mix(const Call *call)
 {
     weighted_sum(call, call->in[2].value[0], call->in[3].value[0]);
@@ -428,6 +434,7 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_DROP] = drop,
     [OP_PICK] = reference_pick,
     [OP_ADD] = add,
+    [OP_MULTIPLY] = multiply,
     [OP_LERP] = lerp,
     [OP_MIX] = mix,
     [OP_MIX_GRADIENT] = mix_gradient,

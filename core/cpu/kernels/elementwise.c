@@ -66,6 +66,17 @@ static void run_add(const Task *task)
     add_with(task, (float)task->spec->attributes.add.weight_a, (float)task->spec->attributes.add.weight_b);
 }
 
+static void run_multiply(const Task *task)
+{
+    const Sweep sweep = sweep_of(task);
+    for (int64_t r = sweep.rows.begin; r < sweep.rows.end; r++) {
+        const Row a = swept(input(task, 0), &sweep, r), b = swept(input(task, 1), &sweep, r);
+        const Row y = swept(output(task, 0), &sweep, r);
+        EACH_VECTOR (span, sweep.width)
+            store(y, span, load(a, span) * load(b, span));
+    }
+}
+
 static void run_mix(const Task *task)
 {
     add_with(task, *(const float *)task->operands->in[2], *(const float *)task->operands->in[3]);
@@ -244,6 +255,7 @@ void FOR_ISA(move_block)(const Move *move)
 const CpuOp FOR_ISA(fill) = {.run = run_fill};
 const CpuOp FOR_ISA(convert) = {.run = run_convert};
 const CpuOp FOR_ISA(add) = {.run = run_add};
+const CpuOp FOR_ISA(multiply) = {.run = run_multiply};
 const CpuOp FOR_ISA(mix) = {.run = run_mix};
 const CpuOp FOR_ISA(mix_gradient) = {
     .run = run_mix_gradient, .scratch = mix_gradient_scratch, .finish = finish_mix_gradient};

@@ -71,6 +71,18 @@ void queue_add(const GpuTask *task)
                  (float)how.weight_b);
 }
 
+static __global__ void multiply(Sweep sweep, Matrix y, Matrix a, Matrix b)
+{
+    const Span span = own_span(sweep);
+    const auto [first, second] = load_each(span, a, b).packs;
+    store(y, span, first * second);
+}
+
+void queue_multiply(const GpuTask *task)
+{
+    launch_sweep(multiply, task, sweep_elements(task), output(task, 0), input(task, 0), input(task, 1));
+}
+
 static __global__ void interpolate(Sweep samples, Matrix y, Matrix a, Matrix b, const float *t)
 {
     const Span span = own_span(samples);
