@@ -13,7 +13,7 @@ static bool evaluate(Invocation *call, Trained *trained, Validation *validation,
         !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
         !trained_load(trained, call, engine, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;
-    note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, engine), engine->plan->evaluation.batch,
+    note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, engine), engine->plan->evaluation->batch,
          dataset_schema(validation->dataset)->source);
     EvalTotals totals;
     if (!validation_run(validation, engine, NULL, &totals, error))

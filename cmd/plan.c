@@ -159,6 +159,8 @@ static bool run_plan(Invocation *call, Error *error)
 {
     if (!world_is_root(call->world))
         return true;
+    if (invocation_flag(call, "--graph") && invocation_flag(call, "--json"))
+        return error_input(error, "--graph prints text, and --json nothing but JSON; leave one out");
     arenas_hoard(true);
     Planning planning = {.arena = call->arena};
     PlanReport report;
@@ -168,6 +170,8 @@ static bool run_plan(Invocation *call, Error *error)
         done = report_print_json(&report, error);
     else if (done)
         report_print_text(&report);
+    if (done && invocation_flag(call, "--graph"))
+        report_print_graph(&planning.target, planning.request, report.forecast.choice, NULL);
     target_close(&planning.target);
     dataset_close(planning.dataset);
     return done;
@@ -178,6 +182,7 @@ static const Flag plan_flags[] = {
     {"--memory", "SIZE", .help = "of each rank's device, such as 80GiB"},
     {"--hardware", "NAME", .key = "parallel.hardware"},
     {"--model", "FOLDER", .key = "model.path", .help = "flux: its folder, of which only the config files are read"},
+    {"--graph", .help = "also prints the programs, with parameter names, shapes, types and splits"},
     {"--json", .help = "prints one object, with sizes in bytes"},
     {0},
 };

@@ -149,7 +149,7 @@ static bool plan(Trainer *trainer, Error *error)
 
 static bool open_loader(Trainer *trainer, Error *error)
 {
-    const BatchExecutable *executable = &trainer->engine.plan->training;
+    const BatchExecutable *executable = trainer->engine.plan->training;
     const LoaderOptions options = {.schema = &trainer->model.inputs,
                                    .seed = trainer->training.seed,
                                    .shuffle = trainer->settings.data.shuffle,

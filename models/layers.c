@@ -52,6 +52,7 @@ static Value declare(Scope scope, Parameter wanted, Shape seen)
     return graph_add_value(graph, (ValueInfo){.dtype = wanted.matrix ? graph->precision : DTYPE_F32,
                                               .shape = seen,
                                               .source = SOURCE_PARAMETER,
+                                              .name = wanted.name,
                                               .index = index});
 }
 

@@ -21,6 +21,14 @@ Value value_within(Value whole, int64_t start, Shape shape)
             .dtype = value_dtype(whole), .shape = shape, .source = SOURCE_WITHIN, .index = whole.id, .start = start});
 }
 
+Value parameter_within(Value whole, const State *state, ValueInfo parameter)
+{
+    const Value part = value_within(whole, state->slots[parameter.index].start, parameter.shape);
+    whole.graph->values.items[part.id].name = parameter.name;
+    whole.graph->values.items[part.id].role = parameter.role;
+    return part;
+}
+
 static Value apply_into(Value to, Node node, Shape shape)
 {
     Graph *graph = node.in[0].graph;

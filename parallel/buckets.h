@@ -7,6 +7,8 @@
 Value bucket_value(Graph *graph, const State *state, int bucket, Role role, Range elements);
 /* The elements of a value from `start` on, in any shape. Writing this writes them. */
 Value value_within(Value whole, int64_t start, Shape shape);
+/* The same, where it stands for a parameter or its gradient, whose name and shape it takes. */
+Value parameter_within(Value whole, const State *state, ValueInfo parameter);
 
 /* Each of these puts its result in `to` or, if that is absent, in a new value, and returns it. In a group of one, a
  * collective with no `to` is x itself. */

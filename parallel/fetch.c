@@ -43,8 +43,7 @@ static void read_fetched(const Fetching *fetching, Node *node)
         ValueInfo *weight = &fetching->graph->values.items[node->in[slot].id];
         weight->role = role_read(fetching, &fetching->state->buckets.items[bucket]);
         if (value_exists(fetching->fetched[bucket]))
-            node->in[slot] =
-                value_within(fetching->fetched[bucket], fetching->state->slots[weight->index].start, weight->shape);
+            node->in[slot] = parameter_within(fetching->fetched[bucket], fetching->state, *weight);
     }
 }
 

@@ -4,9 +4,10 @@
 #include "parallel/graphs.h"
 #include "parallel/replay.h"
 
+/* That of the first shape of training, or else of the first sampler. */
 static const Executable *main_executable(const Plan *plan)
 {
-    return plan->training.executable ? plan->training.executable : plan->executables.items[0];
+    return plan->executables.items[0];
 }
 
 static void tally_program(Tally *tally, const Program *program)
@@ -18,6 +19,7 @@ static void tally_program(Tally *tally, const Program *program)
         if (at->stream == STREAM_COMMUNICATION) {
             tally->traffic[spec->attributes.collective.group.axis] += program->repeats * op->traffic(spec);
             tally->traffic_bytes += program->repeats * op->traffic(spec);
+            tally->inserted_gathers += program->repeats * spec->attributes.collective.inserted;
         } else if (spec->op == OP_TRANSFER) {
             tally->copied_bytes += program->repeats * tensor_bytes(&spec->in[0]);
         } else if (at->stream == STREAM_COMPUTE) {
@@ -30,8 +32,13 @@ static void tally_program(Tally *tally, const Program *program)
 
 Tally plan_tally(const Plan *plan)
 {
+    return plan_tally_shape(plan, 0);
+}
+
+Tally plan_tally_shape(const Plan *plan, int64_t shape)
+{
     Tally tally = {.memory = plan->memory};
-    const Executable *executable = main_executable(plan);
+    const Executable *executable = plan->executables.items[shape];
     for (int64_t i = 0; i < executable->programs.count; i++)
         tally_program(&tally, executable->programs.items[i]);
     const Group pipeline = mesh_group(&plan->state->mesh, AXIS_PIPELINE);

@@ -12,6 +12,7 @@ typedef struct {
     int64_t elementwise_bytes;                  /* that those read and write, but for matrix products and attention */
     int64_t copied_bytes;                       /* between the device and the host */
     int64_t traffic[AXIS_COUNT], traffic_bytes; /* that its collectives send: along each axis, and in all */
+    int64_t inserted_gathers;                   /* of those collectives: see Collective */
     int64_t layers;
 } Tally;
 
@@ -24,7 +25,9 @@ typedef struct {
     double seconds; /* 0 without a machine */
 } Forecast;
 
+/* Where training has several shapes, the work is that of the first. The memory serves them all. */
 Tally plan_tally(const Plan *plan);
+Tally plan_tally_shape(const Plan *plan, int64_t shape);
 /* `machine` may be NULL. */
 Forecast forecast_make(Arena *arena, const Backend *backend, const PlanRequest *request, PlanChoice choice,
                        const Machine *machine);

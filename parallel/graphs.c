@@ -42,44 +42,44 @@ static void run_passes(GraphStore *store, Graph *graph, bool backward, int64_t r
     chunk_heads(graph);
 }
 
-static Phases phases_of(GraphStore *store, int64_t work, int64_t rows)
+static Phases phases_of(GraphStore *store, const Model *model, int64_t work, int64_t rows)
 {
     const PlanRequest *request = store->request;
     if (work >= 0) {
         const Sampler sampler =
-            model_sampler(request->model, &store->arena, request->precision, rows, &request->samplings[work].options);
+            model_sampler(model, &store->arena, request->precision, rows, &request->samplings[work].options);
         return (Phases){sampler.phases.items, sampler.phases.count, sampler.phases.capacity};
     }
     const uint64_t seed = work == WORK_TRAINING ? request->training->seed : request->evaluation->seed;
     Phases phases = {0};
     LIST_PUSH(&store->arena, phases,
-              (SamplerPhase){model_objective(request->model, &store->arena, request->precision, rows, seed), 1});
+              (SamplerPhase){model_objective(model, &store->arena, request->precision, rows, seed), 1});
     return phases;
 }
 
-static Phases find_or_make(GraphStore *store, int64_t work, int64_t rows, int64_t recompute)
+static Phases find_or_make(GraphStore *store, const Model *model, int64_t work, int64_t rows, int64_t recompute)
 {
     for (const StoredGraphs *made = store->made.items; made && made < store->made.items + store->made.count; made++)
-        if (made->work == work && made->rows == rows && made->recompute == recompute)
+        if (made->model == model && made->work == work && made->rows == rows && made->recompute == recompute)
             return made->phases;
-    const Phases phases = phases_of(store, work, rows);
+    const Phases phases = phases_of(store, model, work, rows);
     for (int64_t i = 0; i < phases.count; i++)
         run_passes(store, phases.items[i].graph, work == WORK_TRAINING, recompute);
-    LIST_PUSH(&store->arena, store->made, (StoredGraphs){work, rows, recompute, phases});
+    LIST_PUSH(&store->arena, store->made, (StoredGraphs){model, work, rows, recompute, phases});
     return phases;
 }
 
-const Graph *graphs_for_training(GraphStore *store, int64_t rows, int64_t recompute)
+const Graph *graphs_for_training(GraphStore *store, const Model *model, int64_t rows, int64_t recompute)
 {
-    return find_or_make(store, WORK_TRAINING, rows, recompute).items[0].graph;
+    return find_or_make(store, model, WORK_TRAINING, rows, recompute).items[0].graph;
 }
 
 Phases graphs_for_sampling(GraphStore *store, int64_t sampling, int64_t rows)
 {
-    return find_or_make(store, sampling, rows, 0);
+    return find_or_make(store, store->request->model, sampling, rows, 0);
 }
 
-Phases graphs_for_evaluation(GraphStore *store, int64_t rows)
+Phases graphs_for_evaluation(GraphStore *store, const Model *model, int64_t rows)
 {
-    return find_or_make(store, WORK_EVALUATION, rows, 0);
+    return find_or_make(store, model, WORK_EVALUATION, rows, 0);
 }

@@ -7,6 +7,7 @@
 typedef LIST(SamplerPhase) Phases;
 
 typedef struct {
+    const Model *model;
     int64_t work, rows, recompute;
     Phases phases;
 } StoredGraphs;
@@ -24,10 +25,10 @@ typedef struct {
 void graphs_open(GraphStore *out, const PlanRequest *request, int rank);
 void graphs_close(GraphStore *store);
 
-/* One micro-batch, forward and backward. */
-const Graph *graphs_for_training(GraphStore *store, int64_t rows, int64_t recompute);
+/* One micro-batch, forward and backward. `model` is one of the request's shapes. */
+const Graph *graphs_for_training(GraphStore *store, const Model *model, int64_t rows, int64_t recompute);
 Phases graphs_for_sampling(GraphStore *store, int64_t sampling, int64_t rows);
-Phases graphs_for_evaluation(GraphStore *store, int64_t rows);
+Phases graphs_for_evaluation(GraphStore *store, const Model *model, int64_t rows);
 
 /* As plan_build, for any rank of the store's pipeline. A `sketch` leaves out micro-batches that only repeat others: it
  * cannot be run, but is quick to make, and needs nearly the same memory. */

@@ -8,7 +8,6 @@ enum { MOST_RANKS = 1 << 20 };
 
 const char *const sharding_names[] = {"ddp", "zero1", "zero2", "fsdp", NULL};
 const char *const pipeline_names[] = {"1f1b", "gpipe", NULL};
-const char *const axis_names[] = {"tensor", "shard", "replica", "pipeline", "data", "all", NULL};
 
 const Option parallel_options[] = {
     {"data", OPTION_CHOICE(Parallel, data, sharding_names), .fallback = "ddp",

@@ -36,8 +36,8 @@ typedef struct {
 #define NOT_PARALLEL ((Parallel){.replicas = 1, .tp = 1, .pp = 1, .virtual_stages = 1})
 
 extern const Option parallel_options[];
-/* By Sharding, by PipelineKind and by Axis. */
-extern const char *const sharding_names[], *const pipeline_names[], *const axis_names[];
+/* By Sharding and by PipelineKind. */
+extern const char *const sharding_names[], *const pipeline_names[];
 
 /* Refuses a layout that cannot work for this model on so many ranks, and names ones that can. `batch` is the training
  * batch, or 0. */

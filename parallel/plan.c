@@ -13,9 +13,11 @@ typedef struct {
     Arena scratch; /* for the graphs of whole steps, which are not needed once they are lowered */
 } Builder;
 
-static Executable *add_executable(Plan *plan)
+static Executable *add_executable(const Builder *builder)
 {
+    Plan *plan = builder->plan;
     Executable *executable = ARENA_NEW(&plan->arena, Executable, 1);
+    executable->named = builder->request->named;
     LIST_PUSH(&plan->arena, plan->executables, executable);
     return executable;
 }
@@ -54,7 +56,7 @@ static Graph *unroll_step(Builder *builder, const MicroBatch *micro_batches, int
 
 /* The batch is cut into micro-batches of at most two sizes, one apart. A sketch has enough of them to fill the pipeline
  * twice over, the last included. */
-static void add_training(Builder *builder, int64_t most_rows, bool sketch)
+static BatchExecutable add_step(Builder *builder, const Model *model, int64_t most_rows, bool sketch)
 {
     Plan *plan = builder->plan;
     const int64_t batch = builder->request->training->batch / data_ranks(builder), count = divide_up(batch, most_rows);
@@ -64,15 +66,34 @@ static void add_training(Builder *builder, int64_t most_rows, bool sketch)
     MicroBatch *micro_batches = ARENA_NEW(&builder->scratch, MicroBatch, kept);
     for (int64_t i = 0, first = 0; i < kept; i++) {
         const int64_t rows = batch / count + ((i == kept - 1 ? count - 1 : i) < batch % count);
-        micro_batches[i] = (MicroBatch){graphs_for_training(builder->graphs, rows, plan->recompute), first};
+        micro_batches[i] = (MicroBatch){graphs_for_training(builder->graphs, model, rows, plan->recompute), first};
         first += rows;
     }
     Graph *step = unroll_step(builder, micro_batches, kept, true);
     const Value squares = reduce_gradients(step, plan->state);
     fetch_weights(step, plan->state, false);
     add_update(step, plan->state, builder->request->training->rules, squares);
-    plan->training = (BatchExecutable){add_executable(plan), batch, builder->request->training->batch};
-    lower(plan->training.executable, plan->state, step, batch);
+    const BatchExecutable added = {add_executable(builder), batch, builder->request->training->batch};
+    lower(added.executable, plan->state, step, batch);
+    arena_free(&builder->scratch);
+    return added;
+}
+
+static const Model *model_of_shape(const Builder *builder, const ModelShapes *shapes, int64_t shape)
+{
+    return shapes->count ? &shapes->items[shape] : builder->request->model;
+}
+
+static void add_training(Builder *builder, const Backend *backend, int64_t most_rows, bool sketch)
+{
+    Plan *plan = builder->plan;
+    const ModelShapes *shapes = &builder->request->training->shapes;
+    plan->training_shapes = int_max(1, shapes->count);
+    plan->training = ARENA_NEW(&plan->arena, BatchExecutable, plan->training_shapes);
+    for (int64_t i = 0; i < plan->training_shapes; i++) {
+        plan->training[i] = add_step(builder, model_of_shape(builder, shapes, i), most_rows, sketch);
+        plan->training[i].executable->runs_ahead = backend->asynchronous;
+    }
 }
 
 /* ---- Executables without a gradient ---- */
@@ -80,7 +101,7 @@ static void add_training(Builder *builder, int64_t most_rows, bool sketch)
 static BatchExecutable add_batch_executable(Builder *builder, int64_t count, int64_t most_rows)
 {
     const int64_t rows = int_min(divide_up(count, data_ranks(builder)), most_rows);
-    return (BatchExecutable){add_executable(builder->plan), rows, rows * data_ranks(builder)};
+    return (BatchExecutable){add_executable(builder), rows, rows * data_ranks(builder)};
 }
 
 static void add_phases(Builder *builder, BatchExecutable executable, Phases phases)
@@ -101,11 +122,16 @@ static BatchExecutable add_sampler(Builder *builder, int64_t index, int64_t auto
     return executable;
 }
 
-static BatchExecutable add_evaluation(Builder *builder, const Evaluation *evaluation, int64_t most_rows)
+static void add_evaluation(Builder *builder, const Evaluation *evaluation, int64_t most_rows)
 {
-    const BatchExecutable executable = add_batch_executable(builder, evaluation->count, most_rows);
-    add_phases(builder, executable, graphs_for_evaluation(builder->graphs, executable.rows));
-    return executable;
+    Plan *plan = builder->plan;
+    plan->evaluation_shapes = int_max(1, evaluation->shapes.count);
+    plan->evaluation = ARENA_NEW(&plan->arena, BatchExecutable, plan->evaluation_shapes);
+    for (int64_t i = 0; i < plan->evaluation_shapes; i++) {
+        const BatchExecutable added = plan->evaluation[i] = add_batch_executable(builder, evaluation->count, most_rows);
+        add_phases(builder, added,
+                   graphs_for_evaluation(builder->graphs, model_of_shape(builder, &evaluation->shapes, i), added.rows));
+    }
 }
 
 static Executable *add_roundings(Builder *builder)
@@ -113,7 +139,7 @@ static Executable *add_roundings(Builder *builder)
     State *state = builder->plan->state;
     if (!state->optimizer || state->optimizer->ema == 0 || state->precision != DTYPE_BF16)
         return NULL;
-    Executable *executable = add_executable(builder->plan);
+    Executable *executable = add_executable(builder);
     for (int program = 0; program < 2; program++) {
         Graph *graph = graph_new(&builder->scratch, DTYPE_BF16, NULL);
         add_rounding(graph, state, program == 0 ? ROLE_EMA : ROLE_MASTER);
@@ -163,16 +189,13 @@ Plan *plan_from_graphs(const Backend *backend, GraphStore *graphs, PlanChoice ch
                        .parallel = request_parallel(request),
                        .mesh = request_mesh(request, rank)};
     add_state(&builder);
-    if (request->training) {
-        add_training(&builder, choice.micro_batch, sketch);
-        plan->training.executable->runs_ahead = backend->asynchronous;
-    }
+    if (request->training)
+        add_training(&builder, backend, choice.micro_batch, sketch);
     plan->samplers = ARENA_NEW(&plan->arena, BatchExecutable, request->sampling_count);
     for (int64_t i = 0; i < request->sampling_count; i++)
         plan->samplers[i] = add_sampler(&builder, i, choice.sample_batch);
     if (request->evaluation)
-        plan->evaluation =
-            add_evaluation(&builder, request->evaluation, request->training ? plan->micro_batch : choice.sample_batch);
+        add_evaluation(&builder, request->evaluation, request->training ? plan->micro_batch : choice.sample_batch);
     plan->rounding = add_roundings(&builder);
     plan->memory = measure(backend, plan);
     if (request->training && request->training->overlaps_saves)

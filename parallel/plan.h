@@ -8,6 +8,10 @@
 /* For `recompute`, besides OPTION_AUTO and a number of blocks. */
 enum { RECOMPUTE_NONE = 0, RECOMPUTE_ALL = INT32_MAX };
 
+/* The model, opened for each shape that the data's samples come in, by model_reshape. Zeroed, it is the request's own.
+ */
+typedef LIST(Model) ModelShapes;
+
 typedef struct {
     uint64_t seed;
     int64_t batch;       /* over all ranks */
@@ -16,6 +20,7 @@ typedef struct {
     Optimizer optimizer;
     const UpdateRule *rules; /* one for each of the model's parameters */
     bool overlaps_saves;     /* some saves come before the last step, and should not hold training up */
+    ModelShapes shapes;
 } Training;
 
 typedef struct {
@@ -30,6 +35,7 @@ typedef LIST(Sampling) Samplings;
 typedef struct {
     uint64_t seed;
     int64_t count; /* the samples that there are, which no batch need exceed */
+    ModelShapes shapes;
 } Evaluation;
 
 typedef struct {
@@ -41,6 +47,7 @@ typedef struct {
     const Evaluation *evaluation; /* or NULL */
     const Parallel *parallel;     /* NULL for one device */
     int ranks;                    /* 0 means 1 */
+    bool named;                   /* the programs are to be printed */
 } PlanRequest;
 
 /* Values for all that may be left as auto. They are the same on every rank. */
@@ -65,17 +72,20 @@ typedef struct {
     State *state;
     Parallel parallel;
     Stages stages;
-    ExecutableList executables; /* all of those below */
+    ExecutableList executables; /* all of those below, from those for training on */
 
-    BatchExecutable training;       /* its ports are the model's inputs and those that model.h and passes.h name */
+    /* One for each shape, or NULL. Their ports are the model's inputs and those that model.h and passes.h name. */
+    BatchExecutable *training;
+    int64_t training_shapes;
     int64_t micro_batch, recompute; /* as settled */
     /* Where training keeps an EMA and bf16 copies, sampling borrows the copies. Program 0 of this executable rounds the
      * EMA into them, and program 1 the weights again. Otherwise NULL. */
     Executable *rounding;
 
     /* These read the EMA, if training keeps one. */
-    BatchExecutable *samplers; /* one for each Sampling */
-    BatchExecutable evaluation;
+    BatchExecutable *samplers;   /* one for each Sampling */
+    BatchExecutable *evaluation; /* one for each shape, or NULL */
+    int64_t evaluation_shapes;
 
     PlanMemory memory;
 } Plan;

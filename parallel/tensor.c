@@ -36,7 +36,10 @@ typedef struct {
 static Shape divided(const Splitting *splitting, Shape shape, int64_t axis)
 {
     const int64_t extent = shape.dim[axis < 0 ? shape.rank + axis : axis];
-    assert(extent % splitting->group.size == 0);
+    if (extent % splitting->group.size != 0)
+        graph_refuse(splitting->graph,
+                     "%s cannot be split among %d ranks: `parts` must divide every axis that is marked as split",
+                     shape_text(shape).text, splitting->group.size);
     return shape_with(shape, axis, extent / splitting->group.size);
 }
 
@@ -79,7 +82,7 @@ static Value take_columns(const Splitting *splitting, Value x, int64_t sections)
     return concat(-1, parts, sections);
 }
 
-/* With zeros in place of the other ranks' columns, the whole is their sum. No shipped model comes to this. */
+/* With zeros in place of the other ranks' columns, the whole is their sum. */
 static Value pad_columns(const Splitting *splitting, Value x, int64_t sections)
 {
     const int64_t count = sections * splitting->group.size;
@@ -107,8 +110,11 @@ static Value redistribute(const Splitting *splitting, Value original, Placement 
         return take_rows(splitting, OP_OWN_ROWS, made);
     const Value partial =
         placed->placement == PLACEMENT_COLUMNS ? pad_columns(splitting, made, placed->sections) : made;
-    return placement == PLACEMENT_ROWS ? take_rows(splitting, OP_REDUCE_SCATTER, partial)
-                                       : apply_collective(splitting, OP_ALL_REDUCE, partial, whole, false);
+    const Value sum = placement == PLACEMENT_ROWS ? take_rows(splitting, OP_REDUCE_SCATTER, partial)
+                                                  : apply_collective(splitting, OP_ALL_REDUCE, partial, whole, false);
+    const NodeList *nodes = &splitting->graph->nodes;
+    nodes->items[nodes->count - 1].attributes.collective.inserted = placed->placement == PLACEMENT_COLUMNS;
+    return sum;
 }
 
 /* Uses in one block share a placement, so their gradients are added before they are reduced. A later block makes its
@@ -348,6 +354,18 @@ static void settle_partial(const Splitting *splitting, const NodeList *nodes, co
     place(splitting, sum, placed_as(splitting, sum, placement), placement, 0);
 }
 
+/* Of the collectives from node `first` on, which give an op its operands. If it runs whole, each is one too many. */
+static void mark_inserted(Graph *graph, int64_t first, OpKind op, bool runs_whole)
+{
+    for (Node *node = graph->nodes.items + first; node < graph->nodes.items + graph->nodes.count; node++) {
+        Collective *how = &node->attributes.collective;
+        if (op_descriptor(node->op)->traffic && (runs_whole || how->inserted)) {
+            how->inserted = true;
+            how->needed_by = op;
+        }
+    }
+}
+
 /* By parameter: how many operands read it, through values whose ids are below `limit`. */
 static int *count_reads(const Graph *graph, int64_t limit)
 {
@@ -374,19 +392,25 @@ void split_tensors(Graph *graph, Parameters *parameters, Group group, bool seque
     for (int64_t i = 0; i < nodes.count; i++) {
         Node node = nodes.items[i];
         graph_follow(graph, &node);
-        if (!split_node(&splitting, &node)) {
+        const int64_t first = graph->nodes.count;
+        const bool runs_whole = !split_node(&splitting, &node);
+        if (runs_whole) {
             for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
                 node.in[slot] = placed_as(&splitting, node.in[slot], PLACEMENT_WHOLE);
             graph_add_node(graph, node);
         }
+        mark_inserted(graph, first, node.op, runs_whole);
         settle_partial(&splitting, &nodes, &uses, i);
     }
     graph->block = last_block;
+    const int64_t first = graph->nodes.count;
     for (int64_t i = 0; i < graph->outputs.count; i++)
         graph->outputs.items[i].value = placed_as(&splitting, graph->outputs.items[i].value, PLACEMENT_WHOLE);
+    mark_inserted(graph, first, OP_TRANSFER, false);
     graph_prune(graph);
     /* No rank has all of a split parameter, so a model may not also use it whole. */
     const int *whole_reads = count_reads(graph, originals);
     for (int64_t i = 0; i < parameters->count; i++)
-        assert(parameters->items[i].placement != PARAMETER_SPLIT || whole_reads[i] == 0);
+        if (parameters->items[i].placement == PARAMETER_SPLIT && whole_reads[i] > 0)
+            graph_refuse(graph, "%s is split, but an op also reads it whole", parameters->items[i].name);
 }

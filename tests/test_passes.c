@@ -284,7 +284,7 @@ static void events_order_all_conflicts_between_streams(void **state)
     Rig *rig = *state;
     check_every_program(rig, check_events);
     Plan *plan = plan_for(rig, rig->cpu, (Choice){DTYPE_F32, 2, RECOMPUTE_NONE});
-    assert_true(plan->training.executable->programs.items[0]->event_count > 0);
+    assert_true(plan->training->executable->programs.items[0]->event_count > 0);
     plan_free(plan);
 }
 
@@ -311,7 +311,7 @@ static void slicing_qkv_copies_nothing_either_way(void **state)
     const uint64_t backward = 1ULL << OP_NORM_GRADIENT | 1ULL << OP_ATTENTION_GRADIENT;
     for (DType precision = DTYPE_F32; precision <= DTYPE_BF16; precision++) {
         Plan *plan = plan_for(rig, rig->cpu, (Choice){precision, BATCH, RECOMPUTE_NONE});
-        const Program *program = plan->training.executable->programs.items[0];
+        const Program *program = plan->training->executable->programs.items[0];
         int checked = 0;
         for (int64_t i = 0; i < program->instructions.count; i++) {
             const Touches all = touches_of(program, i);

@@ -28,8 +28,8 @@ static Runtime *start_training(Rig *rig, Backend *backend, const Plan *plan)
     Error error;
     assert_ok(runtime_open(&runtime, backend, plan->state, &plan->executables, &error), error);
     rig_fill_weights(rig, runtime);
-    rig_fill_ports(runtime, plan->training.executable, 0);
-    *(float *)runtime_port(runtime, plan->training.executable, PORT_RATE) = 1;
+    rig_fill_ports(runtime, plan->training->executable, 0);
+    *(float *)runtime_port(runtime, plan->training->executable, PORT_RATE) = 1;
     return runtime;
 }
 
@@ -55,8 +55,8 @@ static void recompute_saves_memory_and_changes_no_bit(void **state)
             assert_true(plan->memory.activations < activations);
             activations = plan->memory.activations;
             Runtime *runtime = start_training(rig, rig->cpu, plan);
-            rig_run(runtime, plan->training.executable);
-            rig_run(runtime, plan->training.executable);
+            rig_run(runtime, plan->training->executable);
+            rig_run(runtime, plan->training->executable);
             const char *bytes = read_state(rig, runtime);
             assert_true(!kept || memcmp(bytes, kept, (size_t)plan->state->bytes) == 0);
             kept = bytes;
@@ -72,9 +72,9 @@ static void micro_batches_change_only_the_order_of_sums(void **state)
     Plan *whole = plan_for(rig, rig->cpu, (Choice){DTYPE_F32, BATCH, RECOMPUTE_NONE});
     Plan *parts = plan_for(rig, rig->cpu, (Choice){DTYPE_F32, 3, RECOMPUTE_NONE});
     Runtime *one = start_training(rig, rig->cpu, whole), *several = start_training(rig, rig->cpu, parts);
-    rig_run(one, whole->training.executable);
-    rig_run(several, parts->training.executable);
-    const float norm = ((const float *)runtime_port(one, whole->training.executable, PORT_CONTROL))[CONTROL_NORM];
+    rig_run(one, whole->training->executable);
+    rig_run(several, parts->training->executable);
+    const float norm = ((const float *)runtime_port(one, whole->training->executable, PORT_CONTROL))[CONTROL_NORM];
     double squares = 0, squared_differences = 0;
     for (int p = 0; p < whole->state->parameters->count; p++) {
         const float *a = rig_read(rig, one, p, ROLE_GRADIENT), *b = rig_read(rig, several, p, ROLE_GRADIENT);
@@ -240,7 +240,7 @@ static void the_plan_is_what_is_allocated_and_a_step_adds_nothing(void **state)
         Runtime *runtime = start_training(rig, rig->cpu, plan);
         assert_int_equal(counted.device_bytes, memory.total);
         counted.calls = 0;
-        rig_run(runtime, plan->training.executable);
+        rig_run(runtime, plan->training->executable);
         assert_int_equal(counted.calls, 0);
         runtime_close(runtime);
         plan_free(plan);
@@ -264,23 +264,23 @@ static void a_non_finite_gradient_leaves_no_trace(void **state)
     Rig *rig = *state;
     Plan *plan = plan_for(rig, rig->cpu, (Choice){DTYPE_BF16, 4, RECOMPUTE_NONE});
     Runtime *runtime = start_training(rig, rig->cpu, plan), *unharmed = start_training(rig, rig->cpu, plan);
-    float *images = runtime_port(runtime, plan->training.executable, "images");
-    const float *control = runtime_port(runtime, plan->training.executable, PORT_CONTROL);
-    rig_run(runtime, plan->training.executable);
+    float *images = runtime_port(runtime, plan->training->executable, "images");
+    const float *control = runtime_port(runtime, plan->training->executable, PORT_CONTROL);
+    rig_run(runtime, plan->training->executable);
     const char *before = read_state(rig, runtime);
 
     const float pixel = images[0], troubles[] = {NAN, INFINITY, 1e30F};
     for (int i = 0; i < COUNT_OF(troubles); i++) {
         images[0] = troubles[i];
-        rig_run(runtime, plan->training.executable);
+        rig_run(runtime, plan->training->executable);
         assert_true(control[CONTROL_SKIP] == 1);
         assert_true(same_but_for_gradients(plan->state, before, read_state(rig, runtime)));
     }
 
     images[0] = pixel;
-    rig_run(runtime, plan->training.executable);
-    rig_run(unharmed, plan->training.executable);
-    rig_run(unharmed, plan->training.executable);
+    rig_run(runtime, plan->training->executable);
+    rig_run(unharmed, plan->training->executable);
+    rig_run(unharmed, plan->training->executable);
     assert_false(same_but_for_gradients(plan->state, before, read_state(rig, runtime)));
     assert_true(same_but_for_gradients(plan->state, read_state(rig, unharmed), read_state(rig, runtime)));
     runtime_close(runtime);

@@ -164,13 +164,13 @@ static Series take_step(Rig *rig, const Plan *plan)
                           error);
             }
     }
-    rig_fill_ports(runtime, plan->training.executable, 0);
-    rig_run(runtime, plan->training.executable);
+    rig_fill_ports(runtime, plan->training->executable, 0);
+    rig_run(runtime, plan->training->executable);
 
     Series numbers = {0};
     for (int i = 0; i < BATCH; i++)
         LIST_PUSH(&rig->arena, numbers,
-                  ((const float *)runtime_port(runtime, plan->training.executable, PORT_LOSS))[i]);
+                  ((const float *)runtime_port(runtime, plan->training->executable, PORT_LOSS))[i]);
     for (int p = 0; p < state->parameters->count; p++) {
         const int64_t first = numbers.count;
         for (int64_t i = 0; i < shape_count(state->parameters->items[p].shape); i++)

@@ -19,7 +19,7 @@ bool validation_open(Validation *out, DataOptions data, const Model *model, Worl
     /* data.divide_by may be overridden for a file on another scale. */
     for (Column *column = out->schema.columns; column < out->schema.columns + out->schema.column_count; column++)
         column->scale = schema_find(dataset_schema(out->dataset), column->name)->scale;
-    out->evaluation = (Evaluation){NOISE_SEED, dataset_rows(out->dataset)};
+    out->evaluation = (Evaluation){.seed = NOISE_SEED, .count = dataset_rows(out->dataset)};
     return true;
 }
 
@@ -55,9 +55,9 @@ bool validation_run(const Validation *validation, Engine *engine, const Interrup
     *out = (EvalTotals){0};
     const int64_t rows = validation->evaluation.count;
     const LoaderOptions options = {.schema = &validation->schema,
-                                   .first = engine_data_group(engine).index * engine->plan->evaluation.rows,
-                                   .count = engine->plan->evaluation.rows,
-                                   .stride = engine->plan->evaluation.batch,
+                                   .first = engine_data_group(engine).index * engine->plan->evaluation->rows,
+                                   .count = engine->plan->evaluation->rows,
+                                   .stride = engine->plan->evaluation->batch,
                                    .threads = (int)int_min(engine->hardware.threads, MOST_LOADER_THREADS)};
     Loader *loader = NULL;
     bool good = loader_open(&loader, validation->dataset, options, error);

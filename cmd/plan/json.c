@@ -8,13 +8,13 @@ static json_t *tally_json(const Tally *tally)
     const PlanMemory *memory = &tally->memory;
     json_t *axes = json_object();
     for (Axis axis = 0; axis < AXIS_COUNT; axis++)
-        json_object_set_new(axes, axis_names[axis], json_integer(tally->traffic[axis]));
-    return json_pack("{s:{s:I, s:I, s:I, s:I, s:I, s:I}, s:I, s:I, s:o, s:I, s:I, s:I, s:I}", "memory", "weights",
+        json_object_set_new(axes, mesh_axis_name(axis), json_integer(tally->traffic[axis]));
+    return json_pack("{s:{s:I, s:I, s:I, s:I, s:I, s:I}, s:I, s:I, s:o, s:I, s:I, s:I, s:I, s:I}", "memory", "weights",
                      memory->weights, "gradients", memory->gradients, "optimizer", memory->optimizer, "activations",
                      memory->activations, "buffers", memory->buffers, "total", memory->total, "host_bytes",
                      memory->host, "traffic_bytes", tally->traffic_bytes, "traffic_by_axis", axes, "copied_bytes",
                      tally->copied_bytes, "launches", tally->launches, "elementwise_bytes", tally->elementwise_bytes,
-                     "layers", tally->layers);
+                     "layers", tally->layers, "inserted_gathers", tally->inserted_gathers);
 }
 
 /* What a layout is and does, with the figures of its fullest rank. */

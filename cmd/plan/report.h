@@ -1,4 +1,4 @@
-/* All that `ftrain plan` has found, and its two ways of printing that. */
+/* All that `ftrain plan` has found, and its ways of printing that. */
 #pragma once
 
 #include "cmd/plan/target.h"
@@ -28,6 +28,9 @@ typedef struct {
 
 void report_print_text(const PlanReport *report);
 bool report_print_json(const PlanReport *report, Error *error);
+
+/* Lists the programs of each rank along the pipeline. `title`, if it is not NULL, goes before their own. */
+void report_print_graph(const Target *target, PlanRequest request, PlanChoice choice, const char *title);
 
 /* What to add to the command line to get a candidate. */
 const char *report_overrides(const PlanReport *report, const Candidate *candidate);

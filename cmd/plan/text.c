@@ -59,7 +59,10 @@ static void print_work(const PlanReport *report)
     printf("          %s copied to or from the host\n", text_bytes(tally->copied_bytes).text);
     for (Axis axis = 0; axis < AXIS_COUNT; axis++)
         if (tally->traffic[axis])
-            printf("          %s sent among %s ranks\n", text_bytes(tally->traffic[axis]).text, axis_names[axis]);
+            printf("          %s sent among %s ranks\n", text_bytes(tally->traffic[axis]).text, mesh_axis_name(axis));
+    if (tally->inserted_gathers)
+        printf("          %" PRId64 " gather%s inserted for ops that cannot run split; --graph shows where\n",
+               tally->inserted_gathers, tally->inserted_gathers == 1 ? "" : "s");
     if (forecast->ranks > 1)
         printf("bubble    %.1f%% of the time, by the schedule alone\n", 100 * forecast->bubble);
     if (forecast->seconds > 0)

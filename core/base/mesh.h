@@ -12,6 +12,12 @@ typedef enum {
     AXIS_COUNT
 } Axis;
 
+static inline const char *mesh_axis_name(Axis axis)
+{
+    static const char *const names[AXIS_COUNT] = {"tensor", "shard", "replica", "pipeline", "data", "all"};
+    return names[axis];
+}
+
 typedef struct {
     int size[AXIS_PIPELINE + 1];
     int rank; /* whose view of it this is */

@@ -93,7 +93,9 @@ static void settle_parameter(Flow *flow, Value parameter)
     const Value sum = graph_add_value(graph, (ValueInfo){.dtype = DTYPE_F32,
                                                          .shape = SHAPE(count),
                                                          .source = SOURCE_GRADIENT,
-                                                         .index = value_info(parameter)->index});
+                                                         .name = value_info(parameter)->name,
+                                                         .index = value_info(parameter)->index,
+                                                         .role = ROLE_GRADIENT});
     graph_add_node(graph, (Node){.op = OP_COLUMN_SUM, .in = {row}, .out = {sum}});
     flow->whole = (Value){0};
 }
@@ -129,7 +131,7 @@ static void differentiate(Graph *graph, Flow *flows, Node node)
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
         backward.wanted[slot] = flows[node.in[slot].id].trained;
     if (!op_descriptor(node.op)->gradient) {
-        graph->layer = graph->latest_parameter = NULL;
+
         graph_refuse(graph, "%s of %s has no gradient, but lies between a trained parameter and the loss",
                      op_descriptor(node.op)->name, shape_text(value_shape(node.out[0])).text);
     }
@@ -145,6 +147,7 @@ void add_gradients(Graph *graph, Value loss, double scale, const UpdateRule *rul
     mark_trained(graph, rules, flows);
     const int64_t forward_count = graph->nodes.count;
     graph->backward = true;
+    graph->layer = graph->latest_parameter = NULL;
     flows[loss.id].whole = fill(graph, value_dtype(loss), value_shape(loss), scale);
     for (int64_t i = forward_count - 1; i >= 0; i--)
         differentiate(graph, flows, graph->nodes.items[i]);

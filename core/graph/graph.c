@@ -67,6 +67,7 @@ void graph_refuse(const Graph *graph, const char *format, ...)
 
 NodeList graph_take_nodes(Graph *graph)
 {
+    graph->layer = graph->latest_parameter = NULL;
     const NodeList nodes = graph->nodes;
     graph->nodes = (NodeList){0};
     return nodes;

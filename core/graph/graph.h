@@ -41,7 +41,7 @@ typedef struct {
     DType dtype;
     Shape shape;
     Source source;
-    const char *name;
+    const char *name; /* also of a parameter, of its gradient, and of what stands for either within another value */
     const void *data;
     int index;
     Role role;

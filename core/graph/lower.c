@@ -3,6 +3,7 @@
  * arrangement costs a copy only where rows would not lie evenly apart. */
 #include "core/base/integer.h"
 #include "core/graph/passes.h"
+#include "core/graph/print.h"
 
 #include <assert.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 typedef struct {
     Address address;
     TensorSpec tensor;
+    const char *name; /* as in OperandNames */
 } View;
 
 /* Where a value is to be computed: `start` along an axis of a concatenation. */
@@ -52,20 +54,23 @@ static Stream stream_of(OpKind op, Address first_input)
     return host ? STREAM_HOST : op_descriptor(op)->traffic ? STREAM_COMMUNICATION : STREAM_COMPUTE;
 }
 
-static void emit(Lowering *lowering, const KernelSpec *spec, Instruction instruction)
+static void emit(Lowering *lowering, const KernelSpec *spec, Instruction instruction, OperandNames names)
 {
     instruction.kernel = intern_kernel(lowering, spec);
     instruction.stream = stream_of(spec->op, instruction.in[0]);
     instruction.block = lowering->node->block;
     instruction.backward = lowering->node->backward;
     LIST_PUSH(lowering->arena, lowering->program->instructions, instruction);
+    if (lowering->executable->named)
+        LIST_PUSH(lowering->arena, lowering->program->names, names);
 }
 
 /* `op` is OP_CONVERT within the device, and OP_TRANSFER to or from the host. */
 static void emit_copy(Lowering *lowering, OpKind op, View to, View from)
 {
     const KernelSpec spec = {.op = op, .attributes.convert = {.scale = 1}, .in = {from.tensor}, .out = {to.tensor}};
-    emit(lowering, &spec, (Instruction){.in = {from.address}, .out = {to.address}});
+    emit(lowering, &spec, (Instruction){.in = {from.address}, .out = {to.address}},
+         (OperandNames){{from.name}, {to.name}});
 }
 
 /* ---- Views ---- */
@@ -74,13 +79,13 @@ static View new_temporary(Lowering *lowering, DType dtype, Shape shape)
 {
     Program *program = lowering->program;
     LIST_PUSH(lowering->arena, program->buffers, round_up(shape_count(shape) * dtype_bytes(dtype), BUFFER_ALIGNMENT));
-    return (View){{SPACE_TEMPORARIES, (int)program->buffers.count - 1, 0}, tensor_dense(dtype, shape)};
+    return (View){{SPACE_TEMPORARIES, (int)program->buffers.count - 1, 0}, tensor_dense(dtype, shape), NULL};
 }
 
 static View dense_view(Lowering *lowering, View view)
 {
     if (tensor_is_dense(&view.tensor))
-        return (View){view.address, tensor_dense(view.tensor.dtype, view.tensor.shape)};
+        return (View){view.address, tensor_dense(view.tensor.dtype, view.tensor.shape), view.name};
     const View copy = new_temporary(lowering, view.tensor.dtype, view.tensor.shape);
     emit_copy(lowering, OP_CONVERT, copy, view);
     return copy;
@@ -89,7 +94,7 @@ static View dense_view(Lowering *lowering, View view)
 static View reshape_view(Lowering *lowering, View view, Shape shape)
 {
     if (shape_width(shape) != shape_width(view.tensor.shape))
-        return (View){dense_view(lowering, view).address, tensor_dense(view.tensor.dtype, shape)};
+        return (View){dense_view(lowering, view).address, tensor_dense(view.tensor.dtype, shape), view.name};
     view.tensor.shape = shape;
     return view;
 }
@@ -121,7 +126,7 @@ static View port_view(Lowering *lowering, const char *name, TensorSpec tensor, i
     const Shape shape = tensor.shape, whole = shape_with(shape, 0, int_max(lowering->rows, shape.dim[0]));
     const NamedTensor port = named_intern(&lowering->executable->ports, lowering->arena, name, tensor.dtype, whole);
     const int64_t skipped = first_row * shape_span(shape, 1, shape.rank) * dtype_bytes(tensor.dtype);
-    return (View){{SPACE_PORTS, 0, port.offset + skipped}, tensor};
+    return (View){{SPACE_PORTS, 0, port.offset + skipped}, tensor, port.name};
 }
 
 static int64_t offset_in_state(const Lowering *lowering, const ValueInfo *value)
@@ -159,23 +164,26 @@ static View place_value(Lowering *lowering, Value value)
     if (info->source == SOURCE_WITHIN) {
         Address address = view_of(lowering, (Value){value.graph, info->index}).address;
         address.offset += info->start * dtype_bytes(info->dtype);
-        return (View){address, dense};
+        return (View){address, dense, NULL};
     }
     if (info->source == SOURCE_VARIABLE) {
         const NamedTensor kept =
             named_intern(&lowering->executable->variables, lowering->arena, info->name, info->dtype, info->shape);
-        return (View){{SPACE_VARIABLES, 0, kept.offset}, dense};
+        return (View){{SPACE_VARIABLES, 0, kept.offset}, dense, NULL};
     }
     const int64_t offset = offset_in_state(lowering, info);
     assert(offset != NOT_KEPT);
-    return (View){{SPACE_STATE, 0, offset}, dense};
+    return (View){{SPACE_STATE, 0, offset}, dense, NULL};
 }
 
 static View view_of(Lowering *lowering, Value value)
 {
-    if (lowering->views[value.id].address.space == SPACE_NONE)
-        lowering->views[value.id] = place_value(lowering, value);
-    return lowering->views[value.id];
+    View *view = &lowering->views[value.id];
+    if (view->address.space == SPACE_NONE) {
+        *view = place_value(lowering, value);
+        view->name = lowering->executable->named ? value_name(lowering->state, value_info(value)) : NULL;
+    }
+    return *view;
 }
 
 /* ---- Concatenation in place ---- */
@@ -251,12 +259,14 @@ static void lower_kernel(Lowering *lowering, const Node *node)
     const OpDescriptor *op = op_descriptor(node->op);
     KernelSpec spec = {.op = node->op, .accumulate = node->accumulate, .attributes = node->attributes};
     Instruction instruction = {0};
+    OperandNames names = {0};
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++) {
         if (!value_exists(node->in[slot]))
             continue;
         const View view = operand_view(lowering, node->in[slot], op->strided_in >> slot & 1);
         spec.in[slot] = view.tensor;
         instruction.in[slot] = view.address;
+        names.in[slot] = view.name;
     }
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++) {
         if (!value_exists(node->out[slot]))
@@ -264,13 +274,14 @@ static void lower_kernel(Lowering *lowering, const Node *node)
         const View view = operand_view(lowering, node->out[slot], op->strided_out >> slot & 1);
         spec.out[slot] = view.tensor;
         instruction.out[slot] = view.address;
+        names.out[slot] = view.name;
         const ValueInfo *out = value_info(node->out[slot]);
         if (out->source == SOURCE_GRADIENT) {
             spec.accumulate |= (uint32_t)lowering->has_gradient[out->index] << slot;
             lowering->has_gradient[out->index] = true;
         }
     }
-    emit(lowering, &spec, instruction);
+    emit(lowering, &spec, instruction, names);
 }
 
 static void lower_node(Lowering *lowering, const Node *node)

@@ -39,10 +39,16 @@ typedef struct {
     int record;                /* when it is done */
 } Instruction;
 
+/* What an instruction's operands are, for people. NULL for one that is only a temporary. */
+typedef struct {
+    const char *in[OP_MAX_INPUTS], *out[OP_MAX_OUTPUTS];
+} OperandNames;
+
 typedef struct {
     LIST(KernelSpec) kernels; /* all different */
     LIST(Instruction) instructions;
-    LIST(int64_t) buffers; /* the bytes of each temporary */
+    LIST(OperandNames) names; /* by instruction, if its executable is `named` */
+    LIST(int64_t) buffers;    /* the bytes of each temporary */
     int64_t temporary_bytes;
     int event_count;
     int64_t repeats; /* how often its executable runs it */
@@ -66,6 +72,7 @@ typedef struct {
     LIST(Program *) programs;
     NamedSpace ports, variables;
     bool runs_ahead; /* it has two sets of ports, so that the host can fill one while the other is in use */
+    bool named;      /* its programs are to be printed */
 } Executable;
 
 /* NULL if there is none. */

@@ -23,6 +23,7 @@ static void collective_gradient(Backward *backward)
     Node node = gradient_node(backward, op == OP_FAN_OUT      ? OP_ALL_REDUCE
                                         : op == OP_ALL_GATHER ? of_gather
                                                               : OP_ALL_GATHER);
+    node.attributes.collective.inserted = false;
     node.in[0] = backward->dout[0];
     graph_add_node(backward->graph, node);
 }

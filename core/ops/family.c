@@ -30,8 +30,13 @@ Value backward_sum(Backward *backward, int slot)
         return (Value){0};
     const ValueInfo input = *value_info(backward->node.in[slot]);
     const Source source = input.source == SOURCE_PARAMETER ? SOURCE_GRADIENT : SOURCE_NODE;
-    backward->din[slot] = graph_add_value(
-        backward->graph, (ValueInfo){.dtype = DTYPE_F32, .shape = input.shape, .source = source, .index = input.index});
+    backward->din[slot] =
+        graph_add_value(backward->graph, (ValueInfo){.dtype = DTYPE_F32,
+                                                     .shape = input.shape,
+                                                     .source = source,
+                                                     .name = source == SOURCE_GRADIENT ? input.name : NULL,
+                                                     .index = input.index,
+                                                     .role = ROLE_GRADIENT});
     return backward->din[slot];
 }
 

@@ -300,6 +300,8 @@ typedef struct {
     Group group;
     int to, from[OP_MAX_OUTPUTS];
     bool fans_out; /* of ALL_GATHER: its result is used as that of FAN_OUT is */
+    bool inserted; /* no split mark asked for it: the tensor pass had to gather an operand of an op, `needed_by` */
+    OpKind needed_by;
 } Collective;
 
 /* An op's settings. They hold however its tensors are split: a head's width, never the number of heads. */

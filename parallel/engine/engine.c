@@ -155,13 +155,13 @@ static double port_sum(const Engine *engine, const Executable *executable, const
 
 bool engine_has_room(const Engine *engine)
 {
-    return engine->queued - engine->finished < (engine->plan->training.executable->runs_ahead ? 2 : 1);
+    return engine->queued - engine->finished < (engine->plan->training->executable->runs_ahead ? 2 : 1);
 }
 
 void engine_queue_step(Engine *engine, const Batch *batch, double rate)
 {
-    const Executable *executable = engine->plan->training.executable;
-    assert(engine_has_room(engine) && batch->count == engine->plan->training.rows);
+    const Executable *executable = engine->plan->training->executable;
+    assert(engine_has_room(engine) && batch->count == engine->plan->training->rows);
     runtime_choose_ports(engine->runtime, executable, (int)(engine->queued++ % 2));
     fill_ports(engine, executable, batch, (Range){0, batch->count});
     *(float *)runtime_port(engine->runtime, executable, PORT_RATE) = (float)rate;
@@ -170,7 +170,7 @@ void engine_queue_step(Engine *engine, const Batch *batch, double rate)
 
 bool engine_finish_step(Engine *engine, StepResult *out, Error *error)
 {
-    const BatchExecutable *training = &engine->plan->training;
+    const BatchExecutable *training = engine->plan->training;
     runtime_choose_ports(engine->runtime, training->executable, (int)(engine->finished++ % 2));
     if (!runtime_await(engine->runtime, training->executable, error))
         return false;
@@ -191,7 +191,7 @@ static void round_from(const Engine *engine, Role role)
 
 bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Error *error)
 {
-    const Executable *executable = engine->plan->evaluation.executable;
+    const Executable *executable = engine->plan->evaluation->executable;
     fill_ports(engine, executable, batch, (Range){0, batch->count});
     round_from(engine, ROLE_EMA);
     runtime_launch(engine->runtime, executable, 0);

@@ -64,7 +64,7 @@ bool audited_allocate(Engine *engine, Error *error)
     if (allocated) {
         assert_int_equal(counts.allocated[MEMORY_DEVICE], engine->plan->memory.total);
         assert_int_equal(counts.allocated[MEMORY_HOST], engine->plan->memory.host - engine->plan->memory.snapshot);
-        if (!engine->plan->training.executable)
+        if (!engine->plan->training)
             record(engine);
     }
     return allocated;

@@ -22,7 +22,7 @@ Model *splittable_model(Rig *rig, const char *kind, int layers);
 
 static inline const Program *training_program(const Plan *plan)
 {
-    return plan->training.executable->programs.items[0];
+    return plan->training->executable->programs.items[0];
 }
 
 static inline const KernelSpec *kernel_at(const Program *program, int64_t index)

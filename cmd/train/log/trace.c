@@ -117,7 +117,7 @@ static bool trace_open(void **out, const LogSetup *setup, Error *error)
     Trace *trace = *out = ARENA_NEW(setup->arena, Trace, 1);
     trace->setup = setup;
     trace->timeline = (Timeline){.arena = &trace->arena,
-                                 .executable = setup->engine->plan->training.executable,
+                                 .executable = setup->engine->plan->training->executable,
                                  .skip = setup->last_step - setup->logged > steps,
                                  .wanted = steps};
     runtime_time(setup->engine->runtime, &trace->timeline);
