@@ -94,6 +94,14 @@ static bool print_report(Arena *arena, const Dataset *dataset, DataSplit split, 
     return print_tally(arena, dataset, "labels", error) && print_tally(arena, dataset, "cond", error);
 }
 
+static bool print_reports(Arena *arena, const Dataset *dataset, DataSplit split, Error *error)
+{
+    for (int64_t shape = 0; shape < dataset_shape_count(dataset); shape++)
+        if (!print_report(arena, dataset_of_shape(dataset, shape), split, error))
+            return false;
+    return true;
+}
+
 /* ---- A packed file ---- */
 
 static bool pack_batch(void *writer, const Batch *batch, Error *error)
@@ -194,6 +202,9 @@ static bool draw(Arena *arena, const Dataset *dataset, const char *path, OutputR
 static bool write_out(const Invocation *call, const Settings *settings, const Dataset *dataset, const char *out,
                       Error *error)
 {
+    if (dataset_shape_count(dataset) > 1)
+        return error_input(error, "%s has samples of several shapes, and --out writes a set of one; leave it out",
+                           dataset_schema(dataset)->source);
     const char *path = path_expand(call->arena, out);
     OutputRule rule = output_rule(call->arena, settings, invocation_flag(call, "--force"));
     /* Where the set is of another kind, its other split may still name the very file that this is to make. */
@@ -232,7 +243,7 @@ static bool run_data(Invocation *call, Error *error)
     const char *out = invocation_flag(call, "--out");
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
     const bool done = prepare_data(&dataset, settings.data, split, call->world, error) &&
-                      (!leads || (print_report(call->arena, dataset, split, error) &&
+                      (!leads || (print_reports(call->arena, dataset, split, error) &&
                                   (!out || write_out(call, &settings, dataset, out, error))));
     dataset_close(dataset);
     dataset_close(training);

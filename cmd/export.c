@@ -42,11 +42,12 @@ static bool is_export(const char *path, const void *context)
     return is;
 }
 
-static bool check_output(const char **target, const Invocation *call, const Trained *trained, Error *error)
+static bool check_output(const char **target, const Invocation *call, const Trained *trained,
+                         const Parameters *parameters, Error *error)
 {
     const OutputRule rule = output_rule(call->arena, &trained->settings, invocation_flag(call, "--force"));
     return output_check(target, call->arena, &rule,
-                        (OutputFile){"name", call->output, "an export", is_export, &trained->model.parameters}, error);
+                        (OutputFile){"name", call->output, "an export", is_export, parameters}, error);
 }
 
 static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const StoredTensor *tensor, DType dtype,
@@ -65,10 +66,9 @@ static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const S
     return true;
 }
 
-static bool write_export(Arena *arena, const char *path, const Model *model, WeightFiles *files, DType dtype,
-                         Error *error)
+static bool write_export(Arena *arena, const char *path, const Model *model, const Parameters *parameters,
+                         WeightFiles *files, DType dtype, Error *error)
 {
-    const Parameters *parameters = &model->parameters;
     Extras extras = {0};
     if (model->kind->extras)
         model->kind->extras(&extras, arena, model);
@@ -96,14 +96,25 @@ static bool write_export(Arena *arena, const char *path, const Model *model, Wei
     return written;
 }
 
-static void describe_export(const Invocation *call, const Trained *trained, const char *weights)
+static void describe_export(const Invocation *call, const Trained *trained, const Parameters *parameters,
+                            const char *weights)
 {
     note("wrote %s from %s, step %" PRId64 "\n", call->output, weights, trained->checkpoint.step);
-    const Parameters *parameters = &trained->model.parameters;
+
     for (int64_t i = 0; i < parameters->count; i++)
         if (parameters->items[i].null_row)
             note("%s ends with the null class, so build the PyTorch model with %" PRId64 " classes\n",
                  parameters->items[i].name, trained->model.traits.classes + 1);
+}
+
+/* The class is the main component's. */
+static Parameters exported_parameters(Arena *arena, const Model *model)
+{
+    Parameters main = {0};
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (model->parameters.items[i].component == model->main)
+            LIST_PUSH(arena, main, model->parameters.items[i]);
+    return main;
 }
 
 static bool run_export(Invocation *call, Error *error)
@@ -115,15 +126,19 @@ static bool run_export(Invocation *call, Error *error)
     if (!world_is_root(call->world))
         return true;
     const char *target = NULL;
-    if (!check_output(&target, call, &trained, error))
+    const Parameters exported = exported_parameters(call->arena, &trained.model);
+    if (trained.model.main->frozen)
+        return error_input(error, "the %s of %s is frozen, so the run has none of its weights to export",
+                           trained.model.main->name, trained.folder);
+    if (!check_output(&target, call, &trained, &exported, error))
         return false;
     const WeightSource source = {.path = trained_weights(call->arena, &trained), .remedy = "restore the checkpoint"};
     WeightFiles files;
     const bool written = weight_files_open(&files, &trained.model.parameters, &source, error) &&
-                         write_export(call->arena, target, &trained.model, &files, dtype, error);
+                         write_export(call->arena, target, &trained.model, &exported, &files, dtype, error);
     weight_files_close(&files);
     if (written)
-        describe_export(call, &trained, source.path);
+        describe_export(call, &trained, &exported, source.path);
     return written;
 }
 

@@ -1,6 +1,7 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
+#include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
-#include "cmd/flux/flux.h"
+
 #include "cmd/plan/report.h"
 #include "cmd/train/start.h"
 
@@ -15,15 +16,15 @@ typedef struct {
     Target target;
     Parallel parallel;
     PlanRequest request;
-    Flux flux;
+    SegmentRequests segments; /* of a published model */
 } Planning;
 
 static bool describe_validation(Planning *planning, Error *error)
 {
     Dataset *dataset = NULL;
     const bool usable = dataset_describe(&dataset, &planning->settings.data, DATA_VALIDATION, error) &&
-                        dataset_check(dataset, &planning->model.inputs, error);
-    planning->evaluation.count = usable ? dataset_rows(dataset) : 0;
+                        request_shapes(&planning->evaluation.shapes, &planning->model, dataset, error);
+    planning->evaluation.count = usable ? dataset_total_rows(dataset) : 0;
     dataset_close(dataset);
     return usable || error_context(error, "cannot validate");
 }
@@ -37,10 +38,10 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
         !target_open(&planning->target, call, settings, error) ||
         !dataset_describe(&planning->dataset, &settings->data, DATA_TRAIN, error) ||
         !settings_open_model(&planning->model, arena, settings, dataset_schema(planning->dataset), error) ||
-        !dataset_check(planning->dataset, &model->inputs, error) ||
+        !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
         return false;
-    const int64_t last_step = start_last_step(&(Start){0}, &settings->train, dataset_rows(planning->dataset));
+    const int64_t last_step = start_last_step(&(Start){0}, &settings->train, dataset_total_rows(planning->dataset));
     if (!request_training(&planning->training, arena, settings, model, error) ||
         !request_previews(&planning->samplings, arena, settings, model, 0, last_step, error))
         return false;
@@ -79,11 +80,11 @@ static void search(Planning *planning, PlanReport *report)
 static bool settle_layout(Planning *planning, PlanReport *report, Error *error)
 {
     const PlanRequest *request = &planning->request;
-    const int64_t batch = request->training ? request->training->batch : 0;
+
     const bool automatic = planning->parallel.automatic;
     if (request->training && automatic)
         search(planning, report);
-    if (!layout_check(&planning->parallel, request->model, request->ranks, batch, error)) {
+    if (!plan_check_layout(request, error)) {
         if (automatic)
             return error_context(error, "parallel.auto found no layout that works");
         if (!request->training || !planning->target.described)
@@ -123,34 +124,48 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
     return true;
 }
 
-/* The report is about the denoiser, and lists every phase's memory. */
-static bool report_flux(Planning *planning, const Invocation *call, PlanReport *report, Error *error)
+static bool describe_sampling(Planning *planning, const ModelKind *kind, const Invocation *call, Error *error)
 {
-    Flux *flux = &planning->flux;
-    if (!flux_read_settings(flux, call, error) || !target_open(&planning->target, call, &flux->settings, error) ||
-        !flux_open(flux, call, planning->target.ranks, error))
+    Settings *settings = &planning->settings;
+    SamplingRequest request;
+    if (!pretrained_read_settings(settings, kind, call, error) ||
+        !target_open(&planning->target, call, settings, error) ||
+        !pretrained_open(&planning->model, planning->arena, settings, planning->target.ranks, error) ||
+        !request_sampling(&request, planning->arena, settings, &planning->model, error))
         return false;
-    planning->settings = flux->settings;
-    PlanPhase *phases = ARENA_NEW(planning->arena, PlanPhase, PHASE_COUNT);
+    /* Prompts and inputs are not read, and may make any number of samples. */
+    request.sampling.count = settings->sample.prompts || settings->sample.inputs ? INT32_MAX : request.sampling.count;
+    request.sampling.options.given_noise = settings->sample.inputs;
+    request.decodes = model_decoder(&planning->model);
+    planning->segments = segment_requests(planning->arena, &request);
+    return true;
+}
+
+/* The report is about the kind's sampler, and lists every segment's memory. */
+static bool report_segments(Planning *planning, PlanReport *report, Error *error)
+{
+    const SegmentRequests *segments = &planning->segments;
+    const Model *model = &planning->model;
+    const int64_t count = segments->each.count;
+    PlanSegment *each = ARENA_NEW(planning->arena, PlanSegment, count);
     const char *problem = NULL;
-    for (int i = 1; i <= PHASE_COUNT; i++) {
-        const PhaseKind kind = (PHASE_DENOISER + i) % PHASE_COUNT;
-        const Phase *phase = &flux->phases[kind];
-        planning->parallel = phase->parallel;
-        planning->request = phase_request(phase);
-        planning->request.precision = precision_dtype(planning->target.hardware.precision);
-        planning->request.ranks = planning->target.ranks;
+    for (int64_t turn = 1; turn <= count; turn++) {
+        const int64_t i = (segments->sampler + turn) % count;
+        PlanRequest *request = &planning->request;
+        *request = segments->each.items[i];
+        request->precision = precision_dtype(planning->target.hardware.precision);
+        request->ranks = planning->target.ranks;
         if (!make_report(planning, report, error))
             return false;
-        phases[kind] = (PlanPhase){phase->model.kind->name, report->parameters,
-                                   report->forecast.tallies[report->forecast.fullest].memory};
-        problem =
-            report->problem ? text_format(planning->arena, "the %s: %s", phases[kind].name, report->problem) : problem;
+        each[i] =
+            (PlanSegment){*request, report->forecast.choice, report->forecast.tallies[report->forecast.fullest].memory};
+        problem = report->problem ? text_format(planning->arena, "the %s: %s", request->segment->name, report->problem)
+                                  : problem;
     }
-    report->model = "FLUX's transformer";
-    report->parameters += phases[PHASE_MODULATION].parameters;
-    report->phases = phases;
-    report->phase_count = PHASE_COUNT;
+    report->model = text_format(planning->arena, "%s's %s", model_title(model), model->main->name);
+    report->parameters = component_size(model, model->main);
+    report->segments = each;
+    report->segment_count = count;
     report->problem = problem;
     return true;
 }
@@ -164,14 +179,16 @@ static bool run_plan(Invocation *call, Error *error)
     arenas_hoard(true);
     Planning planning = {.arena = call->arena};
     PlanReport report;
-    bool done = flux_is_named(call) ? report_flux(&planning, call, &report, error)
-                                    : describe_launch(&planning, call, error) && make_report(&planning, &report, error);
+    const ModelKind *published = pretrained_named(call);
+    bool done = published
+                    ? describe_sampling(&planning, published, call, error) && report_segments(&planning, &report, error)
+                    : describe_launch(&planning, call, error) && make_report(&planning, &report, error);
     if (done && invocation_flag(call, "--json"))
         done = report_print_json(&report, error);
     else if (done)
         report_print_text(&report);
     if (done && invocation_flag(call, "--graph"))
-        report_print_graph(&planning.target, planning.request, report.forecast.choice, NULL);
+        report_print_graph(&report);
     target_close(&planning.target);
     dataset_close(planning.dataset);
     return done;
@@ -181,7 +198,8 @@ static const Flag plan_flags[] = {
     {"--ranks", "N", .help = "how many ranks the launch has; by default 1"},
     {"--memory", "SIZE", .help = "of each rank's device, such as 80GiB"},
     {"--hardware", "NAME", .key = "parallel.hardware"},
-    {"--model", "FOLDER", .key = "model.path", .help = "flux: its folder, of which only the config files are read"},
+    {"--model", "FOLDER", .key = "model.path",
+     .help = "a published model's folder, of which only the config files are read"},
     {"--graph", .help = "also prints the programs, with parameter names, shapes, types and splits"},
     {"--json", .help = "prints one object, with sizes in bytes"},
     {0},

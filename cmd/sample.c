@@ -1,12 +1,12 @@
-/* ftrain sample: runs a trained model's sampler a batch at a time, from the conditions to the sink. */
+/* ftrain sample: feeds a model's sampler with conditions or prompts, shows its progress, and writes what it makes. */
 #include "cmd/common/agreement.h"
 #include "cmd/common/process.h"
 #include "cmd/common/progress.h"
-#include "cmd/flux/flux.h"
+#include "cmd/common/request.h"
 #include "cmd/sample/conditions.h"
 #include "cmd/sample/options.h"
-#include "cmd/sample/sink.h"
-#include "core/base/integer.h"
+#include "cmd/sample/prompts.h"
+#include "cmd/sample/record.h"
 
 #include <inttypes.h>
 
@@ -14,125 +14,207 @@ typedef struct {
     const Invocation *call;
     Arena *arena;
     Trained trained;
+    SamplingRequest request;
+    Prompts prompts;
     Conditions conditions;
-    Sampling sampling;
+    Generation generation;
+    Record record;
     Sink *sink; /* on the first rank alone */
-    Engine engine;
+    bool begun; /* the first segment has been loaded */
     Progress progress;
-    Batch given; /* of the samples in the making */
+    int64_t done; /* in the units of the progress */
 } Generator;
 
-static bool describe_sampling(Generator *generator, Error *error)
+/* Such pictures are few and slow, so their steps are counted and timed. */
+static bool is_prompted(const Generator *generator)
 {
-    const Model *model = &generator->trained.model;
-    const SampleSettings *sample = &generator->trained.settings.sample;
-    SampleOptions options = sample_options_for(model, sample);
-    options.skip_last = sample->skip_last;
-    options.trajectory = sample->trajectory;
-    options.given_noise = schema_find(&generator->conditions.schema, "noise");
-    generator->sampling = (Sampling){options, generator->conditions.count, sample->batch};
-    return model_check_sampling(model, &options, error) && sample_options_check(model, sample, error);
+    return generator->prompts.texts.count > 0;
+}
+
+/* ---- While it runs ---- */
+
+static void describe_sampling(const Generator *generator, const Engine *engine)
+{
+    const Model *model = engine->model;
+    const SampleOptions *options = &generator->request.sampling.options;
+    if (generator->trained.folder)
+        note("%s, batch %" PRId64 ", cfg %g", trained_text(generator->arena, &generator->trained, engine),
+             engine->plan->samplers[0].batch, options->cfg);
+    else
+        note("%s: %s, %s", model->data.source, device_names[engine->hardware.device],
+             precision_names[engine->hardware.precision]);
+    if (model->traits.size_multiple)
+        note(", %" PRId64 "x%" PRId64, options->width * sample_zoom(model), options->height * sample_zoom(model));
+    if (model->kind->sampler_reads & SAMPLER_STEPS)
+        note(", %" PRId64 " steps", options->steps);
+    if (model->kind->sampler_reads & SAMPLER_TOKENS)
+        note(", temperature %g", options->temperature);
+    if (options->top_k)
+        note(", top %" PRId64, options->top_k);
+    note("\n");
+}
+
+static void announce_segment(void *context, const Segment *segment, const Engine *engine)
+{
+    Generator *generator = context;
+    progress_break(&generator->progress);
+    if (generator->trained.folder ? segment == engine->model->sampler : !generator->begun)
+        describe_sampling(generator, engine);
+    if (engine->model->segments.count > 1)
+        note("%-10s %" PRId64 " parameters, %s\n", segment->name, segment->size,
+             layout_text(&engine->plan->parallel, world_rank_info(engine->world).size).text);
+}
+
+static int64_t units_per_sample(const Generator *generator)
+{
+    const SampleOptions *options = &generator->request.sampling.options;
+    return is_prompted(generator) ? int_max(1, options->steps - options->skip_last) : 1;
+}
+
+static bool begin_segment(void *context, const Segment *segment, const Engine *engine, Error *error)
+{
+    Generator *generator = context;
+    if (segment == engine->model->sampler) {
+        world_all_gather(engine->world, &engine->plan->memory.total, sizeof(int64_t), generator->record.peaks);
+        generator->progress = progress_start(is_prompted(generator) ? "step" : "sample", generator->done,
+                                             generator->request.sampling.count * units_per_sample(generator));
+    }
+    const bool begun = generator->begun;
+    generator->begun = true;
+    return begun || !generator->sink || generator->sink->begin(generator->sink, error);
+}
+
+static bool fill_conditions(void *context, const Batch *given, Error *error)
+{
+    return conditions_fill(&((Generator *)context)->conditions, given, error);
+}
+
+static void show_progress(void *context, const Batch *given, int64_t done, int64_t total)
+{
+    Generator *generator = context;
+    const int64_t before = given->first - generator->generation.numbers.begin, units = units_per_sample(generator);
+    generator->done = before * units + given->count * units * done / total;
+    progress_show(&generator->progress,
+                  (double)(before * units) + (double)(given->count * units * done) / (double)total, "");
+}
+
+static bool write_frame(void *context, const Batch *given, int64_t index, const void *samples, Error *error)
+{
+    Sink *sink = ((Generator *)context)->sink;
+    return sink->write_frame(sink, given, index, samples, error);
+}
+
+static bool write_samples(void *context, const Batch *given, const void *samples, Error *error)
+{
+    Sink *sink = ((Generator *)context)->sink;
+    return sink->write(sink, given, samples, error);
+}
+
+/* ---- Before any work ---- */
+
+static bool read_inputs(Generator *generator, Error *error)
+{
+    const Invocation *call = generator->call;
+    const Trained *trained = &generator->trained;
+    Sampling *sampling = &generator->request.sampling;
+    Conditions *conditions = &generator->conditions;
+    if (!request_sampling(&generator->request, generator->arena, &trained->settings, &trained->model, error) ||
+        !prompts_read(&generator->prompts, generator->arena, &trained->model, &trained->settings.sample,
+                      &sampling->options, error) ||
+        !agree_on_prompts(call->world, &generator->prompts.texts, error) ||
+        !conditions_open(conditions, call, trained, &sampling->options, generator->prompts.tokens.count, error))
+        return false;
+    sampling->count = conditions->count;
+    sampling->options.given_noise = schema_find(&conditions->schema, "noise");
+    return !conditions->inputs || agree_on_data(call->world, "--inputs", conditions->inputs, error);
+}
+
+static void describe_generation(Generator *generator)
+{
+    World *world = generator->call->world;
+    const Settings *settings = &generator->trained.settings;
+    generator->generation =
+        (Generation){.world = world,
+                     .hardware = settings->run.hardware,
+                     .segments = segment_requests(generator->arena, &generator->request),
+                     .numbers = {settings->sample.first, settings->sample.first + generator->request.sampling.count},
+                     .tokens = generator->prompts.tokens,
+                     .hooks = {&generator->conditions.schema, fill_conditions, show_progress, write_frame,
+                               write_samples, generator, .waits = is_prompted(generator)},
+                     .planned = announce_segment,
+                     .ready = begin_segment};
+    generator->record = (Record){&generator->request, &generator->generation, &generator->prompts.texts,
+                                 ARENA_NEW(generator->arena, int64_t, world_rank_info(world).size)};
 }
 
 /* In the run folder, or else here. */
 static const char *default_out(Arena *arena, const Trained *trained)
 {
-    const char *name = trained->settings.sample.trajectory ? "samples.safetensors" : "samples.png";
+    const char *name = text_format(arena, "%s.%s", trained->folder ? "samples" : trained->model.kind->name,
+                                   trained->settings.sample.trajectory ? "safetensors" : "png");
     return trained->run ? path_join(arena, trained->run, name) : name;
 }
 
 static bool open_sink(Generator *generator, Error *error)
 {
     Arena *arena = generator->arena;
-    const Model *model = &generator->trained.model;
-    const SampleSettings *sample = &generator->trained.settings.sample;
-    const SampleOptions *options = &generator->sampling.options;
-    const char *path = sample->out ? sample->out : default_out(arena, &generator->trained);
-    const SinkRequest request = {.path = path,
+    const Trained *trained = &generator->trained;
+    const SampleSettings *sample = &trained->settings.sample;
+    const SampleOptions *options = &generator->request.sampling.options;
+    const Column pictures = {"images", DTYPE_F32, tiling_picture(&generator->generation.segments.tiling), .scale = 1};
+    const SinkRequest request = {.path = sample->out ? sample->out : default_out(arena, trained),
                                  .is_default = !sample->out,
-                                 .subject = sample_column(model),
+                                 .subject = generator->request.decodes ? pictures
+                                                                       : model_sample_column(&trained->model, options),
                                  .conditions = &generator->conditions.schema,
                                  .first = sample->first,
-                                 .count = generator->sampling.count,
+                                 .count = generator->request.sampling.count,
                                  .period = conditions_period(&generator->conditions),
                                  .frames = options->trajectory ? options->steps - options->skip_last + 1 : 0,
-                                 .rule = output_rule(arena, &generator->trained.settings, sample->force)};
-    return sink_open(&generator->sink, arena, request, error);
+                                 .rule = output_rule(arena, &trained->settings, sample->force),
+                                 .caption = is_prompted(generator) ? record_caption : NULL,
+                                 .context = &generator->record};
+    const char *results = NULL;
+    return sink_open(&generator->sink, arena, request, error) &&
+           (!is_prompted(generator) || request.is_default ||
+            record_check_results(&results, &generator->record, arena, &request, error));
 }
 
-static bool load_model(Generator *generator, Error *error)
+/* So that a missing file of the last segment does not show only after the others have run. */
+static bool check_files(Generator *generator, Error *error)
 {
-    Trained *trained = &generator->trained;
-    Engine *engine = &generator->engine;
-    const Dataset *inputs = generator->conditions.inputs;
-    if ((inputs && !agree_on_data(generator->call->world, "--inputs", inputs, error)) ||
-        !trained_load(trained, generator->call, engine,
-                      (PlanRequest){.samplings = &generator->sampling, .sampling_count = 1}, error))
-        return false;
-    const SampleOptions *options = &generator->sampling.options;
-    note("%s, batch %" PRId64 ", cfg %g", trained_text(generator->arena, trained, engine),
-         engine->plan->samplers[0].batch, options->cfg);
-    if (trained->model.kind->sampler_reads & SAMPLER_STEPS)
-        note(", %" PRId64 " steps", options->steps);
-    if (trained->model.kind->sampler_reads & SAMPLER_TOKENS)
-        note(", temperature %g", options->temperature);
-    if (options->top_k)
-        note(", top %" PRId64, options->top_k);
-    note("\n");
+    const SegmentRequests *segments = &generator->generation.segments;
+    WeightSources *weights = ARENA_NEW(generator->arena, WeightSources, segments->each.count);
+    generator->generation.weights = weights;
+    for (int64_t i = 0; i < segments->each.count; i++)
+        if (!trained_check_weights(&weights[i], &generator->trained, generator->call, &segments->each.items[i], error))
+            return false;
     return true;
 }
 
-static void show_progress(void *context, int64_t done, int64_t total)
+static bool sample(Generator *generator, Error *error)
 {
-    Generator *generator = context;
-    const int64_t before = generator->given.first - generator->trained.settings.sample.first;
-    progress_show(&generator->progress, (double)before + (double)(generator->given.count * done) / (double)total, "");
-}
-
-static bool write_frame(void *context, int64_t index, const void *samples, Error *error)
-{
-    Generator *generator = context;
-    return generator->sink->write_frame(generator->sink, &generator->given, index, samples, error);
-}
-
-static bool generate(Generator *generator, Error *error)
-{
-    Sink *sink = generator->sink;
-    Batch *given = &generator->given;
-    const int64_t batch = generator->engine.plan->samplers[0].batch, first = generator->trained.settings.sample.first;
-    const int64_t end = first + generator->sampling.count;
-    const SampleObserver observer = {.progress = show_progress, .frame = write_frame, .context = generator};
-    *given = batch_new(generator->arena, &generator->conditions.schema, batch);
-    generator->progress = progress_start("sample", 0, generator->sampling.count);
-    if (sink && !sink->begin(sink, error))
+    if (!trained_open_any(&generator->trained, generator->call, error) || !read_inputs(generator, error))
         return false;
-    for (given->first = first; given->first < end; given->first += batch) {
-        given->count = int_min(batch, end - given->first);
-        const void *samples = NULL;
-        if (!conditions_fill(&generator->conditions, given, error) ||
-            !engine_sample(&generator->engine, 0, given, &observer, &samples, error) ||
-            (sink && !sink->write(sink, given, samples, error)))
-            return false;
-    }
-    return !sink || sink->finish(sink, error);
+    describe_generation(generator);
+    if ((world_is_root(generator->call->world) && !open_sink(generator, error)) || !check_files(generator, error) ||
+        !generate(&generator->generation, error))
+        return false;
+    Sink *sink = generator->sink;
+    return !sink || (sink->finish(sink, error) &&
+                     (!is_prompted(generator) ||
+                      record_write_results(&generator->record, generator->arena, &sink->request, error)));
 }
 
 static bool run_sample(Invocation *call, Error *error)
 {
-    if (flux_is_named(call))
-        return flux_sample(call, error);
     Generator generator = {.call = call, .arena = call->arena};
-    const bool done = trained_open(&generator.trained, call, error) &&
-                      conditions_open(&generator.conditions, call, &generator.trained, error) &&
-                      describe_sampling(&generator, error) &&
-                      (!world_is_root(call->world) || open_sink(&generator, error)) && load_model(&generator, error) &&
-                      generate(&generator, error) && engine_disconnect(&generator.engine, error);
+    const bool done = sample(&generator, error);
     progress_break(&generator.progress);
     if (done && generator.sink)
         process_print_path(generator.sink->request.path);
     if (generator.sink && generator.sink->close)
         generator.sink->close(generator.sink);
-    engine_close(&generator.engine);
     conditions_close(&generator.conditions);
     return done;
 }
@@ -151,8 +233,7 @@ static const Flag sample_flags[] = {
     {"--skip-last", "N", .key = "sample.skip_last"},
     {"--trajectory", .key = "sample.trajectory", .implies = "true"},
     {"--no-ema", .key = "sample.ema", .implies = "false", .help = "uses the plain weights, even where there is an EMA"},
-    {"--model", "FOLDER", .key = "model.path",
-     .help = "flux: a folder in the diffusers layout; by default $FLUX_MODEL"},
+    {"--model", "FOLDER", .key = "model.path", .help = "the folder of a published model, in the diffusers layout"},
     {"--prompt", "TEXT", .key = "sample.prompt"},
     {"--prompts", "FILE", .key = "sample.prompts"},
     {"--size", "WxH", .key = "sample.size"},
@@ -168,7 +249,7 @@ static const Flag sample_flags[] = {
 const Command sample_command = {
     .name = "sample",
     .operand = "SOURCE",
-    .summary = "Generate from a run folder, a checkpoint folder, a config or a FLUX folder.",
+    .summary = "Generate from a run folder, a checkpoint folder, a config or a published model's folder.",
     .details =
         "Prints the path written, which by default is a new grid in the run folder. Each flag is short for a key\n"
         "under 'sample', whose default comes from the run's config.",

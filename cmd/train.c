@@ -55,7 +55,7 @@ static bool open_data(Trainer *trainer, Error *error)
         !start_check_data(&trainer->start, trainer->dataset, error))
         return false;
     const Schema *schema = dataset_schema(trainer->dataset);
-    const int64_t rows = dataset_rows(trainer->dataset);
+    const int64_t rows = dataset_total_rows(trainer->dataset);
     const Checkpoint *start = &trainer->start.checkpoint;
     trainer->now = (Checkpoint){.step = start->step,
                                 .samples_seen = start->samples_seen,
@@ -67,7 +67,7 @@ static bool open_data(Trainer *trainer, Error *error)
     const Schema cond = schema_select(schema, (const char *[]){"cond"}, 1);
     if (cond.column_count == 0)
         return true;
-    const Batch kept = batch_new(trainer->arena, &cond, int_min(rows, MOST_KEPT_ROWS));
+    const Batch kept = batch_new(trainer->arena, &cond, int_min(dataset_rows(trainer->dataset), MOST_KEPT_ROWS));
     trainer->now.kept = (KeptRows){kept.columns[0], kept.count};
     return dataset_read_spread(trainer->dataset, &kept, error);
 }
@@ -78,7 +78,7 @@ static bool find_weights(WeightSource *out, const Trainer *trainer, Error *error
     const TrainSettings *train = &trainer->settings.train;
     const Parameters *parameters = &trainer->model.parameters;
     if (trainer->start.folder) {
-        *out = (WeightSource){.path = starting_weights(trainer)};
+        *out = (WeightSource){.path = starting_weights(trainer), .seed = (uint64_t)trainer->settings.run.seed};
         return weights_check(parameters, out, error) ||
                error_context(error, "cannot carry on from %s", trainer->start.folder);
     }
@@ -105,17 +105,34 @@ static bool find_weights(WeightSource *out, const Trainer *trainer, Error *error
            error_context(error, "train.init");
 }
 
+static PlanRequest request_of(const Trainer *trainer, const Parallel *parallel)
+{
+    return (PlanRequest){.model = &trainer->model,
+                         .parallel = parallel,
+                         .training = &trainer->training,
+                         .samplings = trainer->previews.samplings.items,
+                         .sampling_count = trainer->previews.samplings.count,
+                         .evaluation = trainer->validation.dataset ? &trainer->validation.evaluation : NULL};
+}
+
+/* All that are loaded but for a checkpoint. Frozen ones must be those that it was trained with. */
+static bool find_sources(WeightSources *out, Trainer *trainer, WeightSource own, Error *error)
+{
+    const PlanRequest request = request_of(trainer, NULL);
+    *out = engine_sources(trainer->arena, &request, own);
+    const WeightSources components = {.items = out->items + !!own.path, .count = out->count - !!own.path};
+    if (trainer->start.folder)
+        *out = components;
+    return check_weights(trainer->world, &trainer->model, &components, error) &&
+           frozen_identify(&trainer->now.frozen, trainer->arena, &trainer->model, &components, trainer->world, error) &&
+           frozen_check(&trainer->now.frozen, &trainer->start.checkpoint.frozen, trainer->start.folder, error);
+}
+
 static bool plan_with(Trainer *trainer, const Parallel *parallel, int64_t micro_batch, int64_t recompute, Error *error)
 {
     trainer->training.micro_batch = micro_batch;
     trainer->training.recompute = recompute;
-    const PlanRequest request = {.model = &trainer->model,
-                                 .parallel = parallel,
-                                 .training = &trainer->training,
-                                 .samplings = trainer->previews.samplings.items,
-                                 .sampling_count = trainer->previews.samplings.count,
-                                 .evaluation = trainer->validation.dataset ? &trainer->validation.evaluation : NULL};
-    return engine_plan(&trainer->engine, request, error);
+    return engine_plan(&trainer->engine, request_of(trainer, parallel), error);
 }
 
 static bool plan(Trainer *trainer, Error *error)
@@ -150,12 +167,18 @@ static bool plan(Trainer *trainer, Error *error)
 static bool open_loader(Trainer *trainer, Error *error)
 {
     const BatchExecutable *executable = trainer->engine.plan->training;
-    const LoaderOptions options = {.schema = &trainer->model.inputs,
+    const ModelShapes *shapes = &trainer->training.shapes;
+    Schema *inputs = ARENA_NEW(trainer->arena, Schema, shapes->count);
+    for (int64_t i = 0; i < shapes->count; i++)
+        inputs[i] = shapes->items[i].inputs;
+    const int64_t within = engine_data_group(&trainer->engine).index * executable->rows;
+    const LoaderOptions options = {.schema = inputs,
+                                   .all_shapes = true,
+                                   .within = within,
                                    .seed = trainer->training.seed,
                                    .shuffle = trainer->settings.data.shuffle,
                                    .flip = trainer->settings.data.flip,
-                                   .first = trainer->now.samples_seen +
-                                            engine_data_group(&trainer->engine).index * executable->rows,
+                                   .first = trainer->now.samples_seen + within,
                                    .count = executable->rows,
                                    .stride = executable->batch,
                                    .threads = (int)int_min(trainer->engine.hardware.threads, MOST_LOADER_THREADS)};
@@ -166,7 +189,7 @@ static bool open_model(Trainer *trainer, Error *error)
 {
     const Settings *settings = &trainer->settings;
     return settings_open_model(&trainer->model, trainer->arena, settings, &trainer->now.data, error) &&
-           dataset_check(trainer->dataset, &trainer->model.inputs, error) &&
+           request_shapes(&trainer->training.shapes, &trainer->model, trainer->dataset, error) &&
            (settings->validate.every == 0 ||
             (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->world, error) &&
              agree_on_data(trainer->world, "the validation set", trainer->validation.dataset, error)));
@@ -176,18 +199,19 @@ static bool open_model(Trainer *trainer, Error *error)
 static bool prepare(Trainer *trainer, Error *error)
 {
     WeightSource weights;
+    WeightSources sources;
     if (!open_model(trainer, error) ||
         !request_training(&trainer->training, trainer->arena, &trainer->settings, &trainer->model, error) ||
         !find_weights(&weights, trainer, error) ||
         !previews_open(&trainer->previews, trainer->arena, &trainer->settings, &trainer->model, trainer->dataset,
                        trainer->now.step, trainer->last_step, error) ||
-        !plan(trainer, error) || !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
+        !find_sources(&sources, trainer, weights, error) || !plan(trainer, error) ||
+        !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
         return false;
     const char *checkpoint = trainer->start.folder;
-    if (!checkpoint)
-        return weights_load(trainer->engine.runtime, &weights, error);
-    return weights_restore(trainer->engine.runtime, checkpoint, error) ||
-           error_context(error, "cannot carry on from %s", checkpoint);
+    return engine_load(&trainer->engine, &sources, error) &&
+           (!checkpoint || weights_restore(trainer->engine.runtime, checkpoint, error) ||
+            error_context(error, "cannot carry on from %s", checkpoint));
 }
 
 static bool open_outputs(Trainer *trainer, Error *error)

@@ -1,4 +1,4 @@
-/* What all data kinds share: the options, the rules for columns, and opening a set. */
+/* What all data kinds share: the options, holding rows out, and opening a set. */
 #include "core/base/integer.h"
 #include "core/base/philox.h"
 #include "data/reader.h"
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* Far beyond any real set, but low enough to keep a mistake from asking for all memory. */
-enum { MAX_CLASSES = 1 << 20, MAX_SIDE = 1 << 14, MAX_EXTENT = 1 << 20 };
+enum { MAX_SIDE = 1 << 14, MAX_EXTENT = 1 << 20 };
 
 #define KIND_NAME(name, size) #name,
 const char *const data_kind_names[] = {DATA_KINDS(KIND_NAME) NULL};
@@ -19,10 +19,6 @@ static const struct {
     OpenReader *open;
     int64_t size;
 } readers[] = {DATA_KINDS(KIND_READER)};
-
-const char *const column_names[] = {"images", "latents", "indices", "inputs", "targets",
-                                    "labels", "cond",    "noise",   "t",      NULL};
-_Static_assert(COUNT_OF(column_names) - 1 <= SCHEMA_MAX_COLUMNS, "a file may hold every column");
 
 const Option data_options[] = {
     {"kind", OPTION_CHOICE(DataOptions, kind, data_kind_names), .fallback = "celeba", .help = "how the data is stored"},
@@ -50,103 +46,6 @@ const Option data_options[] = {
      .help = "synthetic: the number of samples"},
     {0},
 };
-
-/* Adding columns */
-
-static bool refuse_shape(const StoredTensor *array, const char *wanted, Error *error)
-{
-    return error_input(error, "'%s' has the shape %s; store it as %s", array->name, shape_text(array->shape).text,
-                       wanted);
-}
-
-/* The shape of one row. Axes of length 1 are added or dropped where that leaves no doubt. */
-static bool row_shape(Shape *out, const StoredTensor *array, Error *error)
-{
-    if (array->shape.rank == 0 || shape_count(array->shape) == 0)
-        return refuse_shape(array, "one row for each sample, with at least one sample", error);
-    const Shape row = shape_tail(array->shape);
-    if (text_equal(array->name, "labels") || text_equal(array->name, "t")) {
-        *out = (Shape){0};
-        return shape_count(row) == 1 || refuse_shape(array, "[N], one number for each sample", error);
-    }
-    if (text_equal(array->name, "cond")) {
-        *out = SHAPE(shape_count(row));
-        return row.rank <= 1 || refuse_shape(array, "[N, attributes]", error);
-    }
-    if (text_equal(array->name, "indices")) {
-        *out = row.rank == 3 && row.dim[0] == 1 ? shape_tail(row) : row;
-        return out->rank == 2 || refuse_shape(array, "[N, H, W], a grid of tokens for each sample", error);
-    }
-    if (text_equal(array->name, "inputs") || text_equal(array->name, "targets")) {
-        *out = row.rank ? row : SHAPE(1);
-        return true;
-    }
-    *out = row.rank == 2 ? shape_prepend(1, row) : row;
-    const bool channels_last = text_equal(array->name, "images") && out->dim[0] >= 8 && out->dim[2] == 3;
-    if (out->rank != 3 || channels_last)
-        return refuse_shape(array, "[N, C, H, W], or [N, H, W] for one channel", error);
-    return true;
-}
-
-static bool count_classes(int64_t *classes, const StoredTensor *labels, Error *error)
-{
-    for (int64_t row = 0; row < labels->shape.dim[0]; row++) {
-        const double label = dtype_get(labels->dtype, labels->data, row);
-        if (!(label >= 0 && label < MAX_CLASSES && label == floor(label)))
-            return error_input(error, "the label in row %" PRId64 " is %.9g; number the classes from 0, below %d", row,
-                               label, MAX_CLASSES);
-        *classes = int_max(*classes, (int64_t)label + 1);
-    }
-    return true;
-}
-
-static Column pixel_column(Shape shape)
-{
-    return (Column){"images", DTYPE_U8, shape, .scale = 127.5, .shift = 127.5};
-}
-
-/* `source` comes with all but its type and shape. */
-static bool add_column(Dataset *dataset, const StoredTensor *array, Source source, Error *error)
-{
-    Schema *schema = &dataset->schema;
-    Column column = {array->name, DTYPE_F32, .scale = 1};
-    if (!row_shape(&column.shape, array, error))
-        return false;
-    if (schema->column_count && array->shape.dim[0] != dataset->rows)
-        return error_input(error, "'%s' has %" PRId64 " rows but '%s' has %" PRId64 "; give each one row per sample",
-                           array->name, array->shape.dim[0], schema->columns[0].name, dataset->rows);
-    const bool labels = text_equal(array->name, "labels"), indices = text_equal(array->name, "indices");
-    if (labels || indices)
-        column.dtype = DTYPE_I32;
-    if (labels && source.array && !count_classes(&schema->classes, array, error))
-        return false;
-    if (text_equal(array->name, "images") && !dtype_is_float(array->dtype)) {
-        if (array->dtype != DTYPE_U8)
-            return error_input(error, "'images' is %s; store it as U8 from 0 to 255, or as floats from -1 to 1",
-                               dtype_name(array->dtype));
-        column = pixel_column(column.shape);
-    }
-    assert(schema->column_count < SCHEMA_MAX_COLUMNS);
-    dataset->rows = array->shape.dim[0];
-    /* Token files say I16 and mean U16, which safetensors and PyTorch long lacked. */
-    source.dtype = indices && array->dtype == DTYPE_I16 ? DTYPE_U16 : array->dtype;
-    source.shape = column.shape;
-    dataset->sources[schema->column_count] = source;
-    schema->columns[schema->column_count++] = column;
-    return true;
-}
-
-bool dataset_add_array(Dataset *dataset, StoredTensor array, const char *path, Error *error)
-{
-    const Source source = {.array = array.data, .path = text_copy(&dataset->arena, path)};
-    return add_column(dataset, &array, source, error) || error_context(error, "%s", path);
-}
-
-bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow *draw, uint64_t seed, Error *error)
-{
-    return add_column(dataset, &(StoredTensor){name, DTYPE_F32, shape, NULL}, (Source){.draw = draw, .seed = seed},
-                      error);
-}
 
 /* Holding rows out */
 
@@ -241,12 +140,14 @@ static bool check_options(const DataOptions *options, Error *error)
     return true;
 }
 
-static Dataset *dataset_new(const char *path)
+static Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
 {
     Arena arena = {0};
     Dataset *dataset = ARENA_NEW(&arena, Dataset, 1);
     dataset->schema.source = text_copy(&arena, path);
     dataset->descriptor = -1;
+    dataset->rules = column_rules(own_columns);
+    dataset->shape_count = 1;
     dataset->arena = arena;
     return dataset;
 }
@@ -259,18 +160,49 @@ static bool keep_if_opened(Dataset **out, Dataset *dataset, bool opened)
     return opened;
 }
 
+static bool check_same_columns(const Schema *first, const Dataset *other, Error *error)
+{
+    for (int i = 0; i < int_max(first->column_count, other->schema.column_count); i++) {
+        const Column *column = i < first->column_count ? &first->columns[i] : &other->schema.columns[i];
+        const Column *own = schema_find(first, column->name), *its = schema_find(&other->schema, column->name);
+        if (!own || !its || own->dtype != its->dtype)
+            return error_input(error, "%s: '%s' and '%" PRId64 "/%s' must both be there, and stored alike",
+                               first->source, column->name, other->shape, column->name);
+    }
+    return true;
+}
+
+static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit split, Error *error)
+{
+    const char *path = first->schema.source;
+    int64_t classes = 0;
+    for (Dataset *dataset = first; dataset; dataset = dataset->next) {
+        if (!readers[options->kind].open(dataset, options, split, error) ||
+            !check_same_columns(&first->schema, dataset, error) || !apply_options(&dataset->schema, options, error) ||
+            !hold_out(dataset, options, split, error))
+            return false;
+        classes = int_max(classes, dataset->schema.classes);
+        if (dataset->shape + 1 < first->shape_count) {
+            dataset->next = dataset_new(path, options->own_columns);
+            dataset->next->shape = dataset->shape + 1;
+            dataset->next->only_shapes = first->only_shapes;
+        }
+    }
+    for (Dataset *dataset = first; dataset; dataset = dataset->next)
+        dataset->schema.classes = classes;
+    return true;
+}
+
 static bool open_set(Dataset **out, const DataOptions *options, DataSplit split, bool only_shapes, Error *error)
 {
     *out = NULL;
     if (!check_options(options, error))
         return false;
     const char *path = split == DATA_VALIDATION && options->val_path ? options->val_path : options->path;
-    Dataset *dataset = dataset_new(path ? path : "");
+    Dataset *dataset = dataset_new(path ? path : "", options->own_columns);
     dataset->only_shapes = only_shapes;
     path_refresh(dataset->schema.source);
-    const bool opened = readers[options->kind].open(dataset, options, split, error) &&
-                        apply_options(&dataset->schema, options, error) && hold_out(dataset, options, split, error);
-    return keep_if_opened(out, dataset, opened);
+    return keep_if_opened(out, dataset, open_shapes(dataset, options, split, error));
 }
 
 bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Error *error)
@@ -283,10 +215,13 @@ bool dataset_describe(Dataset **out, const DataOptions *options, DataSplit split
     return open_set(out, options, split, true, error);
 }
 
-bool dataset_open_tensors(Dataset **out, const char *path, Error *error)
+bool dataset_open_tensors(Dataset **out, const char *path, const ColumnSpec *own_columns, Error *error)
 {
-    Dataset *dataset = dataset_new(path);
-    return keep_if_opened(out, dataset, tensors_open(dataset, &(DataOptions){0}, DATA_TRAIN, error));
+    Dataset *dataset = dataset_new(path, own_columns);
+    return keep_if_opened(
+        out, dataset,
+        tensors_open(dataset, &(DataOptions){0}, DATA_TRAIN, error) &&
+            (dataset->shape_count == 1 || error_input(error, "%s has samples of several shapes; give it one", path)));
 }
 
 void dataset_close(Dataset *dataset)
@@ -296,7 +231,25 @@ void dataset_close(Dataset *dataset)
     if (dataset->descriptor >= 0)
         close(dataset->descriptor);
     safetensors_close(&dataset->mapped);
+    dataset_close(dataset->next);
     arena_free(&dataset->arena);
+}
+
+int64_t dataset_shape_count(const Dataset *dataset)
+{
+    return dataset->shape_count;
+}
+
+const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape)
+{
+    while (dataset->shape < shape)
+        dataset = dataset->next;
+    return dataset;
+}
+
+int64_t dataset_total_rows(const Dataset *dataset)
+{
+    return dataset->rows + (dataset->next ? dataset_total_rows(dataset->next) : 0);
 }
 
 const Schema *dataset_schema(const Dataset *dataset)

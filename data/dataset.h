@@ -2,7 +2,7 @@
  * Opening checks the files, and decodes any pictures into a cache. After that any number of threads may read. */
 #pragma once
 
-#include "core/base/schema.h"
+#include "core/base/column.h"
 #include "core/config/option.h"
 #include "core/io/safetensors.h"
 #include "core/world/world.h"
@@ -28,6 +28,7 @@ typedef struct {
     Shape shape;
     int64_t count;
     const char *const *columns;
+    const ColumnSpec *own_columns; /* the model's, or NULL; no key either */
     /* No keys either. A validation set numbers its classes as `trained` does, if that is not NULL. */
     const Schema *trained;
     Decoding decoding;
@@ -48,9 +49,16 @@ bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Er
 /* For its schema and its size alone. Nothing is decoded, and `celeba` needs no files. */
 bool dataset_describe(Dataset **out, const DataOptions *options, DataSplit split, Error *error);
 /* A safetensors file with a row per sample, as it is stored. */
-bool dataset_open_tensors(Dataset **out, const char *path, Error *error);
+bool dataset_open_tensors(Dataset **out, const char *path, const ColumnSpec *own_columns, Error *error);
 /* Takes NULL too. */
 void dataset_close(Dataset *dataset);
+
+/* A set's samples may come in several shapes. Those of each are a set of their own, with the same columns and classes,
+ * and the first is the set itself: all other functions see that shape alone. */
+int64_t dataset_shape_count(const Dataset *dataset);
+const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape);
+/* Of all shapes. */
+int64_t dataset_total_rows(const Dataset *dataset);
 
 /* Every column on offer. It lasts until the set is closed. */
 const Schema *dataset_schema(const Dataset *dataset);
@@ -66,12 +74,9 @@ Metadatum tensors_names(Arena *arena, const char *column, const char *const *nam
  * enough to scan, this also finds the first value that is not below its `limit`; otherwise reading does. */
 bool dataset_check(const Dataset *dataset, const Schema *wanted, Error *error);
 
-/* Room for `count` samples. A batch's schema says which columns are wanted: it is the set's own, or a copy of it that
- * leaves some out. */
-Batch batch_new(Arena *arena, const Schema *schema, int64_t count);
-
-/* Reads one row into sample number `slot` of the batch; `mirrored` flips its image from left to right.
- * It fails on a file that cannot be read, and on a value beyond the limit that the batch's schema gives. */
+/* Reads one row into sample number `slot` of the batch, whose schema is the set's own or leaves some of its columns
+ * out; `mirrored` flips its image from left to right. It fails on a file that cannot be read, and on a value beyond the
+ * limit that the batch's schema gives. */
 bool dataset_read(const Dataset *dataset, int64_t row, bool mirrored, const Batch *batch, int64_t slot, Error *error);
 /* Fills the batch with the rows from `batch->first` on, in the order stored, going round if there are too few. */
 bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error);

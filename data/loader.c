@@ -49,17 +49,47 @@ int64_t shuffled_row(uint64_t seed, int64_t rows, int64_t sample_id)
     return row;
 }
 
+static int64_t shape_count_of(const Dataset *dataset, const LoaderOptions *options)
+{
+    return options->all_shapes ? dataset_shape_count(dataset) : 1;
+}
+
+static int64_t batches_of_shape(const Loader *loader, int64_t shape)
+{
+    return divide_up(dataset_rows(dataset_of_shape(loader->dataset, shape)), loader->options.stride);
+}
+
+/* Gives the batch its shape, and returns where in that shape's own stream it begins. */
+static int64_t choose_shape(const Loader *loader, Batch *batch)
+{
+    const LoaderOptions *options = &loader->options;
+    const int64_t shapes = shape_count_of(loader->dataset, options);
+    if (shapes == 1)
+        return batch->first;
+    int64_t batches = 0;
+    for (int64_t shape = 0; shape < shapes; shape++)
+        batches += batches_of_shape(loader, shape);
+    const int64_t step = (batch->first - options->within) / options->stride;
+    const uint64_t seed = philox_draw(options->seed, PURPOSE_SHAPE, 0, 0).word[0];
+    int64_t turn = options->shuffle ? shuffled_row(seed, batches, step) : step % batches;
+    for (batch->shape = 0; turn >= batches_of_shape(loader, batch->shape); batch->shape++)
+        turn -= batches_of_shape(loader, batch->shape);
+    batch->schema = &options->schema[batch->shape];
+    return (step / batches * batches_of_shape(loader, batch->shape) + turn) * options->stride + options->within;
+}
+
 static bool fill(Loader *loader, Batch *batch, int64_t number, Error *error)
 {
     const LoaderOptions *options = &loader->options;
-    const int64_t rows = dataset_rows(loader->dataset);
     batch->first = options->first + number * options->stride;
+    const int64_t start = choose_shape(loader, batch);
+    const Dataset *dataset = dataset_of_shape(loader->dataset, batch->shape);
+    const int64_t rows = dataset_rows(dataset);
     for (int64_t i = 0; i < batch->count && !loader->closing; i++) {
-        const int64_t sample_id = batch->first + i;
-        const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, sample_id) : sample_id % rows;
-        const bool mirrored =
-            options->flip && philox_draw(options->seed, PURPOSE_FLIP, (uint64_t)sample_id, 0).word[0] & 1;
-        if (!dataset_read(loader->dataset, row, mirrored, batch, i, error))
+        const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, start + i) : (start + i) % rows;
+        const uint64_t sample_id = (uint64_t)(batch->first + i);
+        const bool mirrored = options->flip && philox_draw(options->seed, PURPOSE_FLIP, sample_id, 0).word[0] & 1;
+        if (!dataset_read(dataset, row, mirrored, batch, i, error))
             return false;
     }
     return true;
@@ -86,6 +116,20 @@ static void *work(void *argument)
     return NULL;
 }
 
+/* With room in each column for the largest shape. */
+static Batch largest_batch(Arena *arena, const Dataset *dataset, const LoaderOptions *options)
+{
+    Batch batch = {.schema = options->schema, .count = options->count};
+    for (int column = 0; column < SCHEMA_MAX_COLUMNS; column++) {
+        int64_t bytes = 0;
+        for (const Schema *schema = options->schema; schema < options->schema + shape_count_of(dataset, options);
+             schema++)
+            bytes = int_max(bytes, column < schema->column_count ? column_bytes(&schema->columns[column]) : 0);
+        batch.columns[column] = bytes ? arena_alloc(arena, (size_t)batch.count, (size_t)bytes) : NULL;
+    }
+    return batch;
+}
+
 static Loader *loader_new(const Dataset *dataset, LoaderOptions options)
 {
     Arena arena = {0};
@@ -94,7 +138,7 @@ static Loader *loader_new(const Dataset *dataset, LoaderOptions options)
     loader->slot_count = options.threads + 2;
     loader->slots = ARENA_NEW(&arena, Slot, loader->slot_count);
     for (int64_t i = 0; i < loader->slot_count; i++)
-        loader->slots[i] = (Slot){batch_new(&arena, options.schema, options.count), .number = -1};
+        loader->slots[i] = (Slot){largest_batch(&arena, dataset, &options), .number = -1};
     loader->arena = arena;
     loader->dataset = dataset;
     loader->options = options;

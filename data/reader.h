@@ -35,10 +35,24 @@ typedef struct {
     uint64_t seed; /* for `draw` */
 } Source;
 
+/* The columns that a set may have. */
+typedef struct {
+    ColumnSpec items[SCHEMA_MAX_COLUMNS];
+    int count;
+} ColumnRules;
+
+/* The usual ones, then a model's own, which may be NULL. */
+ColumnRules column_rules(const ColumnSpec *own);
+
 struct Dataset {
     Arena arena; /* owns the set itself, and all that a reader loads */
     Schema schema;
     Source sources[SCHEMA_MAX_COLUMNS];
+    ColumnRules rules;
+    /* The samples of each shape are a set of their own, which the same reader opens. It is told which, and says how
+     * many there are if that is more than one. */
+    int64_t shape, shape_count;
+    Dataset *next; /* shape */
     int64_t rows;
     const int64_t *chosen; /* the stored row of each, where data.val_fraction leaves some out; otherwise NULL */
     bool unsplit;          /* the files have no validation split of their own */
@@ -53,9 +67,6 @@ struct Dataset {
 typedef bool OpenReader(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
 #define DECLARE_READER(name, size) OpenReader name##_open;
 DATA_KINDS(DECLARE_READER)
-
-/* The names that a column may have. Ends with NULL. */
-extern const char *const column_names[];
 
 /* Adds an array whose first axis is the rows, and checks it against its name's rules. `path` is for messages. */
 bool dataset_add_array(Dataset *dataset, StoredTensor array, const char *path, Error *error);

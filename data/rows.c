@@ -9,14 +9,6 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-Batch batch_new(Arena *arena, const Schema *schema, int64_t count)
-{
-    Batch batch = {.schema = schema, .count = count};
-    for (int i = 0; i < schema->column_count; i++)
-        batch.columns[i] = arena_alloc(arena, (size_t)count, (size_t)column_bytes(&schema->columns[i]));
-    return batch;
-}
-
 uint64_t row_checksum(const void *row, int64_t size)
 {
     return XXH3_64bits(row, (size_t)size);
@@ -70,6 +62,11 @@ static bool refuse_integer(double value, double limit, const Column *column, con
                            Error *error)
 {
     const bool label = text_equal(column->name, "labels");
+    if (!label && !text_equal(column->name, "indices"))
+        return error_input(error,
+                           "%s: row %" PRId64
+                           " of '%s' has %.10g, but this model takes whole numbers from 0 to %.0f; mend the row",
+                           source->path, row, column->name, value, limit - 1);
     return error_input(error,
                        "%s: row %" PRId64 " has the %s %.10g, but this model's go from 0 to %.0f; mend the row%s",
                        source->path, row, label ? "label" : "token", value, limit - 1,
@@ -100,6 +97,15 @@ static void read_reals(float *out, const Column *column, const Source *source, c
             out[i] /= (float)column->scale;
 }
 
+static void read_halves(uint16_t *out, const Column *column, const Source *source, const uint8_t *stored)
+{
+    if (source->dtype == DTYPE_BF16)
+        memcpy(out, stored, (size_t)column_bytes(column));
+    else
+        for (int64_t i = 0, count = shape_count(column->shape); i < count; i++)
+            out[i] = bf16_from_float((float)dtype_get(source->dtype, stored, i));
+}
+
 /* `arena` is for whatever is needed on the way. */
 static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Column *column, const Source *source,
                       int64_t row, Error *error)
@@ -116,6 +122,8 @@ static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Col
         return read_integers(out, column, source, stored, row, error);
     if (column->dtype == DTYPE_U8)
         read_pixels(out, arena, column, source, stored);
+    else if (column->dtype == DTYPE_BF16)
+        read_halves(out, column, source, stored);
     else
         read_reals(out, column, source, stored);
     return true;

@@ -21,10 +21,13 @@ static void draw_row(void *out, const Column *column, uint64_t seed, int64_t row
     for (int64_t i = 0, count = shape_count(column->shape); i < count; i++) {
         if (i % 4 == 0)
             bits = philox_draw(seed, PURPOSE_SYNTHETIC, (uint64_t)row, (uint64_t)i / 4);
+        const float real = lowest + (1 - lowest) * philox_uniform(bits.word[i % 4]);
         if (column->dtype == DTYPE_I32)
             ((int32_t *)out)[i] = (int32_t)(bits.word[i % 4] * limit >> 32);
+        else if (column->dtype == DTYPE_BF16)
+            ((uint16_t *)out)[i] = bf16_from_float(real);
         else
-            ((float *)out)[i] = lowest + (1 - lowest) * philox_uniform(bits.word[i % 4]);
+            ((float *)out)[i] = real;
     }
 }
 
@@ -43,20 +46,37 @@ static bool check_options(const DataOptions *options, Error *error)
     return true;
 }
 
+/* A model's own column takes as many of the last axes of data.shape as its form has. */
+static Shape own_shape(ColumnForm form, Shape shape)
+{
+    const int64_t rank = form == COLUMN_SCALAR ? 0 : form == COLUMN_VECTOR ? 1 : form == COLUMN_GRID ? 2 : shape.rank;
+    while (shape.rank > rank)
+        shape = shape_tail(shape);
+    return shape;
+}
+
+static bool add_column(Dataset *dataset, const DataOptions *options, DataSplit split, const char *name, Shape row,
+                       Error *error)
+{
+    const uint64_t seed = (uint64_t)split << 32 | (uint64_t)dataset->schema.column_count;
+    return dataset_add_drawn(dataset, name, shape_prepend(options->count, row), draw_row, seed, error) ||
+           error_context(error, "data.count and data.shape=%s do not suit this model", shape_text(options->shape).text);
+}
+
 bool synthetic_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
     if (!check_options(options, error))
         return false;
     dataset->schema.source = "synthetic data";
-    for (int i = 0; options->columns[i]; i++) {
-        const char *name = options->columns[i];
-        const bool labels = text_equal(name, "labels");
-        const Shape shape = shape_prepend(options->count, labels ? (Shape){0} : options->shape);
-        if (!dataset_add_drawn(dataset, name, shape, draw_row, (uint64_t)split << 32 | (uint64_t)i, error))
-            return error_context(error, "data.count and data.shape=%s do not suit this model",
-                                 shape_text(options->shape).text);
+    for (const char *const *name = options->columns; *name; name++) {
+        const bool labels = text_equal(*name, "labels");
+        if (!add_column(dataset, options, split, *name, labels ? (Shape){0} : options->shape, error))
+            return false;
         if (labels)
             dataset->schema.classes = CLASSES;
     }
+    for (const ColumnSpec *own = options->own_columns; own && own->name; own++)
+        if (!add_column(dataset, options, split, own->name, own_shape(own->form, options->shape), error))
+            return false;
     return true;
 }

@@ -9,43 +9,73 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define ENDING ".safetensors"
+
+/* Each has programs of its own, and an open file. */
+enum { MOST_SHAPES = 128 };
 
 static bool refuse_names(Dataset *dataset, Error *error)
 {
     enum { MOST_SHOWN = 8 };
     const Contents *contents = &dataset->mapped.contents;
     const char *held[MOST_SHOWN + 1] = {"no tensors"};
-    int64_t shown = 0, known = 0;
+    int64_t shown = 0;
     for (; shown < int_min(contents->count, MOST_SHOWN); shown++)
         held[shown] = contents->tensors[shown].name;
     if (contents->count > shown)
         held[shown++] = "more";
-    while (column_names[known])
-        known++;
+    const char *known[SCHEMA_MAX_COLUMNS];
+    for (int i = 0; i < dataset->rules.count; i++)
+        known[i] = dataset->rules.items[i].name;
     return error_input(error, "%s holds %s; name its columns %s", dataset->schema.source,
                        text_join(&dataset->arena, held, int_max(shown, 1), " and "),
-                       text_join(&dataset->arena, column_names, known, " or "));
+                       text_join(&dataset->arena, known, dataset->rules.count, " or "));
+}
+
+/* The columns of a second shape are named "1/images" and so on, and those of a third "2/images". */
+static const char *stored_name(Dataset *dataset, int64_t shape, const char *column)
+{
+    return shape ? text_format(&dataset->arena, "%" PRId64 "/%s", shape, column) : column;
+}
+
+static bool count_shapes(Dataset *dataset, Error *error)
+{
+    const Contents *contents = &dataset->mapped.contents;
+    for (const StoredTensor *tensor = contents->tensors; tensor < contents->tensors + contents->count; tensor++) {
+        const int64_t shape = strtoll(tensor->name, NULL, 10);
+        for (int i = 0; shape > 0 && i < dataset->rules.count; i++)
+            if (text_equal(tensor->name, stored_name(dataset, shape, dataset->rules.items[i].name)))
+                dataset->shape_count = int_max(dataset->shape_count, int_min(shape, MOST_SHAPES) + 1);
+    }
+    return dataset->shape_count <= MOST_SHAPES ||
+           error_input(error, "%s has samples of more than %d shapes; use fewer, numbered from 1/ on",
+                       dataset->schema.source, MOST_SHAPES);
 }
 
 static bool add_columns(Dataset *dataset, Error *error)
 {
-    for (const char *const *name = column_names; *name; name++) {
-        const StoredTensor *array = safetensors_find(&dataset->mapped, *name);
+    for (const ColumnSpec *rule = dataset->rules.items; rule < dataset->rules.items + dataset->rules.count; rule++) {
+        const StoredTensor *array =
+            safetensors_find(&dataset->mapped, stored_name(dataset, dataset->shape, rule->name));
         if (!array)
             continue;
         StoredTensor column = *array;
+        column.name = rule->name;
         const bool streamed = stored_bytes(array) > MOST_RESIDENT_BYTES;
         if (!streamed)
             column.data = arena_copy(&dataset->arena, array->data, (size_t)stored_bytes(array));
         file_forget(&dataset->mapped.mapping);
-        if (!dataset_add_array(dataset, column, dataset->schema.source, error))
+        const char *path = dataset->shape ? text_format(&dataset->arena, "%s, under %" PRId64 "/",
+                                                        dataset->schema.source, dataset->shape)
+                                          : dataset->schema.source;
+        if (!dataset_add_array(dataset, column, path, error))
             return false;
         dataset->sources[dataset->schema.column_count - 1].streamed = streamed;
     }
-    return dataset->schema.column_count > 0 || refuse_names(dataset, error);
+    return dataset->schema.column_count > 0 || dataset->shape > 0 || refuse_names(dataset, error);
 }
 
 /* The file may have been allocated for more samples than were written, and then only the first ones count. */
@@ -165,5 +195,6 @@ bool tensors_open(Dataset *dataset, const DataOptions *options, DataSplit split,
     if (!path_is_file(path))
         return error_input(error, "%s %s; give the path of a safetensors file with one row per sample", path,
                            path_is_folder(path) ? "is a folder" : path_absence(&dataset->arena, path));
-    return tensors_attach(dataset, path, error) && read_metadata(dataset, error);
+    return tensors_attach(dataset, path, error) &&
+           (dataset->shape > 0 || (count_shapes(dataset, error) && read_metadata(dataset, error)));
 }

@@ -6,10 +6,10 @@
 #pragma once
 
 #include "core/base/error.h"
+#include "core/base/tokenizer_kind.h"
 
 #include <stdint.h>
 
-typedef enum { TOKENIZER_CLIP, TOKENIZER_T5 } TokenizerKind;
 typedef struct Tokenizer Tokenizer;
 
 /* `folder` is a pipeline's tokenizer/ or tokenizer_2/. After a failure `*out` is NULL. */

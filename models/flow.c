@@ -1,16 +1,11 @@
-/* The flow-matching objective and its sampler. */
-#include "models/flow.h"
+/* The flow-matching objective. */
+#include "models/solvers.h"
 
 const char *const time_distribution_names[] = {"parabolic", "logit_normal", "uniform", NULL};
 
 static Shape subject_shape(const Model *model)
 {
     return schema_find(&model->data, model->traits.subject)->shape;
-}
-
-static const Flow *flow_of(const Model *model)
-{
-    return model->method;
 }
 
 bool flow_configure(Model *model, Flow flow, Error *error)
@@ -51,17 +46,32 @@ static Value draw_times(Value at, TimeDistribution kind, uint64_t seed)
                 kind == TIME_PARABOLIC ? parabolic_table(at.graph) : (Value){0});
 }
 
-static Value draw_noise(Value at, const Model *model, uint64_t seed, Purpose purpose)
+Value flow_draw_noise(Value sample_ids, Shape shape, uint64_t seed, Purpose purpose)
 {
-    return draw(at, subject_shape(model), (Draw){.seed = seed, .purpose = purpose, .distribution = DISTRIBUTION_NORMAL},
+    return draw(sample_ids, shape, (Draw){.seed = seed, .purpose = purpose, .distribution = DISTRIBUTION_NORMAL},
                 (Value){0});
 }
 
-static Value read_condition(Graph *graph, const Model *model, int64_t batch)
+int flow_read_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options)
 {
     const Flow *flow = flow_of(model);
-    return flow->condition ? flow->condition(graph, model, batch)
-                           : column(graph, model, model->traits.condition, batch);
+    if (flow->conditions)
+        flow->conditions(out, graph, model, batch, options);
+    else if (flow->condition)
+        out[0] = flow->condition(graph, model, batch);
+    else if (model->traits.condition)
+        out[0] = column(graph, model, model->traits.condition, batch);
+    int count = 0;
+    while (count < FLOW_MOST_CONDITIONS && value_exists(out[count]))
+        count++;
+    return count;
+}
+
+Value flow_predict(Graph *graph, const Model *model, FlowInput input)
+{
+    const Flow *flow = flow_of(model);
+    return flow->network ? flow->network(graph, model, input)
+                         : flow->velocity(graph, model, input.x, input.t, input.conditions[0]);
 }
 
 Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
@@ -69,77 +79,18 @@ Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t s
     const Flow *flow = flow_of(model);
     const Value at = sample_ids(graph, batch);
     const Value data = column(graph, model, model->traits.subject, batch);
-    const Value noise = schema_find(&model->data, "noise") ? column(graph, model, "noise", batch)
-                                                           : draw_noise(at, model, seed, PURPOSE_NOISE);
-    const Value t = schema_find(&model->data, "t") ? column(graph, model, "t", batch) : draw_times(at, flow->t, seed);
-    const Value condition =
-        drop(read_condition(graph, model, batch), at,
-             (Draw){.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow->null});
+    const Value noise = schema_find(&model->data, "noise")
+                            ? column(graph, model, "noise", batch)
+                            : flow_draw_noise(at, subject_shape(model), seed, PURPOSE_NOISE);
+    FlowInput input = {.t = schema_find(&model->data, "t") ? column(graph, model, "t", batch)
+                                                           : draw_times(at, flow->t, seed),
+                       .seed = seed};
+    /* The draw is the same for each, so a sample loses all of its conditions or none. */
+    const Draw dropout = {.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow->null};
+    for (int i = 0, count = flow_read_conditions(input.conditions, graph, model, batch, NULL); i < count; i++)
+        input.conditions[i] = drop(input.conditions[i], at, dropout);
 
-    const Value x = flow->data_at_zero ? lerp(data, noise, t) : lerp(noise, data, t);
-    const Value velocity = flow->velocity(graph, model, x, t, condition);
-    return squared_error(velocity, weighted_sum(1, data, -1, noise));
-}
-
-/* ---- Sampling. With guidance, the network sees each sample twice in one batch: with its condition, then without. */
-
-static Value moving_samples(Graph *graph, const Sampler *sampler, const Model *model)
-{
-    return variable(graph, "x", DTYPE_F32, shape_prepend(sampler->batch, subject_shape(model)));
-}
-
-/* Returns the condition for both branches, as a variable. */
-static Value begin_sampling(Graph *graph, const Sampler *sampler, const Model *model)
-{
-    const Flow *flow = flow_of(model);
-    const SampleOptions *options = &sampler->options;
-    const Value x = moving_samples(graph, sampler, model);
-    assign(x, options->given_noise
-                  ? input(graph, "noise", DTYPE_F32, value_shape(x))
-                  : draw_noise(sample_ids(graph, sampler->batch), model, options->seed, PURPOSE_SAMPLE_NOISE));
-    if (options->trajectory)
-        graph_add_output(graph, PORT_FRAME, x);
-
-    Value condition = read_condition(graph, model, sampler->batch);
-    if (options->cfg != 1)
-        condition = CONCAT(0, condition, fill(graph, value_dtype(condition), value_shape(condition), flow->null));
-    const Value kept = variable(graph, "condition", value_dtype(condition), value_shape(condition));
-    assign(kept, condition);
-    const Shape rows = SHAPE(value_extent(condition, 0));
-    assign(variable(graph, "step", DTYPE_I32, rows), fill(graph, DTYPE_I32, rows, 0));
-    return kept;
-}
-
-static Value step_times(Graph *graph, const Flow *flow, int64_t steps)
-{
-    float *times = ARENA_NEW(graph->arena, float, steps);
-    for (int64_t i = 0; i < steps; i++)
-        times[i] = (float)((double)(flow->data_at_zero ? steps - i : i) / (double)steps);
-    return constant(graph, DTYPE_F32, SHAPE(steps, 1), times);
-}
-
-static void euler_step(Graph *graph, const Sampler *sampler, const Model *model, ValueInfo kept)
-{
-    const Flow *flow = flow_of(model);
-    const SampleOptions *options = &sampler->options;
-    const Value x = moving_samples(graph, sampler, model);
-    const Value condition = variable(graph, kept.name, kept.dtype, kept.shape);
-    const Value step = variable(graph, "step", DTYPE_I32, SHAPE(kept.shape.dim[0]));
-    const Value t = reshape(embedding(step_times(graph, flow, options->steps), step), value_shape(step));
-
-    const Value velocity =
-        guide(flow->velocity(graph, model, options->cfg == 1 ? x : CONCAT(0, x, x), t, condition), options->cfg);
-    assign(x, weighted_sum(1, x, 1 / (double)options->steps, velocity));
-    assign(step, convert(step, DTYPE_I32, 1, 1));
-    if (options->trajectory)
-        graph_add_output(graph, PORT_FRAME, x);
-}
-
-void flow_sampler(Sampler *sampler, const Model *model)
-{
-    const Value condition = begin_sampling(sampler_add_phase(sampler, 1), sampler, model);
-    euler_step(sampler_add_phase(sampler, sampler->options.steps - sampler->options.skip_last), sampler, model,
-               *value_info(condition));
-    Graph *end = sampler_add_phase(sampler, 1);
-    graph_add_output(end, PORT_SAMPLES, moving_samples(end, sampler, model));
+    input.x = flow->data_at_zero ? lerp(data, noise, input.t) : lerp(noise, data, input.t);
+    const Value velocity = flow_predict(graph, model, input);
+    return squared_error(velocity, weighted_sum(flow_toward_data(flow), data, -flow_toward_data(flow), noise));
 }

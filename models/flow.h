@@ -1,5 +1,5 @@
 /* Flow matching, for any network that predicts a velocity: the objective, and the Euler sampler.
- * A sample moves along the straight line between noise and data, and the velocity to learn is data - noise. */
+ * A sample moves along the straight line between noise and data. */
 #pragma once
 
 #include "models/layers.h"
@@ -7,6 +7,18 @@
 typedef enum { TIME_PARABOLIC, TIME_LOGIT_NORMAL, TIME_UNIFORM } TimeDistribution;
 
 extern const char *const time_distribution_names[];
+
+enum { FLOW_MOST_CONDITIONS = 4 };
+
+/* What a network is given. With guidance, B is twice the sampler's batch. */
+typedef struct {
+    Value x, t;                             /* F32 [B, C, H, W] and [B] */
+    Value conditions[FLOW_MOST_CONDITIONS]; /* those that there are, from the first on */
+    Value step;                             /* of the sampler, I32 [B]; absent in the objective */
+    uint64_t seed;                          /* for its own draws. `graph->training` tells training from validation. */
+} FlowInput;
+
+typedef enum { FLOW_DATA_MINUS_NOISE, FLOW_NOISE_MINUS_DATA } FlowTarget;
 
 typedef struct {
     /* F32, like x [B, C, H, W], at the times t [B]. */
@@ -17,6 +29,13 @@ typedef struct {
     double dropout;     /* how often training uses it */
     bool data_at_zero;  /* whether time runs from data (0) to noise (1), and not the other way */
     TimeDistribution t; /* of training's times */
+
+    /* In place of `velocity` and of `condition`, for a network that needs more. `options` is NULL in the objective. */
+    Value (*network)(Graph *graph, const Model *model, FlowInput input);
+    void (*conditions)(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options);
+    FlowTarget target; /* the velocity that it predicts */
+    /* Above 1, more of the sampler's steps are in heavy noise. NULL gives 1. */
+    double (*shift)(const Model *model, const SampleOptions *options);
 } Flow;
 
 /* For `configure`, once the traits are set. If the data supplies `noise` or `t`, checks that they fit the subject. */

@@ -1,18 +1,20 @@
 /* Names and declares parameters, and checks the keys that several models share. */
 #include "models/layers.h"
 
-#include "core/base/integer.h"
+#include "core/graph/component.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 Scope root(Graph *graph)
 {
-    return (Scope){graph, ""};
+    return (Scope){graph, graph->component ? graph->component->prefix : ""};
 }
 
 Scope child(Scope scope, const char *name)
 {
-    return (Scope){scope.graph, text_format(scope.graph->arena, "%s%s%s", scope.path, *scope.path ? "." : "", name)};
+    const bool is_root = !*scope.path || text_ends_with(scope.path, "/");
+    return (Scope){scope.graph, text_format(scope.graph->arena, "%s%s%s", scope.path, is_root ? "" : ".", name)};
 }
 
 void begin_block(Scope scope)
@@ -29,14 +31,23 @@ Scope begin_layer(Scope scope, int64_t index)
     return layer;
 }
 
+static bool is_of_component(Graph *graph, const char *name)
+{
+    const char *prefix = root(graph).path;
+    return text_starts_with(name, prefix) && !strchr(name + strlen(prefix), '/');
+}
+
 /* `seen` is the shape in which ops read it. */
 static Value declare(Scope scope, Parameter wanted, Shape seen)
 {
     Graph *graph = scope.graph;
     wanted.name = child(scope, wanted.name).path;
     wanted.block = graph->block;
+    wanted.component = graph->component;
+    if (!is_of_component(graph, wanted.name))
+        graph_refuse(graph, "%s is declared while another component is entered", wanted.name);
     /* A model's graphs mostly ask for its parameters in the same order. */
-    const int next = graph->parameters_declared++;
+    const int next = graph->parameters_declared;
     const bool in_order =
         next < graph->parameters->count && text_equal(graph->parameters->items[next].name, wanted.name);
     int index = in_order ? next : parameters_find(graph->parameters, wanted.name);
@@ -44,6 +55,7 @@ static Value declare(Scope scope, Parameter wanted, Shape seen)
         index = (int)graph->parameters->count;
         LIST_PUSH(graph->arena, *graph->parameters, wanted);
     }
+    graph->parameters_declared = index + 1;
     const Shape known = graph->parameters->items[index].shape;
     if (!shape_equal(known, wanted.shape))
         graph_refuse(graph, "%s is declared as %s and as %s: a name stands for one parameter", wanted.name,

@@ -7,9 +7,10 @@
 /* A place in the tree of parameter names. */
 typedef struct {
     Graph *graph;
-    const char *path; /* "" at the root */
+    const char *path; /* at the root, "" or a component's prefix */
 } Scope;
 
+/* Of the component that the graph is in, which is the main one until another is entered: see nn.h. */
 Scope root(Graph *graph);
 Scope child(Scope scope, const char *name);
 /* Starts the next block: the unit that is recomputed, bucketed and moved as one. A model's input is embedded in

@@ -100,7 +100,7 @@ static void choose(Search *search)
     const Backend *backend = search->backend;
     const PlanRequest *request = search->request;
     const Training *training = request->training;
-    const int64_t layers = int_max(0, request->model->blocks - 2);
+    const int64_t layers = range_length(model_layers(request->model));
     PlanChoice *choice = &search->choice;
     *choice = (PlanChoice){.micro_batch = 1, .sample_batch = 1};
     if (training && training->micro_batch != OPTION_AUTO)
@@ -223,7 +223,14 @@ static const char *remedy(Arena *arena, const Backend *backend, PlanRequest requ
 
 bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, Error *error)
 {
-    const int64_t bytes = parameters_size(&request->model->parameters) * dtype_bytes(request->precision);
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < request->model->parameters.count; i++) {
+        const Parameter *parameter = &request->model->parameters.items[i];
+        const DType storage = parameter_is_frozen(parameter) ? parameter->component->storage : DTYPE_NONE;
+        bytes += plan_needs(request, i)
+                     ? shape_count(parameter->shape) * dtype_bytes(storage ? storage : request->precision)
+                     : 0;
+    }
     const int64_t each = bytes / int_max(1, request->ranks);
     return each <= backend->memory_bytes || each - backend->memory_bytes <= backend->host->memory_bytes ||
            error_input(
@@ -231,11 +238,17 @@ bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, 
                text_bytes(bytes).text);
 }
 
-bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error)
+bool plan_check_layout(const PlanRequest *request, Error *error)
 {
     const Parallel parallel = request_parallel(request);
-    if (!layout_check(&parallel, request->model, (int)int_max(1, request->ranks),
-                      request->training ? request->training->batch : 0, error))
+    return request_segment(request) != request->model->sampler ||
+           layout_check(&parallel, request->model, (int)int_max(1, request->ranks),
+                        request->training ? request->training->batch : 0, error);
+}
+
+bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error)
+{
+    if (!plan_check_layout(request, error))
         return false;
     Search search = {.backend = backend, .request = request};
     const Need need = choose_exactly(&search);

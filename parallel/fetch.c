@@ -1,6 +1,7 @@
 /* The half of data parallelism that reads weights. FSDP gathers a block's from the other ranks, and offload first
  * uploads this rank's shard. Either way they become an ordinary temporary, which dies with the block's last use of it,
  * so the memory pass keeps just two blocks on the device: the one that runs and the one that is on its way. */
+#include "core/ops/build.h"
 #include "parallel/buckets.h"
 #include "parallel/passes.h"
 
@@ -34,16 +35,21 @@ static void fetch_block(const Fetching *fetching, int block)
     }
 }
 
+/* A weight that is stored in another type is converted at each use, so that no such copy waits for the backward pass.
+ */
 static void read_fetched(const Fetching *fetching, Node *node)
 {
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++) {
         const int bucket = bucket_of(fetching->state, node->in[slot], SOURCE_PARAMETER);
         if (bucket < 0)
             continue;
-        ValueInfo *weight = &fetching->graph->values.items[node->in[slot].id];
-        weight->role = role_read(fetching, &fetching->state->buckets.items[bucket]);
-        if (value_exists(fetching->fetched[bucket]))
-            node->in[slot] = parameter_within(fetching->fetched[bucket], fetching->state, *weight);
+        ValueInfo stored = *value_info(node->in[slot]);
+        stored.role = role_read(fetching, &fetching->state->buckets.items[bucket]);
+        stored.dtype = role_dtype(stored.role);
+        const Value fetched = fetching->fetched[bucket];
+        node->in[slot] = cast(value_exists(fetched) ? parameter_within(fetched, fetching->state, stored)
+                                                    : graph_add_value(fetching->graph, stored),
+                              value_dtype(node->in[slot]));
     }
 }
 

@@ -12,15 +12,34 @@ static void split(GraphStore *store, Graph *graph)
                   request_parallel(store->request).sequence);
 }
 
+/* Those that the objective does not read. For the rest it has the say, since only it has a gradient. */
+static void place_for_sampler(GraphStore *store)
+{
+    const Model *model = store->request->model;
+    const SampleOptions options = model_probe_options(model);
+    const Sampler sampler =
+        segment_sampler(model, request_segment(store->request), &store->arena, DTYPE_F32, 1, &options);
+    const Parameters before = parameters_copy(&store->arena, &store->parameters);
+    for (int64_t i = 0; i < sampler.phases.count; i++)
+        split(store, sampler.phases.items[i].graph);
+    for (int64_t i = 0; i < before.count; i++)
+        if (model->objective_reads[i])
+            store->parameters.items[i] = before.items[i];
+}
+
 /* One sample's graph is enough to tell how the parameters are placed, and where to cut. */
 void graphs_open(GraphStore *out, const PlanRequest *request, int rank)
 {
     const Parallel parallel = request_parallel(request);
     *out = (GraphStore){.request = request, .mesh = request_mesh(request, rank)};
     out->parameters = parameters_copy(&out->arena, &request->model->parameters);
-    Graph *probe = model_probe(request->model, &out->arena);
-    out->stages = balance_stages(probe, (int)(parallel.pp * parallel.virtual_stages));
-    split(out, probe);
+    const Model *model = request->model;
+    Graph *probe = model_probe(model, &out->arena);
+    out->stages = balance_stages(probe, model, (int)(parallel.pp * parallel.virtual_stages));
+    if (model->kind->objective)
+        split(out, probe);
+    if (parallel.tp > 1 && request->sampling_count > 0)
+        place_for_sampler(out);
 }
 
 void graphs_close(GraphStore *store)
@@ -36,7 +55,7 @@ static void run_passes(GraphStore *store, Graph *graph, bool backward, int64_t r
     if (backward) {
         const Training *training = store->request->training;
         add_gradients(graph, graph_output(graph, PORT_LOSS), 1.0 / (double)training->batch, training->rules);
-        recompute_blocks(graph, 1, 1 + (int)recompute);
+        recompute_blocks(graph, (int)store->stages.layers.begin, (int)(store->stages.layers.begin + recompute));
         fuse_backward(graph);
     }
     chunk_heads(graph);
@@ -46,14 +65,15 @@ static Phases phases_of(GraphStore *store, const Model *model, int64_t work, int
 {
     const PlanRequest *request = store->request;
     if (work >= 0) {
-        const Sampler sampler =
-            model_sampler(model, &store->arena, request->precision, rows, &request->samplings[work].options);
+        const Sampler sampler = segment_sampler(model, request_segment(request), &store->arena, request->precision,
+                                                rows, &request->samplings[work].options);
         return (Phases){sampler.phases.items, sampler.phases.count, sampler.phases.capacity};
     }
-    const uint64_t seed = work == WORK_TRAINING ? request->training->seed : request->evaluation->seed;
+    Graph *graph = work == WORK_TRAINING
+                       ? model_objective(model, &store->arena, request->precision, rows, request->training->seed)
+                       : model_evaluation(model, &store->arena, request->precision, rows, request->evaluation->seed);
     Phases phases = {0};
-    LIST_PUSH(&store->arena, phases,
-              (SamplerPhase){model_objective(model, &store->arena, request->precision, rows, seed), 1});
+    LIST_PUSH(&store->arena, phases, (SamplerPhase){graph, 1});
     return phases;
 }
 

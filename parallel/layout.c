@@ -1,6 +1,8 @@
 /* The keys of a layout, the rules between them, and the mesh that they make. */
 #include "parallel/layout.h"
 
+#include "core/graph/component.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -98,16 +100,25 @@ bool layout_parse(Parallel *out, Arena *arena, const char *yaml, const char *sou
 
 static int64_t layer_count(const Model *model)
 {
-    return int_max(1, model->blocks - 2);
+    return int_max(1, range_length(model_layers(model)));
+}
+
+/* One that shares the layout, but cannot be split among so many ranks; or NULL. */
+static const Component *undivided_component(const Model *model, int64_t tp)
+{
+    for (int64_t i = 0; i < model->components.count; i++)
+        if (model->components.items[i]->shares_layout && model->components.items[i]->parts % tp != 0)
+            return model->components.items[i];
+    return NULL;
 }
 
 /* Pairs of tp and pp that would work, for the end of a message. */
 static const char *working_splits(Arena *arena, const Model *model, int ranks, int64_t batch)
 {
     NameList found = {0};
-    for (int64_t pp = 1; pp <= int_min(ranks, layer_count(model)); pp++)
+    for (int64_t pp = 1; pp <= int_min(ranks, model->goes_back_to ? 1 : layer_count(model)); pp++)
         for (int64_t tp = 1; tp <= int_min(ranks / pp, model->traits.parts) && found.count < 12; tp++)
-            if (model->traits.parts % tp == 0 && ranks % (tp * pp) == 0 && batch % (ranks / (tp * pp)) == 0)
+            if (!undivided_component(model, tp) && ranks % (tp * pp) == 0 && batch % (ranks / (tp * pp)) == 0)
                 LIST_PUSH(arena, found, text_format(arena, "tp=%" PRId64 " pp=%" PRId64, tp, pp));
     if (found.count == 0)
         return text_format(arena, "no layout fits %d ranks and train.batch=%" PRId64, ranks, batch);
@@ -128,6 +139,17 @@ static bool check_model(Arena *arena, const Parallel *parallel, const Model *mod
                            parallel->tp, traits->parts_name, traits->parts,
                            text_divisors(arena, traits->parts, traits->parts),
                            working_splits(arena, model, ranks, batch));
+    const Component *undivided = undivided_component(model, parallel->tp);
+    if (undivided)
+        return error_input(
+            error, "parallel.tp=%" PRId64 " does not divide the %" PRId64 " parts that the model's %s splits into; %s",
+            parallel->tp, undivided->parts, undivided->name, working_splits(arena, model, ranks, batch));
+    if (parallel->pp > 1 && model->goes_back_to)
+        return error_input(
+            error,
+            "model.kind=%s goes back to its component '%s' after later layers, which parallel.pp=%" PRId64
+            " cannot do; %s",
+            model->kind->name, model->goes_back_to->name, parallel->pp, working_splits(arena, model, ranks, batch));
     if (parallel->pp == 1 && parallel->virtual_stages > 1)
         return error_input(
             error,

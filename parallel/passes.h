@@ -18,12 +18,14 @@ void split_tensors(Graph *graph, Parameters *parameters, Group group, bool seque
 typedef struct {
     int count, blocks;
     int *of_block;
+    Range layers; /* the blocks that are the main component's */
 } Stages;
 
 enum { EVERY_STAGE = -1 };
 
-/* Cuts between blocks so that the stages' multiplications are as even as can be. Each has a layer. */
-Stages balance_stages(const Graph *graph, int count);
+/* Cuts between blocks so that the stages' multiplications are as even as can be. Each has a layer of the main
+ * component. The components before that one are on the first stage, and those after it on the last. */
+Stages balance_stages(const Graph *graph, const Model *model, int count);
 /* How many layers are on one of so many ranks. */
 int stages_layers(const Stages *stages, int rank, int ranks);
 /* Marks every value that crosses a cut, at each cut that it crosses. What depends on no parameter does not cross: it is

@@ -1,6 +1,7 @@
 /* The pipeline pass: where to cut, and what crosses each cut.
  * A crossing is two HAND_OVER nodes, one at the end of the earlier stage and one in the later, with the wire between
  * them. Each is its own gradient, so the backward pass crosses at the same place, and nothing is fused across. */
+#include "core/graph/component.h"
 #include "core/ops/build.h"
 #include "parallel/buckets.h"
 #include "parallel/passes.h"
@@ -9,23 +10,29 @@
 
 /* ---- Balancing ---- */
 
-/* [b] is the cost of the blocks before b. */
-static double *running_costs(const Graph *graph, int blocks)
+/* The block of the main component, counted from its first, that a block of any component stays with. */
+static int64_t within_main(Range main, int64_t block)
 {
+    return int_min(int_max(block, main.begin), main.end - 1) - main.begin;
+}
+
+/* [b] is the cost of its blocks before b. */
+static double *running_costs(const Graph *graph, Range main)
+{
+    const int64_t blocks = range_length(main);
     double *before = ARENA_NEW(graph->arena, double, blocks + 1);
     for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++)
-        before[node->block + 1] += node_flops(node);
+        before[within_main(main, node->block) + 1] += node_flops(node);
     for (int block = 0; block < blocks; block++)
         before[block + 1] += before[block];
     return before;
 }
 
-Stages balance_stages(const Graph *graph, int count)
+/* The stage of each of the main component's blocks. */
+static const int *balance(const Graph *graph, Range main, int count)
 {
-    const int blocks = graph->block + 1;
-    const Stages stages = {count, blocks, ARENA_NEW(graph->arena, int, blocks + 1)};
-    stages.of_block[blocks] = EVERY_STAGE;
-    const double *before = running_costs(graph, blocks);
+    const int blocks = (int)range_length(main);
+    const double *before = running_costs(graph, main);
     /* cost[s][b] is the least sum of squares, which evens all stages out and not just the costliest, of stages 0 to s
      * over the blocks before b. start[s][b] is where stage s then starts. Block 0 and the last are not layers. */
     double *cost = ARENA_NEW(graph->arena, double, (int64_t)count *(blocks + 1));
@@ -45,16 +52,27 @@ Stages balance_stages(const Graph *graph, int count)
             }
         }
     }
+    int *stage_of = ARENA_NEW(graph->arena, int, blocks);
     for (int stage = count - 1, end = blocks; stage > 0; stage--)
         for (const int begin = start[(int64_t)stage * (blocks + 1) + end]; end > begin;)
-            stages.of_block[--end] = stage;
+            stage_of[--end] = stage;
+    return stage_of;
+}
+
+Stages balance_stages(const Graph *graph, const Model *model, int count)
+{
+    const Stages stages = {count, model->blocks, ARENA_NEW(graph->arena, int, model->blocks + 1), model_layers(model)};
+    const int *stage_of = balance(graph, model->main->blocks, count);
+    for (int block = 0; block < stages.blocks; block++)
+        stages.of_block[block] = stage_of[within_main(model->main->blocks, block)];
+    stages.of_block[stages.blocks] = EVERY_STAGE;
     return stages;
 }
 
 int stages_layers(const Stages *stages, int rank, int ranks)
 {
     int layers = 0;
-    for (int block = 1; block < stages->blocks - 1; block++)
+    for (int64_t block = stages->layers.begin; block < stages->layers.end; block++)
         layers += stages->of_block[block] % ranks == rank;
     return layers;
 }
@@ -152,16 +170,19 @@ static void cross(const Cutting *cutting, int64_t next, int block)
                                        : hand_over(cutting->here[id]);
 }
 
-/* Goes on to a block, through every cut on the way. */
+/* Goes on to a block, through every cut on the way. Only within a stage can it go back. */
 static void enter_block(const Cutting *cutting, int64_t next, int block)
 {
     Graph *graph = cutting->graph;
-    while (graph->block < block) {
-        if (cutting->stages->of_block[graph->block + 1] != cutting->stages->of_block[graph->block])
+    const int *stage_of = cutting->stages->of_block;
+    while (stage_of[graph->block] != stage_of[block]) {
+        assert(graph->block < block);
+        if (stage_of[graph->block + 1] != stage_of[graph->block])
             cross(cutting, next, graph->block + 1);
         else
             graph->block++;
     }
+    graph->block = block;
 }
 
 void cut_stages(Graph *graph, const Stages *stages, Group group, bool share_result)

@@ -27,6 +27,14 @@ static int data_ranks(const Builder *builder)
     return mesh_group(&builder->mesh, AXIS_DATA).size;
 }
 
+bool plan_needs(const PlanRequest *request, int64_t parameter)
+{
+    const Model *model = request->model;
+    return (request->training && !parameter_is_frozen(&model->parameters.items[parameter])) ||
+           ((request->training || request->evaluation) && model->objective_reads[parameter]) ||
+           (request->sampling_count > 0 && request_segment(request)->reads[parameter]);
+}
+
 static void add_state(Builder *builder)
 {
     Plan *plan = builder->plan;
@@ -37,9 +45,10 @@ static void add_state(Builder *builder)
         arena_copy(&plan->arena, plan->stages.of_block, (size_t)(plan->stages.blocks + 1) * sizeof(int));
 
     const Group pipeline = mesh_group(&builder->mesh, AXIS_PIPELINE);
-    bool *holds = ARENA_NEW(&builder->scratch, bool, plan->stages.blocks);
-    for (int block = 0; block < plan->stages.blocks; block++)
-        holds[block] = plan->stages.of_block[block] % pipeline.size == pipeline.index;
+    bool *holds = ARENA_NEW(&builder->scratch, bool, parameters->count);
+    for (int64_t i = 0; i < parameters->count; i++)
+        holds[i] = plan_needs(builder->request, i) &&
+                   plan->stages.of_block[parameters->items[i].block] % pipeline.size == pipeline.index;
     const Training *training = builder->request->training;
     plan->state = state_new(&plan->arena, parameters, builder->request->precision,
                             training ? &training->optimizer : NULL, training ? training->rules : NULL,
@@ -171,7 +180,7 @@ static int64_t snapshot_bytes(const Backend *backend, const Plan *plan)
         const Bucket *bucket = &state->buckets.items[i];
         const int copies = 1 + (bucket->offset[ROLE_FIRST] != NOT_KEPT) + (bucket->offset[ROLE_SECOND] != NOT_KEPT) +
                            (state->optimizer->ema != 0);
-        bytes += copies * (bucket->duty.end - bucket->duty.begin) * dtype_bytes(DTYPE_F32);
+        bytes += bucket->sole_copy ? 0 : copies * (bucket->duty.end - bucket->duty.begin) * dtype_bytes(DTYPE_F32);
     }
     const int64_t used = plan->memory.host + (backend->host == backend ? plan->memory.total : 0);
     return backend->host && used + bytes <= backend->host->memory_bytes / 2 ? bytes : 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/graph/runtime.h"
+#include "core/graph/segment.h"
 #include "parallel/passes.h"
 
 /* For `recompute`, besides OPTION_AUTO and a number of blocks. */
@@ -16,7 +17,7 @@ typedef struct {
     uint64_t seed;
     int64_t batch;       /* over all ranks */
     int64_t micro_batch; /* the most samples that a rank runs at once, or OPTION_AUTO */
-    int64_t recompute;   /* how many blocks, from the first, compute their activations again for the backward pass */
+    int64_t recompute;   /* how many layers, from the first, compute their activations again for the backward pass */
     Optimizer optimizer;
     const UpdateRule *rules; /* one for each of the model's parameters */
     bool overlaps_saves;     /* some saves come before the last step, and should not hold training up */
@@ -44,6 +45,7 @@ typedef struct {
     const Training *training; /* NULL if nothing is trained */
     const Sampling *samplings;
     int64_t sampling_count;
+    const Segment *segment;       /* that those run; NULL for the kind's sampler */
     const Evaluation *evaluation; /* or NULL */
     const Parallel *parallel;     /* NULL for one device */
     int ranks;                    /* 0 means 1 */
@@ -95,10 +97,15 @@ typedef struct {
 bool plan_fit(PlanChoice *out, const Backend *backend, const PlanRequest *request);
 /* A program is unrolled over its micro-batches, which limits how many there may be. Such a choice does not fit. */
 bool plan_is_too_long(const PlanRequest *request, PlanChoice choice);
+/* Whether its programs read a parameter, or it is one that training saves. No other takes any memory. */
+bool plan_needs(const PlanRequest *request, int64_t parameter);
 /* What `auto` takes where memory is no limit. */
 int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *request);
 /* Refuses at once a model that no layout could hold, which would take long to plan. */
 bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, Error *error);
+/* As layout_check. A segment other than the kind's sampler has a layout that is made to suit it: see engine/segments.h.
+ */
+bool plan_check_layout(const PlanRequest *request, Error *error);
 /* Refuses a request whose layout cannot work, or that cannot fit the backend's memory on every rank, and names settings
  * that would. */
 bool plan_choose(PlanChoice *out, const Backend *backend, const PlanRequest *request, Error *error);
@@ -109,6 +116,11 @@ void plan_free(Plan *plan);
 static inline Parallel request_parallel(const PlanRequest *request)
 {
     return request->parallel ? *request->parallel : NOT_PARALLEL;
+}
+
+static inline const Segment *request_segment(const PlanRequest *request)
+{
+    return request->segment ? request->segment : request->model->sampler;
 }
 
 static inline Mesh request_mesh(const PlanRequest *request, int rank)

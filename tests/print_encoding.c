@@ -1,24 +1,35 @@
 /* For scripts/compare_flux.py: takes the arguments of `ftrain sample` for FLUX, and writes what T5 makes of the first
  * prompt to stdout, as raw numbers in the run's precision. */
-#include "cmd/flux/prompts.h"
-#include "cmd/flux/runner.h"
+#include "cmd/common/request.h"
+#include "cmd/common/trained.h"
+#include "cmd/sample/prompts.h"
+#include "parallel/engine/rows.h"
+
+static bool print_text(Engine *engine, Arena *arena, const Batch *tokens, Error *error)
+{
+    const size_t bytes = (size_t)rows_result_bytes(engine, 0);
+    Feed feed = {"t5_tokens", tokens->columns[schema_index(tokens->schema, "t5_tokens")], 1, 0};
+    const RowWork work = {.numbers = {0, 1}, .feeds = {&feed, 1, 1}, .results = arena_alloc(arena, 1, bytes)};
+    return rows_run(engine, &work, error) && fwrite(work.results, 1, bytes, stdout) == bytes;
+}
 
 static bool print_encoding(const Invocation *call, Error *error)
 {
-    Flux flux;
+    Trained flux;
+    SamplingRequest request;
     Prompts prompts;
-    if (!flux_read_settings(&flux, call, error) || !flux_open(&flux, call, 1, error) ||
-        !prompts_read(&prompts, call->arena, &flux, error))
+    if (!trained_open_any(&flux, call, error) ||
+        !request_sampling(&request, call->arena, &flux.settings, &flux.model, error) ||
+        !prompts_read(&prompts, call->arena, &flux.model, &flux.settings.sample, &request.sampling.options, error))
         return false;
-    Engine engine;
-    void *text = NULL;
-    const Work work = {.count = 1, .feeds = {{"tokens", prompts.t5, 1, 0}}};
-    const bool done = runner_open(&engine, &flux.phases[PHASE_T5], flux.settings.run.hardware, call->world, error) &&
-                      runner_run(&text, call->arena, &engine, &work, error);
-    if (done)
-        fwrite(text, (size_t)dtype_bytes(precision_dtype(engine.hardware.precision)),
-               (size_t)(flux.options.text_length * flux.config.t5.width), stdout);
-    return runner_close(&engine, done, error);
+    const PlanRequest *t5 = segment_requests(call->arena, &request).each.items;
+    while (!text_equal(t5->segment->name, "t5"))
+        t5++;
+    Engine engine = {0};
+    const bool done =
+        trained_load(&flux, call, &engine, *t5, error) && print_text(&engine, call->arena, &prompts.tokens, error);
+    engine_close(&engine);
+    return done;
 }
 
 int main(int count, char **arguments)

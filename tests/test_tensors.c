@@ -86,8 +86,9 @@ static void reading_rows_goes_round(void **state)
 {
     Dataset *dataset = NULL;
     Error error;
-    assert_ok(dataset_open_tensors(&dataset, FILE_OF(*state, {"labels", DTYPE_U8, SHAPE(3), pixels}).path, &error),
-              error);
+    assert_ok(
+        dataset_open_tensors(&dataset, FILE_OF(*state, {"labels", DTYPE_U8, SHAPE(3), pixels}).path, NULL, &error),
+        error);
     Batch batch = batch_new(&((Scratch *)*state)->arena, dataset_schema(dataset), 4);
     batch.first = 2;
     assert_ok(dataset_read_rows(dataset, &batch, &error), error);

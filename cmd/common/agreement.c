@@ -106,10 +106,8 @@ static uint64_t hash_rows(Arena *arena, const Dataset *dataset)
     return hash;
 }
 
-bool agree_on_data(World *world, const char *name, const Dataset *dataset, Error *error)
+static bool agree_on_shape(World *world, const char *name, const Dataset *dataset, Error *error)
 {
-    if (is_alone(world))
-        return true;
     Arena arena = {0};
     const Schema *schema = dataset_schema(dataset);
     NameList columns = {0};
@@ -117,12 +115,20 @@ bool agree_on_data(World *world, const char *name, const Dataset *dataset, Error
         LIST_PUSH(
             &arena, columns,
             text_format(&arena, "%s %s %s", column->name, dtype_name(column->dtype), shape_text(column->shape).text));
-    const char *facts =
-        text_format(&arena, "rows: %" PRId64 "\ncolumns: %s\nclasses: %" PRId64 "\nchecksum: %016" PRIx64 "\n",
-                    dataset_rows(dataset), text_join(&arena, columns.items, columns.count, " and "), schema->classes,
-                    hash_rows(&arena, dataset));
+    const char *facts = text_format(
+        &arena, "rows: %" PRId64 "\nshapes: %" PRId64 "\ncolumns: %s\nclasses: %" PRId64 "\nchecksum: %016" PRIx64 "\n",
+        dataset_rows(dataset), dataset_shape_count(dataset), text_join(&arena, columns.items, columns.count, " and "),
+        schema->classes, hash_rows(&arena, dataset));
     return agree(&arena, world, facts, text_format(&arena, "%s, %s", name, schema->source),
                  "Every machine needs the whole set: make the copies the same, or share one.", error);
+}
+
+bool agree_on_data(World *world, const char *name, const Dataset *dataset, Error *error)
+{
+    for (int64_t shape = 0; !is_alone(world) && shape < dataset_shape_count(dataset); shape++)
+        if (!agree_on_shape(world, name, dataset_of_shape(dataset, shape), error))
+            return false;
+    return true;
 }
 
 static const char *describe_file(Arena *arena, const char *path)
@@ -149,6 +155,18 @@ bool agree_on_weights(World *world, const char *path, Error *error)
         path ? text_format(&arena, "file: %s\ncontents: %s\n", path, describe_file(&arena, path)) : "file: none\n";
     return agree(&arena, world, facts, "the weights to load",
                  "Keep the run folder and its checkpoints on a file system that all machines share.", error);
+}
+
+bool check_weights(World *world, const Model *model, const WeightSources *sources, Error *error)
+{
+    for (int64_t i = 0; i < sources->count; i++) {
+        const WeightSource *source = &sources->items[i];
+        if (!source->path ||
+            (agree_on_weights(world, source->path, error) && weights_check(&model->parameters, source, error)))
+            continue;
+        return source->component ? error_context(error, "%s's %s", model_title(model), source->component->name) : false;
+    }
+    return true;
 }
 
 bool agree_on_prompts(World *world, const NameList *prompts, Error *error)

@@ -17,3 +17,5 @@ bool agree_on_data(World *world, const char *name, const Dataset *dataset, Error
 bool agree_on_prompts(World *world, const NameList *prompts, Error *error);
 /* The path, which may be NULL, the size and some stretches of the file that the weights will come from. */
 bool agree_on_weights(World *world, const char *path, Error *error);
+/* That for each of these files, which must also fit the model. This part is done in a world of one too. */
+bool check_weights(World *world, const Model *model, const WeightSources *sources, Error *error);

@@ -6,6 +6,23 @@
 
 #include <inttypes.h>
 
+bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset, Error *error)
+{
+    *out = (ModelShapes){0};
+    for (int64_t shape = 0; shape < dataset_shape_count(dataset); shape++) {
+        const Dataset *samples = dataset_of_shape(dataset, shape);
+        /* A validation set may have fewer classes than the model was opened for. */
+        Schema schema = *dataset_schema(samples);
+        schema.classes = model->data.classes;
+        Model reshaped = *model;
+        if ((shape > 0 && !model_reshape(&reshaped, model, &schema, error)) ||
+            !dataset_check(samples, &reshaped.inputs, error))
+            return false;
+        LIST_PUSH(model->arena, *out, reshaped);
+    }
+    return true;
+}
+
 bool request_training(Training *out, Arena *arena, const Settings *settings, const Model *model, Error *error)
 {
     static const int64_t recomputed_blocks[] = {[RECOMPUTE_CHOICE_NONE] = RECOMPUTE_NONE,
@@ -18,6 +35,7 @@ bool request_training(Training *out, Arena *arena, const Settings *settings, con
     *out = (Training){.seed = (uint64_t)settings->run.seed,
                       .batch = settings->train.batch,
                       .micro_batch = settings->train.micro_batch,
+                      .shapes = out->shapes,
                       .recompute = recomputed_blocks[settings->train.recompute],
                       .overlaps_saves = saves_midway && settings->checkpoint.overlap,
                       .optimizer = {.kind = optim->kind,
@@ -44,7 +62,9 @@ bool request_previews(Samplings *out, Arena *arena, const Settings *settings, co
                       int64_t last, Error *error)
 {
     const PreviewSettings *preview = &settings->preview;
-    if (!model->kind->sampler || preview->every == 0 || last / preview->every == done / preview->every)
+    /* Encoders are not loaded while training, so a model that has any has no previews. */
+    if (!model->sampler || model->sampler != model->segments.items[0] || preview->every == 0 ||
+        last / preview->every == done / preview->every)
         return true;
     const bool drops_guided = !model->traits.has_null && has_default_samplers(arena, preview);
     for (int64_t i = 0; i < preview->samplers.count; i++) {
@@ -59,4 +79,17 @@ bool request_previews(Samplings *out, Arena *arena, const Settings *settings, co
         LIST_PUSH(arena, *out, (Sampling){options, preview->count, OPTION_AUTO});
     }
     return true;
+}
+
+bool request_sampling(SamplingRequest *out, Arena *arena, const Settings *settings, const Model *model, Error *error)
+{
+    const SampleSettings *sample = &settings->sample;
+    *out = (SamplingRequest){.model = model,
+                             .parallel = settings->parallel,
+                             .sampling = {.count = sample->count, .batch = sample->batch},
+                             .warmup = sample->warmup,
+                             .decodes = model_decoder(model) && !sample->trajectory &&
+                                        !(sample->out && text_ends_with(sample->out, ".safetensors")),
+                             .tiled = sample->tiled};
+    return sample_options_read(&out->sampling.options, arena, model, sample, error);
 }

@@ -137,13 +137,13 @@ static const Option preview_options[] = {
 
 static const Option sample_options[] = {
     {"count", OPTION_INT(SampleSettings, count), .fallback = "16", .min = 1, .max = 1e9,
-     .help = "how many samples; for flux the default is 1"},
+     .help = "how many samples; for a published model the default is 1"},
     {"first", OPTION_INT(SampleSettings, first), .fallback = "0", .max = 1e15,
      .help = "the number of the first; a sample depends only on the seed and its number"},
     {"batch", OPTION_INT(SampleSettings, batch), .fallback = "auto", .min = 1, .max = MAX_BATCH, .automatic = "auto",
      .help = "the most samples that a rank runs at once"},
     {"seed", OPTION_INT(SampleSettings, seed), .fallback = "0",
-     .help = "for the noise, and the choice of attributes; for flux the default is 42"},
+     .help = "for the noise, and the choice of attributes; a published model may have its own default"},
     {"steps", OPTION_INT(SampleSettings, steps), .fallback = "null", .min = 1, .max = MAX_SAMPLER_STEPS,
      .help = "sampler steps; the default is the model's"},
     {"cfg", OPTION_REAL(SampleSettings, cfg), .fallback = "null",
@@ -161,21 +161,21 @@ static const Option sample_options[] = {
      .help = "also writes every step's state; needs .safetensors output"},
     {"ema", OPTION_BOOL(SampleSettings, ema), .fallback = "true", .help = "uses the EMA weights, where there are any"},
     {"prompt", OPTION_TEXT(SampleSettings, prompt), .fallback = "null", .rival = "prompts",
-     .help = "flux: what to draw"},
+     .help = "what to draw, for a model that reads text"},
     {"prompts", OPTION_PATH(SampleSettings, prompts), .fallback = "null", .rival = "prompt",
-     .help = "flux: a file with a prompt on each line; count is then for each"},
+     .help = "a file with a prompt on each line; count is then for each"},
     {"size", OPTION_TEXT(SampleSettings, size), .fallback = "null",
-     .help = "flux: pixels, as N or WxH, in multiples of 16; by default 1024"},
+     .help = "pixels, as N or WxH, for a model that draws any size; the default is the model's"},
     {"guidance", OPTION_REAL(SampleSettings, guidance), .fallback = "null", .max = 1000,
-     .help = "flux: how closely dev follows the prompt; by default 3.5"},
+     .help = "how closely a model with distilled guidance follows the prompt; the default is the model's"},
     {"text_length", OPTION_INT(SampleSettings, text_length), .fallback = "null", .min = 1, .max = 4096,
-     .help = "flux: T5's tokens, padding included, which changes the picture; by default 256"},
+     .help = "T5's tokens, padding included, which changes the picture; the default is the model's"},
     {"tiled", OPTION_BOOL(SampleSettings, tiled), .fallback = "false",
-     .help = "flux: decodes a large picture in tiles, in less memory"},
+     .help = "decodes a large picture in tiles, in less memory"},
     {"warmup", OPTION_INT(SampleSettings, warmup), .fallback = "0", .max = MAX_SAMPLER_STEPS,
-     .help = "flux: steps to run and throw away before those that are timed"},
+     .help = "steps to run and throw away before those that are timed"},
     {"inputs", OPTION_PATH(SampleSettings, inputs), .fallback = "null",
-     .help = "a safetensors file with a row of noise, of cond or labels, or of both, for each sample"},
+     .help = "a safetensors file with a row of noise, of conditions, or of both, for each sample"},
     {"out", OPTION_PATH(SampleSettings, out), .fallback = "null",
      .help = "a grid (.png, .jpg), a folder of pictures (ending in /) or tensors (.safetensors)"},
     {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false",
@@ -272,6 +272,7 @@ bool settings_read(Settings *out, Config config, const Invocation *call, Error *
     for (int key = 0; key < LAYOUT_KEYS && out->parallel.automatic; key++)
         out->parallel.open |= (unsigned)!tree_find(parallel->value, parallel_options[key].key) << key;
     out->data.columns = model_kinds[out->model.kind]->columns;
+    out->data.own_columns = model_kinds[out->model.kind]->own_columns;
     if (out->optim.weight_decay == OPTION_UNSET)
         out->optim.weight_decay = out->optim.kind == OPTIMIZER_ADAMW ? 0.01 : 0;
     return true;
@@ -305,6 +306,11 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
     return true;
 }
 
+static const char *add_change(Arena *arena, const char *lines, const Difference *change)
+{
+    return text_format(arena, "%s\n    %s: %.200s -> %.200s", lines, change->key, change->before, change->after);
+}
+
 const char *settings_changes(Arena *arena, const Settings *before, const Settings *after, const char *const *prefixes)
 {
     const Differences all = config_differences(arena, settings_sections, before, after);
@@ -312,12 +318,36 @@ const char *settings_changes(Arena *arena, const Settings *before, const Setting
     for (int64_t i = 0; i < all.count; i++)
         for (const char *const *prefix = prefixes; *prefix; prefix++)
             if (text_starts_with(all.items[i].key, *prefix))
-                lines = text_format(arena, "%s\n    %s: %.200s -> %.200s", lines, all.items[i].key, all.items[i].before,
-                                    all.items[i].after);
+                lines = add_change(arena, lines, &all.items[i]);
+    return lines;
+}
+
+static bool names_frozen_file(Arena *arena, const Difference *change, const FrozenList *frozen)
+{
+    for (int64_t i = 0; i < frozen->count; i++)
+        if (frozen->items[i].path && text_equal(change->before, tree_quote(arena, frozen->items[i].path)))
+            return !text_equal(change->after, "null");
+    return false;
+}
+
+const char *settings_model_changes(Arena *arena, const Settings *before, const Settings *after,
+                                   const Checkpoint *checkpoint)
+{
+    const Differences all = config_differences(arena, settings_sections, before, after);
+    const char *lines = "";
+    for (int64_t i = 0; i < all.count; i++)
+        if (text_starts_with(all.items[i].key, "model.") &&
+            !names_frozen_file(arena, &all.items[i], &checkpoint->frozen))
+            lines = add_change(arena, lines, &all.items[i]);
     return lines;
 }
 
 bool settings_open_model(Model *out, Arena *arena, const Settings *settings, const Schema *data, Error *error)
 {
-    return model_open(out, arena, model_kinds[settings->model.kind], settings->model.values, data, error);
+    const ModelKind *kind = model_kinds[settings->model.kind];
+    if (!kind->objective)
+        return error_input(error,
+                           "model.kind=%s is for 'ftrain sample' and 'ftrain plan'; it cannot be trained or evaluated",
+                           kind->name);
+    return model_open(out, arena, kind, settings->model.values, data, error);
 }

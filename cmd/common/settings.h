@@ -73,7 +73,7 @@ typedef struct {
     NameList classes, attributes;
     bool trajectory, ema, force;
     const char *inputs, *out;
-    /* For FLUX. Numbers may be OPTION_UNSET. */
+    /* For a model that draws from prompts. Numbers may be OPTION_UNSET. */
     const char *prompt, *prompts, *size;
     double guidance;
     int64_t text_length, warmup;
@@ -127,4 +127,9 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
 /* Lists the keys that differ and start with one of the `prefixes`, a line each: "\n    optim.lr: 0.1 -> 0.2".
  * `prefixes` ends with NULL. Gives "" if there are none. */
 const char *settings_changes(Arena *arena, const Settings *before, const Settings *after, const char *const *prefixes);
+/* The same for the keys under `model`, but for one that named a file of frozen weights. That may move, since the
+ * checkpoint has its checksum. */
+const char *settings_model_changes(Arena *arena, const Settings *before, const Settings *after,
+                                   const Checkpoint *checkpoint);
+/* Refuses one that cannot be trained. */
 bool settings_open_model(Model *out, Arena *arena, const Settings *settings, const Schema *data, Error *error);

@@ -2,6 +2,7 @@
 #include "cmd/common/trained.h"
 
 #include "cmd/common/agreement.h"
+#include "cmd/common/pretrained.h"
 #include "core/base/host.h"
 #include "core/io/manifest.h"
 #include "core/io/weights.h"
@@ -71,7 +72,7 @@ static bool read_settings(Trained *trained, Edits edits, const Invocation *call,
         settings_set(&config, "data.val_path", edits.val_path, call->operand);
     if (!settings_read(&trained->settings, config, call, error))
         return false;
-    const char *changes = settings_changes(call->arena, &saved, &trained->settings, (const char *[]){"model.", NULL});
+    const char *changes = settings_model_changes(call->arena, &saved, &trained->settings, &trained->checkpoint);
     return !*changes || error_input(error, "%s holds a different model:%s\nLeave out the overrides of model keys.",
                                     trained->folder, changes);
 }
@@ -93,6 +94,17 @@ bool trained_open(Trained *out, const Invocation *call, Error *error)
            settings_open_model(&out->model, arena, &out->settings, &out->checkpoint.data, error);
 }
 
+bool trained_open_any(Trained *out, const Invocation *call, Error *error)
+{
+    const ModelKind *kind = pretrained_named(call);
+    if (!kind)
+        return trained_open(out, call, error);
+    *out = (Trained){0};
+    return pretrained_read_settings(&out->settings, kind, call, error) &&
+           pretrained_open(&out->model, call->arena, &out->settings, world_rank_info(call->world).size, error) &&
+           agree_on_settings(call->world, &out->settings, error);
+}
+
 const char *trained_weights(Arena *arena, const Trained *trained)
 {
     const char *ema = path_join(arena, trained->folder, EMA_FILE);
@@ -103,17 +115,28 @@ const char *trained_weights(Arena *arena, const Trained *trained)
     return path_join(arena, trained->folder, WEIGHTS_FILE);
 }
 
+bool trained_check_weights(WeightSources *out, Trained *trained, const Invocation *call, const PlanRequest *request,
+                           Error *error)
+{
+    if (trained->folder && !trained->weights)
+        trained->weights = trained_weights(call->arena, trained);
+    *out = engine_sources(call->arena, request,
+                          (WeightSource){.path = trained->weights, .seed = (uint64_t)trained->settings.run.seed});
+    FrozenList frozen;
+    return check_weights(call->world, &trained->model, out, error) &&
+           (!trained->folder || (frozen_identify(&frozen, call->arena, &trained->model, out, call->world, error) &&
+                                 frozen_check(&frozen, &trained->checkpoint.frozen, trained->folder, error)));
+}
+
 bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error)
 {
-    trained->weights = trained_weights(call->arena, trained);
-    const WeightSource source = {.path = trained->weights};
     request.model = &trained->model;
     request.parallel = &trained->settings.parallel;
-    return agree_on_weights(call->world, source.path, error) &&
-           weights_check(&trained->model.parameters, &source, error) &&
+    WeightSources sources;
+    return trained_check_weights(&sources, trained, call, &request, error) &&
            engine_open(engine, trained->settings.run.hardware, call->world, error) &&
            engine_plan(engine, request, error) && engine_allocate(engine, error) &&
-           weights_load(engine->runtime, &source, error);
+           engine_load(engine, &sources, error);
 }
 
 const char *trained_text(Arena *arena, const Trained *trained, const Engine *engine)

@@ -4,19 +4,25 @@
 #include "cmd/common/settings.h"
 
 typedef struct {
-    const char *folder; /* the checkpoint's */
+    const char *folder; /* the checkpoint's; NULL for a published model, which has none */
     const char *run;    /* NULL if the user named a checkpoint */
     Checkpoint checkpoint;
     Settings settings; /* the checkpoint's; over them a named config's `sample` and `data.val_path`; over that the
                           overrides */
     Model model;
-    const char *weights; /* the file, once it is loaded */
+    const char *weights; /* the file, once it is checked */
 } Trained;
 
 /* Needs neither the data nor a device. Refuses overrides that would make it another model. */
 bool trained_open(Trained *out, const Invocation *call, Error *error);
+/* The same, but it also takes a published model: see pretrained.h. */
+bool trained_open_any(Trained *out, const Invocation *call, Error *error);
 /* The file to use: the EMA, if there is one and sample.ema allows it. */
 const char *trained_weights(Arena *arena, const Trained *trained);
+/* Finds the files that a request needs. They must fit the model, and frozen weights be those that it was trained with.
+ */
+bool trained_check_weights(WeightSources *out, Trained *trained, const Invocation *call, const PlanRequest *request,
+                           Error *error);
 /* Opens an engine, plans `request` for this model, and loads those weights. Close the engine even after a failure. */
 bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error);
 /* What was loaded, and where: "run/checkpoints/step_000100/ema.safetensors, step 100: cpu, fp32". */

@@ -7,7 +7,6 @@
 /* Zeroed, it has no set. */
 typedef struct {
     Dataset *dataset;
-    Schema schema;         /* the columns that the model reads */
     Evaluation evaluation; /* for the plan */
 } Validation;
 
@@ -16,6 +15,6 @@ bool validation_open(Validation *out, DataOptions data, const Model *model, Worl
 void validation_close(Validation *validation);
 
 /* Shows its own progress. `interruption`, which may be NULL, is asked before each batch, and can end the pass with
- * fewer samples in the score than the set has. So does a row that another rank cannot read. */
+ * fewer samples in the totals than the set has. So does a row that another rank cannot read. */
 bool validation_run(const Validation *validation, Engine *engine, const Interruption *interruption, EvalTotals *out,
                     Error *error);

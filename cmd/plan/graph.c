@@ -25,7 +25,8 @@ static void print_each(Plan *plan, const BatchExecutable *each, int64_t count, c
                          count == 1 ? title : text_format(&plan->arena, "%s %" PRId64, title, i + 1));
 }
 
-void report_print_graph(const Target *target, PlanRequest request, PlanChoice choice, const char *title)
+/* `title`, if it is not NULL, goes before the programs' own. */
+static void print_request(const Target *target, PlanRequest request, PlanChoice choice, const char *title)
 {
     request.named = true;
     const Mesh mesh = request_mesh(&request, 0);
@@ -38,5 +39,15 @@ void report_print_graph(const Target *target, PlanRequest request, PlanChoice ch
         print_each(plan, plan->evaluation, plan->evaluation_shapes, place, "validation");
         print_each(plan, plan->samplers, request.sampling_count, place, "sampler");
         plan_free(plan);
+    }
+}
+
+void report_print_graph(const PlanReport *report)
+{
+    if (report->segment_count == 0)
+        print_request(report->target, *report->request, report->forecast.choice, NULL);
+    for (int64_t i = 0; i < report->segment_count; i++) {
+        const PlanSegment *each = &report->segments[i];
+        print_request(report->target, each->request, each->choice, each->request.segment->name);
     }
 }

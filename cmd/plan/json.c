@@ -34,10 +34,10 @@ static json_t *forecast_json(const Parallel *parallel, const Forecast *forecast)
 static json_t *phases_json(const PlanReport *report)
 {
     json_t *phases = json_array();
-    for (const PlanPhase *phase = report->phases; phase < report->phases + report->phase_count; phase++)
-        json_array_append_new(phases,
-                              json_pack("{s:s, s:I, s:I, s:I}", "name", phase->name, "parameters", phase->parameters,
-                                        "device_bytes", phase->memory.total, "host_bytes", phase->memory.host));
+    for (const PlanSegment *each = report->segments; each < report->segments + report->segment_count; each++)
+        json_array_append_new(phases, json_pack("{s:s, s:I, s:I, s:I}", "name", each->request.segment->name,
+                                                "parameters", each->request.segment->size, "device_bytes",
+                                                each->memory.total, "host_bytes", each->memory.host));
     return phases;
 }
 
@@ -63,7 +63,7 @@ bool report_print_json(const PlanReport *report, Error *error)
         json_object_set_new(layout, "overrides", json_string(report_overrides(report, candidate)));
         json_array_append_new(layouts, layout);
     }
-    if (report->phases)
+    if (report->segments)
         json_object_set_new(top, "phases", phases_json(report));
     json_object_set_new(top, "stages", stages);
     json_object_set_new(top, "layouts", layouts);

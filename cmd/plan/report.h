@@ -4,12 +4,12 @@
 #include "cmd/plan/target.h"
 #include "parallel/search.h"
 
-/* One of several networks that take turns on the devices. */
+/* One of a sampler's segments, which take turns on the devices. The output calls them phases. */
 typedef struct {
-    const char *name;
-    int64_t parameters;
+    PlanRequest request;
+    PlanChoice choice;
     PlanMemory memory;
-} PlanPhase;
+} PlanSegment;
 
 typedef struct {
     Arena *arena;
@@ -19,8 +19,8 @@ typedef struct {
     const char *model;
     int64_t parameters;
     Forecast forecast;
-    const PlanPhase *phases;
-    int phase_count;
+    const PlanSegment *segments;
+    int64_t segment_count;
     const char *problem; /* why that does not fit, or NULL */
     bool searched;
     Candidates layouts;
@@ -29,8 +29,8 @@ typedef struct {
 void report_print_text(const PlanReport *report);
 bool report_print_json(const PlanReport *report, Error *error);
 
-/* Lists the programs of each rank along the pipeline. `title`, if it is not NULL, goes before their own. */
-void report_print_graph(const Target *target, PlanRequest request, PlanChoice choice, const char *title);
+/* Lists the programs of each rank along the pipeline. */
+void report_print_graph(const PlanReport *report);
 
 /* What to add to the command line to get a candidate. */
 const char *report_overrides(const PlanReport *report, const Candidate *candidate);

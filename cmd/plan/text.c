@@ -25,6 +25,9 @@ static void print_setting(const PlanReport *report)
         printf("          as on this machine; run.device=cuda plans for GPUs\n");
     printf("layout    %d rank%s: %s\n", target->ranks, target->ranks == 1 ? "" : "s",
            layout_text(request->parallel, target->ranks).text);
+    if (request->training && request->training->shapes.count > 1)
+        printf("shapes    %" PRId64 ": memory is for all of them, and a step's work for the first\n",
+               request->training->shapes.count);
     if (request->training)
         printf("batch     %" PRId64 ", with micro-batch %" PRId64 " and recompute %s\n", request->training->batch,
                choice->micro_batch, recompute_text(report->arena, choice->recompute));
@@ -77,7 +80,7 @@ const char *report_overrides(const PlanReport *report, const Candidate *candidat
 {
     const PlanChoice *choice = &candidate->forecast.choice;
     const Parallel *given = &report->settings->parallel;
-    const int64_t layers = report->request->model->blocks - 2;
+    const int64_t layers = range_length(model_layers(report->request->model));
     return text_format(report->arena, "%s%s train.micro_batch=%" PRId64 " train.recompute=%s",
                        given->automatic ? " parallel.auto=false" : "",
                        layout_overrides(report->arena, given, &candidate->parallel), choice->micro_batch,
@@ -106,11 +109,11 @@ void report_print_text(const PlanReport *report)
 {
     print_setting(report);
     print_memory(&report->forecast);
-    for (const PlanPhase *phase = report->phases; phase && phase < report->phases + report->phase_count; phase++)
+    for (const PlanSegment *each = report->segments; each && each < report->segments + report->segment_count; each++)
         printf("%-9s %-10s %11" PRId64 " parameters in %s (%.2f GB), and %s on the host\n",
-               phase == report->phases ? "\nphases   " : "", phase->name, phase->parameters,
-               text_bytes(phase->memory.total).text, (double)phase->memory.total / 1e9,
-               text_bytes(phase->memory.host).text);
+               each == report->segments ? "\nphases   " : "", each->request.segment->name, each->request.segment->size,
+               text_bytes(each->memory.total).text, (double)each->memory.total / 1e9,
+               text_bytes(each->memory.host).text);
     print_work(report);
     if (report->searched)
         print_layouts(report);

@@ -97,63 +97,101 @@ static bool read_attributes(Conditions *conditions, Arena *arena, Error *error)
     return true;
 }
 
-static bool check_inputs(const Conditions *conditions, const Schema *file, Error *error)
+/* A file of another model's inputs. */
+static bool check_steering(const Model *model, const Schema *file, Error *error)
 {
     static const char *const steering[] = {"labels", "cond"};
-    const Model *model = &conditions->trained->model;
     const char *condition = model->traits.condition;
-    for (int i = 0; i < 2; i++)
-        if (schema_find(file, steering[i]) && !(condition && schema_find(file, condition)))
+    for (int i = 0; i < 2 && model->text_inputs.count == 0; i++)
+        if (schema_find(file, steering[i]) && !schema_find(&model->conditions, steering[i]) &&
+            !(condition && schema_find(file, condition)))
             return error_input(error, "%s has '%s', but this model takes %s", file->source, steering[i],
                                condition ? condition : "no condition");
+    return model->kind->sampler_reads & SAMPLER_STEPS || !schema_find(file, "noise") ||
+           error_input(error, "%s has 'noise', which %s cannot use; leave it out, and vary --seed", file->source,
+                       model->kind->name);
+}
+
+static bool check_inputs(const Conditions *conditions, Shape noise, Error *error)
+{
+    const Model *model = &conditions->trained->model;
+    const Schema *supplied = &conditions->supplied;
+    const char *condition = model->conditions.column_count ? model->conditions.columns[0].name : NULL;
     const bool takes_noise = model->kind->sampler_reads & SAMPLER_STEPS;
-    if (!takes_noise && schema_find(file, "noise"))
-        return error_input(error, "%s has 'noise', which %s cannot use; leave it out, and vary --seed", file->source,
-                           model->kind->name);
-    if (conditions->supplied.column_count == 0)
-        return error_input(error, "%s has no tensor %s%s%s, so it supplies nothing", file->source,
+    if (supplied->column_count == 0)
+        return error_input(error, "%s has no tensor %s%s%s, so it supplies nothing", supplied->source,
                            takes_noise ? "'noise'" : "", takes_noise && condition ? " or " : "",
                            condition ? condition : "");
-    for (int i = 0; i < conditions->supplied.column_count; i++) {
-        const Column *column = &conditions->supplied.columns[i];
-        const Column *like =
-            schema_find(&model->data, text_equal(column->name, "noise") ? model->traits.subject : condition);
-        if (!shape_equal(column->shape, like->shape))
-            return error_input(error, "%s: a row of '%s' has the shape %s, but this model takes %s", file->source,
-                               column->name, shape_text(column->shape).text, shape_text(like->shape).text);
+    for (const Column *column = supplied->columns; column < supplied->columns + supplied->column_count; column++) {
+        const bool is_noise = text_equal(column->name, "noise");
+        const Shape wanted = is_noise ? noise : schema_find(&model->data, column->name)->shape;
+        if (shape_equal(column->shape, wanted))
+            continue;
+        if (is_noise && model->traits.size_multiple)
+            return error_input(error, "%s must hold 'noise' with rows of %s, for this --size", supplied->source,
+                               shape_text(wanted).text);
+        return error_input(error, "%s: a row of '%s' has the shape %s, but this model takes %s", supplied->source,
+                           column->name, shape_text(column->shape).text, shape_text(wanted).text);
     }
-    return dataset_check(conditions->inputs, &conditions->supplied, error);
+    return dataset_check(conditions->inputs, supplied, error);
 }
 
-static bool open_inputs(Conditions *conditions, const Invocation *call, Error *error)
+static bool count_inputs(Conditions *conditions, const Invocation *call, int64_t prompts, Error *error)
 {
     const SampleSettings *sample = &conditions->trained->settings.sample;
-    if (!dataset_open_tensors(&conditions->inputs, sample->inputs, error))
-        return false;
-    const Schema *file = dataset_schema(conditions->inputs);
-    conditions->supplied =
-        schema_select(file, (const char *[]){conditions->trained->model.traits.condition, "noise"}, 2);
-    const int labels = schema_index(&conditions->supplied, "labels");
-    if (labels >= 0)
-        conditions->supplied.columns[labels].limit = conditions->trained->model.traits.classes;
-    const Column *noise = schema_find(file, "noise");
-    if (noise)
-        conditions->schema.columns[conditions->schema.column_count++] = *noise;
-    conditions->count = dataset_rows(conditions->inputs);
-    if (invocation_sets(call, "sample", "count") && sample->count != conditions->count)
-        return error_input(error, "%s has %" PRId64 " rows, and that is the number of samples; leave out --count",
-                           sample->inputs, conditions->count);
-    return check_inputs(conditions, file, error);
+    const int64_t rows = conditions->count = dataset_rows(conditions->inputs);
+    if (dataset_shape_count(conditions->inputs) > 1)
+        return error_input(error, "%s has rows of several shapes; sample one shape at a time", sample->inputs);
+    if (rows % prompts == 0 && (!invocation_sets(call, "sample", "count") || sample->count == rows / prompts))
+        return true;
+    return error_input(error, "%s has %" PRId64 " rows, and that is the number of samples; %sleave out --count",
+                       sample->inputs, rows, prompts > 1 ? "give as many for each prompt, and " : "");
 }
 
-bool conditions_open(Conditions *out, const Invocation *call, const Trained *trained, Error *error)
+static bool open_inputs(Conditions *conditions, const Invocation *call, const SampleOptions *options, int64_t prompts,
+                        Error *error)
 {
-    *out = (Conditions){.trained = trained,
-                        .schema = schema_select(&trained->model.data, &trained->model.traits.condition, 1),
-                        .count = trained->settings.sample.count};
-    if (trained->settings.sample.inputs && !open_inputs(out, call, error))
+    const Model *model = &conditions->trained->model;
+    if (!dataset_open_tensors(&conditions->inputs, conditions->trained->settings.sample.inputs,
+                              model->kind->own_columns, error))
+        return false;
+    const Schema *file = dataset_schema(conditions->inputs);
+    Schema *schema = &conditions->schema, *supplied = &conditions->supplied;
+    if (schema_find(file, "noise") && !schema_find(schema, "noise"))
+        schema->columns[schema->column_count++] = *schema_find(file, "noise");
+    *supplied = schema_select(file, NULL, 0);
+    for (const Column *wanted = schema->columns; wanted < schema->columns + schema->column_count; wanted++) {
+        if (!schema_find(file, wanted->name))
+            continue;
+        supplied->columns[supplied->column_count] = *schema_find(file, wanted->name);
+        supplied->columns[supplied->column_count++].limit = wanted->limit;
+    }
+    return count_inputs(conditions, call, prompts, error) && check_steering(model, file, error) &&
+           check_inputs(conditions, model_sample_column(model, options).shape, error);
+}
+
+/* Only classes and attributes can be made up. */
+static bool check_supplied(const Conditions *conditions, Error *error)
+{
+    const Schema *schema = &conditions->schema;
+    for (int i = steered_by(conditions, "labels") || steered_by(conditions, "cond"); i < schema->column_count; i++)
+        if (!schema_find(&conditions->supplied, schema->columns[i].name))
+            return error_input(error,
+                               "this model needs '%s' to draw a sample; give --inputs FILE, a safetensors file with a "
+                               "row of it, %s, for each",
+                               schema->columns[i].name, shape_text(schema->columns[i].shape).text);
+    return true;
+}
+
+bool conditions_open(Conditions *out, const Invocation *call, const Trained *trained, const SampleOptions *options,
+                     int64_t prompts, Error *error)
+{
+    *out = (Conditions){
+        .trained = trained, .schema = trained->model.conditions, .count = trained->settings.sample.count * prompts};
+    if (trained->settings.sample.inputs && !open_inputs(out, call, options, prompts, error))
         return error_context(error, "--inputs");
-    return read_classes(out, call->arena, error) && read_attributes(out, call->arena, error);
+    return read_classes(out, call->arena, error) && read_attributes(out, call->arena, error) &&
+           check_supplied(out, error);
 }
 
 void conditions_close(Conditions *conditions)

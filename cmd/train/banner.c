@@ -48,6 +48,8 @@ static void print_data(const Trainer *trainer)
         else if (column->shape.rank)
             note(" %s", shape_text(column->shape).text);
     }
+    if (trainer->training.shapes.count > 1)
+        note(", in the first of %" PRId64 " shapes", trainer->training.shapes.count);
     if (trainer->validation.dataset)
         note("; %" PRId64 " more to validate on", trainer->validation.evaluation.count);
     note("\n");

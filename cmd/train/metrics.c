@@ -86,6 +86,21 @@ static Label real_text(double real, int digits)
     return label;
 }
 
+typedef struct {
+    char text[64 * GRAPH_MOST_LOSSES];
+} TermsText;
+
+static TermsText terms_text(const char *prefix, const LossTerms *terms, double samples)
+{
+    TermsText all = {""};
+    for (int64_t i = 0; i < terms->count; i++) {
+        const size_t length = strlen(all.text);
+        snprintf(all.text + length, sizeof all.text - length, ", \"%s%s\": %.16s", prefix, terms->names[i],
+                 real_text(terms->values[i] / samples, FLT_DECIMAL_DIG).text);
+    }
+    return all;
+}
+
 MetricsText metrics_step_text(const StepRecord *record, Usage usage)
 {
     const double seconds = fmax(record->seconds, 1e-9);
@@ -94,12 +109,13 @@ MetricsText metrics_step_text(const StepRecord *record, Usage usage)
              "{\"step\": %" PRId64 ", \"epoch\": %.9g, \"samples_seen\": %" PRId64
              ", \"loss\": %.16s, \"lr\": %.16s, \"grad_norm\": %.16s, \"step_ms\": %.3f, \"samples_per_s\": %.6g"
              ", \"flops_per_s\": %.4g, \"data_wait_ms\": %.3f, \"collective_wait_ms\": %.16s"
-             ", \"device_bytes\": %" PRId64 ", \"rss_bytes\": %" PRId64 "%s}\n",
+             ", \"device_bytes\": %" PRId64 ", \"rss_bytes\": %" PRId64 "%s%s}\n",
              record->step, record->epoch, record->samples_seen, real_text(record->result.loss, FLT_DECIMAL_DIG).text,
              real_text(record->lr, FLT_DECIMAL_DIG).text, real_text(record->result.grad_norm, FLT_DECIMAL_DIG).text,
              1000 * record->seconds, (double)record->batch / seconds, usage.flops / seconds,
              1000 * record->data_seconds, real_text(1000 * usage.collective_seconds, 4).text, usage.device_bytes,
-             usage.resident_bytes, record->result.skipped ? ", \"skipped\": true" : "");
+             usage.resident_bytes, terms_text("", &record->result.terms, 1).text,
+             record->result.skipped ? ", \"skipped\": true" : "");
     return line;
 }
 
@@ -108,9 +124,10 @@ MetricsText metrics_validation_text(int64_t step, const EvalTotals *totals)
     const Label accuracy = real_text(totals->correct / (double)totals->count, FLT_DECIMAL_DIG);
     MetricsText line;
     snprintf(line.text, sizeof line.text,
-             "{\"step\": %" PRId64 ", \"val_samples\": %" PRId64 ", \"val_loss\": %s%s%s}\n", step, totals->count,
+             "{\"step\": %" PRId64 ", \"val_samples\": %" PRId64 ", \"val_loss\": %s%s%s%s}\n", step, totals->count,
              real_text(totals->loss / (double)totals->count, FLT_DECIMAL_DIG).text,
-             totals->classifies ? ", \"val_accuracy\": " : "", totals->classifies ? accuracy.text : "");
+             totals->classifies ? ", \"val_accuracy\": " : "", totals->classifies ? accuracy.text : "",
+             terms_text("val_", &totals->terms, (double)totals->count).text);
     return line;
 }
 

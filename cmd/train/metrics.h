@@ -31,7 +31,7 @@ typedef struct {
 
 /* A line, with its newline. */
 typedef struct {
-    char text[512];
+    char text[1024];
 } MetricsText;
 
 MetricsText metrics_step_text(const StepRecord *record, Usage usage);

@@ -2,7 +2,6 @@
 #include "cmd/train/preview.h"
 
 #include "cmd/common/request.h"
-#include "cmd/sample/options.h"
 #include "core/base/integer.h"
 #include "data/picture.h"
 
@@ -27,7 +26,9 @@ bool previews_open(Previews *out, Arena *arena, const Settings *settings, const 
         return true;
     out->every = settings->preview.every;
     Schema *schema = ARENA_NEW(arena, Schema, 1);
-    *schema = schema_select(&model->data, (const char *[]){model->traits.subject, model->traits.condition}, 2);
+    *schema = schema_select(&model->data, &model->traits.subject, 1);
+    for (int i = 0; i < model->conditions.column_count; i++)
+        schema->columns[schema->column_count++] = model->conditions.columns[i];
     out->real = batch_new(arena, schema, settings->preview.count);
     return dataset_read_spread(dataset, &out->real, error);
 }
@@ -44,15 +45,15 @@ static void add_pictures(Pictures *pictures, Arena *arena, Column column, const 
 }
 
 static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Engine *engine, int64_t sampler,
-                        Interruption *interruption, Error *error)
+                        const SampleOptions *options, Interruption *interruption, Error *error)
 {
-    const Schema schema = schema_select(real->schema, &engine->model->traits.condition, 1);
-    const Column generated = sample_column(engine->model);
+    const Schema *schema = &engine->model->conditions;
+    const Column generated = model_sample_column(engine->model, options);
     const int64_t most = engine->plan->samplers[sampler].batch;
     for (int64_t first = 0; first < real->count && !interruption->stopped; first += most) {
-        Batch given = {.schema = &schema, .first = first, .count = int_min(most, real->count - first)};
-        if (schema.column_count)
-            given.columns[0] = (char *)real->columns[1] + first * column_bytes(&schema.columns[0]);
+        Batch given = {.schema = schema, .first = first, .count = int_min(most, real->count - first)};
+        for (int i = 0; i < schema->column_count; i++)
+            given.columns[i] = (char *)real->columns[1 + i] + first * column_bytes(&schema->columns[i]);
         const void *samples = NULL;
         if (!engine_sample(engine, sampler, &given, &(SampleObserver){.interruption = interruption}, &samples, error))
             return false;
@@ -68,7 +69,8 @@ static bool draw(const Previews *previews, Arena *arena, Engine *engine, const c
     const Batch *real = &previews->real;
     Pictures pictures = {0};
     for (int64_t sampler = 0; sampler < previews->samplings.count; sampler++)
-        if (!add_samples(&pictures, arena, real, engine, sampler, interruption, error))
+        if (!add_samples(&pictures, arena, real, engine, sampler, &previews->samplings.items[sampler].options,
+                         interruption, error))
             return false;
     if (interruption->stopped || !world_is_root(engine->world))
         return true;

@@ -13,7 +13,7 @@ const char *preview_path(Arena *arena, const char *run, int64_t step);
 typedef struct {
     int64_t every;
     Samplings samplings; /* for the plan */
-    Batch real;          /* the model's subject column, then its condition if it has one */
+    Batch real;          /* the model's subject column, then its conditions */
 } Previews;
 
 /* Sets up previews if any falls after step `done` and no later than `last`. Reads the real pictures. */

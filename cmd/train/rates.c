@@ -29,7 +29,9 @@ static const char *near_names(Arena *arena, const char *glob, const Parameters *
 {
     int *distances = ARENA_NEW(arena, int, parameters->count);
     for (int64_t i = 0; i < parameters->count; i++)
-        distances[i] = glob_distance(arena, glob, parameters->items[i].name);
+        distances[i] = parameter_is_frozen(&parameters->items[i])
+                           ? INT_MAX
+                           : glob_distance(arena, glob, parameters->items[i].name);
     NameList names = {0};
     while (names.count < int_min(NEAR_NAMES, parameters->count)) {
         int64_t nearest = 0;
@@ -44,7 +46,7 @@ static const char *near_names(Arena *arena, const char *glob, const Parameters *
 bool warn_if_unmatched(const char *key, const char *glob, const Parameters *parameters)
 {
     for (int64_t i = 0; i < parameters->count; i++)
-        if (fnmatch(glob, parameters->items[i].name, 0) == 0)
+        if (!parameter_is_frozen(&parameters->items[i]) && fnmatch(glob, parameters->items[i].name, 0) == 0)
             return false;
     Arena arena = {0};
     warning("%s: '%s' matches no parameter; the nearest names are %s", key, glob, near_names(&arena, glob, parameters));
@@ -77,8 +79,9 @@ bool rates_rules(const UpdateRule **out, Arena *arena, const OptimSettings *opti
     UpdateRule *rules = ARENA_NEW(arena, UpdateRule, model->parameters.count);
     bool *taken = ARENA_NEW(arena, bool, optim->groups.count), any_trained = false;
     for (int64_t i = 0; i < model->parameters.count; i++) {
-        const int64_t group = first_group(optim, model->parameters.items[i].name);
-        rules[i] = (UpdateRule){.rate = optim->lr, .weight_decay = optim->weight_decay};
+        const bool frozen = parameter_is_frozen(&model->parameters.items[i]);
+        const int64_t group = frozen ? -1 : first_group(optim, model->parameters.items[i].name);
+        rules[i] = (UpdateRule){optim->lr, optim->weight_decay, frozen};
         if (group >= 0) {
             rules[i] = group_rule(optim, &optim->groups.items[group], model->traits.width);
             taken[group] = true;

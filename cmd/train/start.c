@@ -9,7 +9,6 @@
 /* The beginnings of the keys that change a run's result. "train.init" covers init_skip too. */
 static const char *const result_keys[] = {"data.",       "optim.",       "schedule.",  "run.seed", "train.batch",
                                           "train.steps", "train.epochs", "train.init", NULL};
-static const char *const model_keys[] = {"model.", NULL};
 
 /* Ranks that see different checkpoints cannot check one together. agree_on_weights refuses them. */
 static bool find_sound(Start *start, Arena *arena, World *world, const char *run, Error *error)
@@ -69,9 +68,10 @@ static bool find_borrowed(Start *start, Arena *arena, const char *from, const Ru
     return true;
 }
 
-static bool check_same_run(Arena *arena, const Settings *before, const Settings *now, bool resume, Error *error)
+static bool check_same_run(Arena *arena, const Start *start, const Settings *now, bool resume, Error *error)
 {
-    const char *changes = settings_changes(arena, before, now, model_keys);
+    const Settings *before = &start->settings;
+    const char *changes = settings_model_changes(arena, before, now, &start->checkpoint);
     if (*changes)
         return error_input(error, "%s holds a run of a different model:%s\nGive a new run.dir to train this one.",
                            now->run.dir, changes);
@@ -103,13 +103,13 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
         (out->folder && !checkpoint_read(&out->checkpoint, arena, out->folder, error)) || !check_name(out, error))
         return false;
     if (run->holds_run && (!settings_load(&out->settings, arena, path_join(arena, own, CONFIG_FILE), NULL, error) ||
-                           !check_same_run(arena, &out->settings, settings, resume, error)))
+                           !check_same_run(arena, out, settings, resume, error)))
         return false;
     if (!out->borrowed)
         return true;
     if (!settings_load(&out->settings, arena, path_join(arena, out->folder, CONFIG_FILE), NULL, error))
         return false;
-    const char *changes = settings_changes(arena, &out->settings, settings, model_keys);
+    const char *changes = settings_model_changes(arena, &out->settings, settings, &out->checkpoint);
     return !*changes || error_input(error,
                                     "%s is of a different model:%s\nMake the model the same, or take the weights that "
                                     "fit with train.init and train.init_skip.",
@@ -139,11 +139,11 @@ bool start_check_data(const Start *start, const Dataset *dataset, Error *error)
         error_input(error, "there are %" PRId64 " classes, but were %" PRId64, now->classes, before->classes);
         return refuse_data(start, now, error);
     }
-    if (dataset_rows(dataset) != start->checkpoint.rows && !start->accepts_changes)
+    if (dataset_total_rows(dataset) != start->checkpoint.rows && !start->accepts_changes)
         return error_input(error,
                            "%s has %" PRId64 " rows, but had %" PRId64 " when %s was saved; give a new run.dir, or "
                            "--resume to carry on with this data",
-                           now->source, dataset_rows(dataset), start->checkpoint.rows, start->folder);
+                           now->source, dataset_total_rows(dataset), start->checkpoint.rows, start->folder);
     return true;
 }
 

@@ -26,6 +26,7 @@ typedef enum {
     PURPOSE_SAMPLE_TOKEN, /* which token a sampler picks */
     PURPOSE_SYNTHETIC,    /* item: the row of a synthetic data set */
     PURPOSE_HOLD_OUT,     /* item: the row of a validation set that is taken from the training data */
+    PURPOSE_SHAPE,        /* the order in which batches of several shapes come */
 } Purpose;
 
 typedef struct {

@@ -31,3 +31,11 @@ int64_t column_bytes(const Column *column)
 {
     return shape_count(column->shape) * dtype_bytes(column->dtype);
 }
+
+Batch batch_new(Arena *arena, const Schema *schema, int64_t count)
+{
+    Batch batch = {.schema = schema, .count = count};
+    for (int i = 0; i < schema->column_count; i++)
+        batch.columns[i] = arena_alloc(arena, (size_t)count, (size_t)column_bytes(&schema->columns[i]));
+    return batch;
+}

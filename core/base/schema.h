@@ -5,12 +5,13 @@
 #include "core/base/dtype.h"
 #include "core/base/shape.h"
 
-enum { SCHEMA_MAX_COLUMNS = 9 };
+enum { SCHEMA_MAX_COLUMNS = 16 };
 
 /* A column reaches the model in a type that its name fixes, whatever the file stores:
  *   images                            U8 or F32, [C, H, W]; U8 is mapped to [-1, 1] on the device
  *   labels, indices                   I32; a label has rank 0
- *   latents, cond, noise, t, ...      F32; `t` has rank 0 */
+ *   latents, cond, noise, t, ...      F32; `t` has rank 0
+ * A model's own columns have the types that it declares: see column.h. */
 typedef struct {
     const char *name;
     DType dtype;
@@ -43,4 +44,8 @@ typedef struct {
     int64_t first;                     /* the number of the first sample in the stream, which keys its random draws */
     int64_t count;                     /* samples */
     void *columns[SCHEMA_MAX_COLUMNS]; /* dense, in the schema's order */
+    int64_t shape;                     /* which of the data's shapes they have; most data has one */
 } Batch;
+
+/* Room for `count` samples. */
+Batch batch_new(Arena *arena, const Schema *schema, int64_t count);

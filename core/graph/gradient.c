@@ -1,4 +1,5 @@
 /* The gradient pass: walks the nodes backwards, lets each op's rule extend the graph, and adds up what they give. */
+#include "core/graph/component.h"
 #include "core/graph/passes.h"
 #include "core/ops/family.h"
 
@@ -21,7 +22,8 @@ static void mark_trained(const Graph *graph, const UpdateRule *rules, Flow *flow
 {
     for (int64_t id = 1; id < graph->values.count; id++) {
         const ValueInfo *value = &graph->values.items[id];
-        flows[id].trained = value->source == SOURCE_PARAMETER && !rules[value->index].frozen;
+        flows[id].trained = value->source == SOURCE_PARAMETER && !rules[value->index].frozen &&
+                            !parameter_is_frozen(&graph->parameters->items[value->index]);
     }
     for (int64_t i = 0; i < graph->nodes.count; i++) {
         const Node *node = &graph->nodes.items[i];
@@ -147,7 +149,7 @@ void add_gradients(Graph *graph, Value loss, double scale, const UpdateRule *rul
     mark_trained(graph, rules, flows);
     const int64_t forward_count = graph->nodes.count;
     graph->backward = true;
-    graph->layer = graph->latest_parameter = NULL;
+    graph_leave_model(graph);
     flows[loss.id].whole = fill(graph, value_dtype(loss), value_shape(loss), scale);
     for (int64_t i = forward_count - 1; i >= 0; i--)
         differentiate(graph, flows, graph->nodes.items[i]);

@@ -1,6 +1,8 @@
 /* Growing a graph, and the walks over it that passes share. */
 #include "core/graph/graph.h"
 
+#include "core/graph/component.h"
+
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -50,10 +52,17 @@ Value graph_output(const Graph *graph, const char *name)
     return (Value){0};
 }
 
+static const char *block_text(const Graph *graph)
+{
+    const Component *component = graph->component;
+    if (!component)
+        return text_format(graph->arena, "block %d", graph->block);
+    return text_format(graph->arena, "block %d of %s", graph->block - (int)component->blocks.begin, component->name);
+}
+
 void graph_refuse(const Graph *graph, const char *format, ...)
 {
-    fprintf(stderr, "ftrain: the model has a mistake in %s",
-            graph->layer ? graph->layer : text_format(graph->arena, "block %d", graph->block));
+    fprintf(stderr, "ftrain: the model has a mistake in %s", graph->layer ? graph->layer : block_text(graph));
     if (graph->latest_parameter)
         fprintf(stderr, ", after it declares %s", graph->latest_parameter);
     fputs(":\n    ", stderr);
@@ -65,9 +74,15 @@ void graph_refuse(const Graph *graph, const char *format, ...)
     _Exit(FAULT_SYSTEM);
 }
 
+void graph_leave_model(Graph *graph)
+{
+    graph->component = NULL;
+    graph->layer = graph->latest_parameter = NULL;
+}
+
 NodeList graph_take_nodes(Graph *graph)
 {
-    graph->layer = graph->latest_parameter = NULL;
+    graph_leave_model(graph);
     const NodeList nodes = graph->nodes;
     graph->nodes = (NodeList){0};
     return nodes;

@@ -66,6 +66,15 @@ typedef struct {
     Value value;
 } Output;
 
+/* A part of the loss that arises beside the objective's own. */
+typedef struct {
+    const char *port;
+    double weight;
+    Value each;
+} GraphLoss;
+
+enum { GRAPH_MOST_LOSSES = 8 };
+
 struct Graph {
     Arena *arena;
     DType precision;        /* of matrix products and the activations around them */
@@ -76,6 +85,9 @@ struct Graph {
     LIST(Output) outputs;
     int block; /* for the nodes and parameters that come next */
     bool backward;
+    const struct Component *component; /* that the model is in; NULL outside a model */
+    LIST(GraphLoss) losses;
+    bool training;                        /* it is an objective whose gradient will be taken */
     const char *layer, *latest_parameter; /* where the model has got to, for graph_refuse; either may be NULL */
 };
 
@@ -96,6 +108,8 @@ Value graph_output(const Graph *graph, const char *name);
  * exits 1. */
 _Noreturn void graph_refuse(const Graph *graph, const char *format, ...) PRINTF_LIKE(2);
 
+/* For a pass: forgets where the model had got to. The next function does so too. */
+void graph_leave_model(Graph *graph);
 /* For a pass: leaves the graph without nodes, and returns those that it had. */
 NodeList graph_take_nodes(Graph *graph);
 /* For a pass: the nodes added next belong where `node` does. */

@@ -162,9 +162,9 @@ static View place_value(Lowering *lowering, Value value)
     if (info->source == SOURCE_PORT)
         return port_view(lowering, info->name, dense, info->start);
     if (info->source == SOURCE_WITHIN) {
-        Address address = view_of(lowering, (Value){value.graph, info->index}).address;
-        address.offset += info->start * dtype_bytes(info->dtype);
-        return (View){address, dense, NULL};
+        View view = view_of(lowering, (Value){value.graph, info->index});
+        view.address.offset += info->start * dtype_bytes(info->dtype);
+        return (View){view.address, dense, view.name};
     }
     if (info->source == SOURCE_VARIABLE) {
         const NamedTensor kept =
@@ -181,7 +181,8 @@ static View view_of(Lowering *lowering, Value value)
     View *view = &lowering->views[value.id];
     if (view->address.space == SPACE_NONE) {
         *view = place_value(lowering, value);
-        view->name = lowering->executable->named ? value_name(lowering->state, value_info(value)) : NULL;
+        const char *name = lowering->executable->named ? value_name(lowering->state, value_info(value)) : NULL;
+        view->name = name ? name : view->name;
     }
     return *view;
 }

@@ -1,55 +1,178 @@
 /* Opens a model against its data, and asks it for its graphs. */
 #include "core/graph/model.h"
 
-#include "core/base/integer.h"
-#include <assert.h>
+#include "core/graph/segment.h"
+#include "core/ops/build.h"
+
 #include <inttypes.h>
 
 /* Far beyond any model, and low enough that sizes in bytes cannot overflow. */
 #define MOST_PARAMETERS 4e12
 
+/* ---- Graphs ---- */
+
 Graph *sampler_add_phase(Sampler *sampler, int64_t repeats)
 {
     Graph *graph = graph_new(sampler->arena, sampler->precision, sampler->parameters);
+    graph_enter(graph, sampler->component);
     LIST_PUSH(sampler->arena, sampler->phases, (SamplerPhase){graph, repeats});
     return graph;
 }
 
-static Schema columns_read(const Graph *graph, const Schema *data)
+static void write_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
 {
-    Schema read = *data;
-    read.column_count = 0;
-    for (int64_t id = 0; id < graph->values.count; id++) {
-        const ValueInfo *value = &graph->values.items[id];
-        const Column *column = value->source == SOURCE_INPUT ? schema_find(data, value->name) : NULL;
-        if (column)
-            read.columns[read.column_count++] = *column;
+    graph_enter(graph, model->main);
+    Value total = model->kind->objective(graph, model, batch, seed);
+    if (shape_count(value_shape(total)) != batch)
+        graph_refuse(graph, "the objective gives %s for a batch of %" PRId64 ": it must give a loss for each sample",
+                     shape_text(value_shape(total)).text, batch);
+    for (int64_t i = 0; i < graph->losses.count; i++) {
+        const GraphLoss term = graph->losses.items[i];
+        total = term.weight == 0 ? total : weighted_sum(1, total, term.weight, term.each);
+        graph_add_output(graph, term.port, term.each);
     }
-    return read;
+    graph_add_output(graph, PORT_LOSS, total);
 }
 
-static Graph *probe(const Model *model, Arena *arena, Parameters *parameters)
+/* A graph may not add to the model's own list. */
+static Parameters *borrowed_parameters(const Model *model, Arena *arena)
 {
-    if (model->kind->objective) {
-        Graph *graph = graph_new(arena, DTYPE_F32, parameters);
-        graph_add_output(graph, PORT_LOSS, model->kind->objective(graph, model, 1, 0));
-        return graph;
+    Parameters *parameters = arena_copy(arena, &model->parameters, sizeof *parameters);
+    parameters->capacity = parameters->count;
+    return parameters;
+}
+
+static void require_no_new_parameters(const Graph *graph, const Model *model)
+{
+    if (graph->parameters->count > model->parameters.count)
+        graph_refuse(graph, "%s is declared only at some batch sizes or sampling options",
+                     graph->parameters->items[model->parameters.count].name);
+}
+
+static Graph *objective_for(bool training, const Model *model, Arena *arena, DType precision, int64_t batch,
+                            uint64_t seed)
+{
+    Graph *graph = graph_new(arena, precision, borrowed_parameters(model, arena));
+    graph->training = training;
+    write_objective(graph, model, batch, seed);
+    require_no_new_parameters(graph, model);
+    return graph;
+}
+
+Graph *model_objective(const Model *model, Arena *arena, DType precision, int64_t batch, uint64_t seed)
+{
+    return objective_for(true, model, arena, precision, batch, seed);
+}
+
+Graph *model_evaluation(const Model *model, Arena *arena, DType precision, int64_t batch, uint64_t seed)
+{
+    return objective_for(false, model, arena, precision, batch, seed);
+}
+
+static Sampler write_phases(Sampler sampler, const Model *model, const Segment *segment)
+{
+    sampler.component = segment->component;
+    segment->phases(&sampler, model);
+    /* Such as the terms of a loss, where the objective's network is called. */
+    for (int64_t i = 0; i < sampler.phases.count; i++)
+        graph_prune(sampler.phases.items[i].graph);
+    return sampler;
+}
+
+Sampler segment_sampler(const Model *model, const Segment *segment, Arena *arena, DType precision, int64_t batch,
+                        const SampleOptions *options)
+{
+    const Sampler sampler = write_phases(
+        (Sampler){arena, precision, borrowed_parameters(model, arena), batch, .options = *options}, model, segment);
+    require_no_new_parameters(sampler.phases.items[0].graph, model);
+    return sampler;
+}
+
+Sampler model_sampler(const Model *model, Arena *arena, DType precision, int64_t batch, const SampleOptions *options)
+{
+    return segment_sampler(model, model->sampler, arena, precision, batch, options);
+}
+
+SampleOptions model_probe_options(const Model *model)
+{
+    SampleOptions options = model->sample_defaults;
+    options.cfg = 1;
+    options.height = options.width = model->traits.size_multiple;
+    if (model_decoder(model)) {
+        const Shape latents = model_sample_column(model, &options).shape;
+        options.height = latents.dim[1];
+        options.width = latents.dim[2];
     }
-    Sampler sampler = {.arena = arena,
-                       .precision = DTYPE_F32,
-                       .parameters = parameters,
-                       .batch = 1,
-                       .options = model->kind->sample_defaults};
-    model->kind->sampler(&sampler, model);
-    Graph *longest = sampler.phases.items[0].graph;
-    for (int64_t i = 1; i < sampler.phases.count; i++)
-        longest = sampler.phases.items[i].graph->block > longest->block ? sampler.phases.items[i].graph : longest;
-    return longest;
+    options.text_length = int_min(options.text_length, 1);
+    return options;
 }
 
 Graph *model_probe(const Model *model, Arena *arena)
 {
-    return probe(model, arena, arena_copy(arena, &model->parameters, sizeof model->parameters));
+    if (model->kind->objective)
+        return model_objective(model, arena, DTYPE_F32, 1, 0);
+    const SampleOptions options = model_probe_options(model);
+    const Sampler sampler = model_sampler(model, arena, DTYPE_F32, 1, &options);
+    Graph *longest = sampler.phases.items[0].graph;
+    for (int64_t i = 1; i < sampler.phases.count; i++)
+        longest =
+            sampler.phases.items[i].graph->nodes.count > longest->nodes.count ? sampler.phases.items[i].graph : longest;
+    return longest;
+}
+
+/* ---- Opening. Writing each graph once, for one sample, declares every parameter. Later ones only find them. ---- */
+
+static void add_columns_read(Schema *read, const Graph *graph, const Schema *data)
+{
+    const Uses uses = graph_uses(graph);
+    for (int64_t id = 0; id < graph->values.count; id++) {
+        const ValueInfo *value = &graph->values.items[id];
+        const Column *column =
+            value->source == SOURCE_INPUT && uses.readers[id] ? schema_find(data, value->name) : NULL;
+        if (column && !schema_find(read, column->name))
+            read->columns[read->column_count++] = *column;
+    }
+}
+
+static void mark_parameters_read(bool *reads, const Graph *graph)
+{
+    const Uses uses = graph_uses(graph);
+    for (int64_t id = 0; id < graph->values.count; id++)
+        if (graph->values.items[id].source == SOURCE_PARAMETER && uses.readers[id])
+            reads[graph->values.items[id].index] = true;
+}
+
+static void survey_objective(Model *model, const Graph *graph)
+{
+    bool *reads = ARENA_NEW(model->arena, bool, model->parameters.count);
+    model->objective_reads = reads;
+    model->inputs = schema_select(&model->data, NULL, 0);
+    model->rows = 1;
+    if (!graph)
+        return;
+    components_survey(model, graph, true);
+    mark_parameters_read(reads, graph);
+    add_columns_read(&model->inputs, graph, &model->data);
+    for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++)
+        if (node->op == OP_LINEAR)
+            model->rows = int_max(model->rows, shape_rows(value_shape(node->in[0])));
+    for (int64_t i = 0; i < graph->losses.count; i++)
+        LIST_PUSH(model->arena, model->losses, graph->losses.items[i].port);
+}
+
+static void survey_segment(Model *model, Segment *segment, const Sampler *sampler)
+{
+    bool *reads = ARENA_NEW(model->arena, bool, model->parameters.count);
+    segment->reads = reads;
+    for (int64_t i = 0; i < sampler->phases.count; i++) {
+        const Graph *graph = sampler->phases.items[i].graph;
+        components_survey(model, graph, segment == model->sampler);
+        mark_parameters_read(reads, graph);
+        if (segment == model->sampler)
+            add_columns_read(&model->conditions, graph, &model->data);
+    }
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        segment->size += reads[i] ? shape_count(model->parameters.items[i].shape) : 0;
 }
 
 static double elements_of(Shape shape)
@@ -70,26 +193,73 @@ static bool check_size(const Model *model, Error *error)
                        model->kind->name, size, MOST_PARAMETERS);
 }
 
+static bool probe(Model *model, Error *error)
+{
+    Graph *objective = model->kind->objective ? graph_new(model->arena, DTYPE_F32, &model->parameters) : NULL;
+    if (objective) {
+        objective->training = true;
+        write_objective(objective, model, 1, 0);
+    }
+    Sampler *samplers = ARENA_NEW(model->arena, Sampler, model->segments.count);
+    for (int64_t i = 0; i < model->segments.count; i++) {
+        Segment *segment = model->segments.items[i];
+        segment->component = segment->component ? segment->component : model->main;
+        samplers[i] = write_phases(
+            (Sampler){model->arena, DTYPE_F32, &model->parameters, 1, .options = model_probe_options(model)}, model,
+            segment);
+    }
+    if (!check_size(model, error))
+        return false;
+    survey_objective(model, objective);
+    model->conditions = schema_select(&model->data, &model->traits.condition, 1);
+    for (int64_t i = 0; i < model->segments.count; i++)
+        survey_segment(model, model->segments.items[i], &samplers[i]);
+    components_finish(model);
+    return true;
+}
+
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
 {
-    *out = (Model){.kind = kind, .arena = arena, .spec = arena_copy(arena, spec, kind->spec_bytes), .data = *data};
+    *out = (Model){.kind = kind,
+                   .arena = arena,
+                   .spec = arena_copy(arena, spec, kind->spec_bytes),
+                   .data = *data,
+                   .sample_defaults = kind->sample_defaults};
     if (!kind->configure(out, error))
         return false;
     for (Column *column = out->data.columns; column < out->data.columns + out->data.column_count; column++)
         column->limit = text_equal(column->name, "labels")    ? out->traits.classes
                         : text_equal(column->name, "indices") ? out->traits.vocab
-                                                              : 0;
+                                                              : column->limit;
     out->traits.parts = out->traits.parts_name ? out->traits.parts : 1;
-    /* Writing one graph declares every parameter. Later ones only find them. */
-    const Graph *graph = probe(out, arena, &out->parameters);
-    out->blocks = graph->block + 1;
-    out->rows = 1;
-    for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++)
-        if (node->op == OP_LINEAR)
-            out->rows = int_max(out->rows, shape_rows(value_shape(node->in[0])));
-    out->inputs = columns_read(graph, &out->data);
-    return check_size(out, error);
+    if (kind->sampler && !out->sampler)
+        model_add_segment(out, (Segment){.name = kind->name, .phases = kind->sampler});
+    components_begin(out);
+    return probe(out, error);
 }
+
+static bool check_same_parameters(const Model *model, const Model *other, Error *error)
+{
+    for (int64_t i = 0; i < int_max(model->parameters.count, other->parameters.count); i++) {
+        if (i == int_min(model->parameters.count, other->parameters.count))
+            return error_input(error, "it would have other parameters");
+        const Parameter *own = &model->parameters.items[i], *its = &other->parameters.items[i];
+        if (!text_equal(own->name, its->name) || !shape_equal(own->shape, its->shape))
+            return error_input(error, "'%s' would be %s for one and %s for another", own->name,
+                               shape_text(own->shape).text, shape_text(its->shape).text);
+    }
+    return true;
+}
+
+bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error)
+{
+    return model_open(out, model->arena, model->kind, model->spec, data, error) &&
+           (check_same_parameters(model, out, error) ||
+            error_input(error, "%s has samples of several shapes, which model.kind=%s cannot take: %s; use one shape",
+                        data->source, model->kind->name, error->message));
+}
+
+/* ---- Sampling ---- */
 
 bool model_check_sampling(const Model *model, const SampleOptions *options, Error *error)
 {
@@ -109,21 +279,11 @@ bool model_check_sampling(const Model *model, const SampleOptions *options, Erro
     return true;
 }
 
-Graph *model_objective(const Model *model, Arena *arena, DType precision, int64_t batch, uint64_t seed)
+Column model_sample_column(const Model *model, const SampleOptions *options)
 {
-    Parameters *parameters = arena_copy(arena, &model->parameters, sizeof *parameters);
-    Graph *graph = graph_new(arena, precision, parameters);
-    graph_add_output(graph, PORT_LOSS, model->kind->objective(graph, model, batch, seed));
-    assert(parameters->count == model->parameters.count);
-    return graph;
-}
-
-Sampler model_sampler(const Model *model, Arena *arena, DType precision, int64_t batch, const SampleOptions *options)
-{
-    Parameters *parameters = arena_copy(arena, &model->parameters, sizeof *parameters);
-    Sampler sampler = {
-        .arena = arena, .precision = precision, .parameters = parameters, .batch = batch, .options = *options};
-    model->kind->sampler(&sampler, model);
-    assert(parameters->count == model->parameters.count);
-    return sampler;
+    Column column = *schema_find(&model->data, model->traits.subject);
+    column.dtype = column.dtype == DTYPE_U8 ? DTYPE_F32 : column.dtype;
+    if (model->traits.size_multiple)
+        column.shape = shape_with(shape_with(column.shape, -2, options->height), -1, options->width);
+    return column;
 }

@@ -45,6 +45,7 @@ typedef struct {
     int64_t batch;
     SampleOptions options;
     LIST(SamplerPhase) phases;
+    const struct Component *component; /* that each phase begins in */
 } Sampler;
 
 /* Appends a phase, and returns its empty graph. */
@@ -79,6 +80,10 @@ typedef struct {
     void (*sampler)(Sampler *sampler, const Model *model);
     unsigned sampler_reads; /* SAMPLER_ bits */
     SampleOptions sample_defaults;
+    /* Columns that it reads from a `tensors` file, or from synthetic data, besides the usual ones: see
+     * core/base/column.h. May be NULL. */
+    const struct ColumnSpec *own_columns;
+    const struct Pretrained *pretrained; /* see segment.h; NULL for a kind that is sampled from runs */
 } ModelKind;
 
 typedef struct {
@@ -92,6 +97,10 @@ typedef struct {
      * linear is marked as split. */
     int64_t parts;
     const char *parts_name;
+    /* Where the options give a sample's height and width, these are multiples of so many cells. 0 if the data fixes
+     * them. */
+    int64_t size_multiple;
+    bool takes_guidance; /* its sampler reads the options' `guidance` */
 } ModelTraits;
 
 struct Model {
@@ -102,19 +111,45 @@ struct Model {
     Schema data;        /* all of the data's columns, with the limits that this model puts on them */
     ModelTraits traits;
     Parameters parameters;
-    int blocks;    /* the first embeds the input, the last holds the loss, and those between are the layers */
+    /* Of all components. A component's first embeds its input, its last holds its output, and those between are its
+     * layers. */
+    int blocks;
     int64_t rows;  /* that one sample gives its tallest matrix product: its tokens */
     Schema inputs; /* the columns that the objective reads */
+
+    SampleOptions sample_defaults; /* the kind's, which `configure` may change */
+    Schema conditions;             /* the columns that the sampler reads, from the traits' condition on */
+    LIST(const char *) losses;     /* the ports of the terms that are added to the objective's own */
+    const bool *objective_reads;   /* by parameter */
+
+    /* See component.h and segment.h. */
+    LIST(struct Component *) components;
+    const struct Component *main;
+    const struct Component *goes_back_to; /* one that is entered after a later one, which no pipeline can do; or NULL */
+    LIST(struct Segment *) segments;
+    const struct Segment *sampler; /* the one that is the kind's */
+    LIST(struct TextInput) text_inputs;
 };
 
 /* Checks that a kind, its keys and the data fit together, and lists the parameters. The model works on its own copy of
  * `spec`, and lives in `arena`. */
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error);
+/* Opens the same model for data whose samples have another shape. Refuses one whose parameters depend on that. */
+bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error);
 /* Refuses what this model's sampler cannot do, such as guidance without a null condition. */
 bool model_check_sampling(const Model *model, const SampleOptions *options, Error *error);
 
-/* A graph for one sample that uses every parameter: the objective, or else the sampler's longest phase. */
+/* The subject column as the sampler gives it: in the options' size, if they have one, and F32 where the data has U8. */
+Column model_sample_column(const Model *model, const SampleOptions *options);
+/* The least that makes its samplers use every parameter. */
+SampleOptions model_probe_options(const Model *model);
+
+/* A graph for one sample that has all of the main component's layers: the objective, or else the sampler's longest
+ * phase. */
 Graph *model_probe(const Model *model, Arena *arena);
-/* The graph that gives PORT_LOSS for one micro-batch. */
+/* The graph that gives PORT_LOSS, which is the sum of all terms, and each of the `losses`, for one micro-batch of
+ * training. */
 Graph *model_objective(const Model *model, Arena *arena, DType precision, int64_t batch, uint64_t seed);
+/* The same for validation. */
+Graph *model_evaluation(const Model *model, Arena *arena, DType precision, int64_t batch, uint64_t seed);
 Sampler model_sampler(const Model *model, Arena *arena, DType precision, int64_t batch, const SampleOptions *options);

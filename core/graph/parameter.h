@@ -30,7 +30,8 @@ typedef struct {
     int block;
     Split split;
     int64_t sections; /* that axis holds this many equal things side by side, and each is cut on its own; 0 means 1 */
-    ParameterPlacement placement; /* the tensor pass sets it */
+    ParameterPlacement placement;      /* the tensor pass sets it */
+    const struct Component *component; /* whose prefix begins the name; NULL outside a model */
 } Parameter;
 
 typedef LIST(Parameter) Parameters;

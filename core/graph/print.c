@@ -89,11 +89,13 @@ static void print_remark(FILE *out, const Instruction *instruction, const Kernel
 
 void program_print(FILE *out, const Program *program, const State *state)
 {
+    const Instruction *headed = NULL;
     for (int64_t i = 0; i < program->instructions.count; i++) {
         const Instruction *at = &program->instructions.items[i];
         const KernelSpec *spec = &program->kernels.items[at->kernel];
-        if (i == 0 || at->block != at[-1].block || at->backward != at[-1].backward)
-            print_heading(out, state, at);
+        /* The first weights are fetched before any block begins. */
+        if (headed ? at->block != headed->block || at->backward != headed->backward : !at->backward)
+            print_heading(out, state, headed = at);
         fputs("    ", out);
         const int outputs = print_operands(out, at->out, spec->out, program->names.items[i].out, OP_MAX_OUTPUTS);
         fprintf(out, "%s%s(", outputs ? " = " : "", op_descriptor(spec->op)->name);

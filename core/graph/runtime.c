@@ -293,7 +293,10 @@ void runtime_time(Runtime *runtime, Timeline *timeline)
 /* Counts a launch of the executable, and says whether it is one to time. */
 static bool is_timed(Timeline *timeline, const Executable *executable)
 {
-    if (!timeline || timeline->executable != executable || timeline->timed == timeline->wanted || timeline->skip-- > 0)
+    bool watched = false;
+    for (int64_t i = 0; timeline && i < timeline->executable_count; i++)
+        watched |= timeline->executables[i] == executable;
+    if (!watched || timeline->timed == timeline->wanted || timeline->skip-- > 0)
         return false;
     timeline->timed++;
     return true;

@@ -39,10 +39,11 @@ typedef struct {
     double began, seconds;
 } Span;
 
-/* Of the executable's next launches, `skip` are passed over and then `wanted` are timed. In those the host waits after
+/* Of the executables' next launches, `skip` are passed over and then `wanted` are timed. In those the host waits after
  * each instruction, so no two overlap. */
 typedef struct {
-    const Executable *executable;
+    const Executable *const *executables;
+    int64_t executable_count;
     int64_t skip, wanted;
     int64_t timed; /* so far */
     Arena *arena;

@@ -1,6 +1,8 @@
 /* Sorts parameters into buckets, shares the buckets out, and lays out what this rank keeps. */
 #include "core/graph/state.h"
 
+#include "core/graph/component.h"
+
 #include <string.h>
 
 DType role_dtype(Role role)
@@ -16,27 +18,40 @@ static int64_t reserve(State *state, MemoryKind kind, int64_t bytes)
     return offset;
 }
 
+static DType sole_copy_of(const State *state, const Parameter *parameter)
+{
+    if (!parameter_is_frozen(parameter))
+        return DTYPE_NONE;
+    return !parameter->matrix              ? DTYPE_F32
+           : parameter->component->storage ? parameter->component->storage
+                                           : state->precision;
+}
+
 static int find_bucket(State *state, const Parameter *parameter, bool frozen)
 {
     const Bucket wanted = {.block = parameter->matrix ? parameter->block : -1,
                            .matrix = parameter->matrix,
                            .frozen = frozen,
+                           .sole_copy = sole_copy_of(state, parameter),
                            .placement = parameter->placement};
     for (int i = (int)state->buckets.count - 1; i >= 0; i--) {
         const Bucket *bucket = &state->buckets.items[i];
-        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->placement == wanted.placement)
+        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->sole_copy == wanted.sole_copy &&
+            bucket->placement == wanted.placement)
             return i;
     }
     LIST_PUSH(state->arena, state->buckets, wanted);
     return (int)state->buckets.count - 1;
 }
 
-static bool keeps(const State *state, bool matrix, bool frozen, Role role)
+static bool keeps(const State *state, bool matrix, bool frozen, DType sole_copy, Role role)
 {
+    if (sole_copy)
+        return role == (sole_copy == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER);
     const Optimizer *optimizer = state->optimizer;
     const bool rounded = matrix && state->precision == DTYPE_BF16, trained = optimizer && !frozen;
     switch (role) {
-    case ROLE_MASTER: return optimizer || !rounded; /* a checkpoint holds even a frozen weight in full */
+    case ROLE_MASTER: return optimizer || !rounded; /* even if a group freezes it, since a resumed run may thaw it */
     case ROLE_LOW_PRECISION: return rounded;
     case ROLE_GRADIENT: return trained;
     case ROLE_FIRST: return trained && (optimizer->kind == OPTIMIZER_ADAMW || optimizer->momentum != 0);
@@ -47,7 +62,8 @@ static bool keeps(const State *state, bool matrix, bool frozen, Role role)
 
 bool state_keeps(const State *state, int parameter, Role role)
 {
-    return keeps(state, state->parameters->items[parameter].matrix, state->slots[parameter].frozen, role);
+    const Parameter *which = &state->parameters->items[parameter];
+    return keeps(state, which->matrix, state->slots[parameter].frozen, sole_copy_of(state, which), role);
 }
 
 /* The mildest sharding that includes a role. */
@@ -69,8 +85,10 @@ static void share_out(Bucket *bucket, const StateSharding *sharding, DType preci
         bucket->size = round_up(bucket->size, (int64_t)shards.size * UPDATE_GRAIN);
         bucket->own = range_part(bucket->size, UPDATE_GRAIN, shards.index, shards.size);
         for (Role role = 0; role < ROLE_COUNT; role++)
-            bucket->sharded |= (unsigned)(sharding->offload || sharding->level >= sharded_from(role, precision))
-                               << role;
+            bucket->sharded |=
+                (unsigned)(sharding->offload ||
+                           sharding->level >= sharded_from(role, bucket->sole_copy ? bucket->sole_copy : precision))
+                << role;
     }
     const Group data = mesh_group(mesh, sharded ? AXIS_REPLICA : AXIS_DATA);
     const int twins = bucket->placement == PARAMETER_SPLIT ? 1 : tensor.size;
@@ -84,8 +102,8 @@ static void fill_buckets(State *state, const UpdateRule *rules, const StateShard
     for (int64_t i = 0; i < state->parameters->count; i++) {
         const Parameter *parameter = &state->parameters->items[i];
         Slot *slot = &state->slots[i];
-        *slot = (Slot){.bucket = -1, .frozen = rules && rules[i].frozen};
-        if (sharding->holds && !sharding->holds[parameter->block])
+        *slot = (Slot){.bucket = -1, .frozen = (rules && rules[i].frozen) || parameter_is_frozen(parameter)};
+        if (sharding->holds && !sharding->holds[i])
             continue;
         slot->bucket = find_bucket(state, parameter, slot->frozen);
         slot->start = state->buckets.items[slot->bucket].size;
@@ -115,7 +133,7 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
         for (int64_t i = 0; i < state->buckets.count; i++) {
             Bucket *bucket = &state->buckets.items[i];
             const Range kept = bucket_kept(bucket, role);
-            bucket->offset[role] = keeps(state, bucket->matrix, bucket->frozen, role)
+            bucket->offset[role] = keeps(state, bucket->matrix, bucket->frozen, bucket->sole_copy, role)
                                        ? reserve(state, bucket->offloaded ? MEMORY_HOST : MEMORY_DEVICE,
                                                  (kept.end - kept.begin) * dtype_bytes(role_dtype(role)))
                                        : NOT_KEPT;

@@ -29,7 +29,7 @@ typedef struct {
     Mesh mesh;
     Sharding level;
     bool offload;      /* the shards lie in host memory */
-    const bool *holds; /* by block: whether it is in one of this rank's pipeline stages; NULL if all are */
+    const bool *holds; /* by parameter: whether this rank's programs need it; NULL if they need all */
 } StateSharding;
 
 /* Parameters that are updated by one launch. Each block's matrices have a bucket, and all else shares one that is never
@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     int block; /* -1 for a shared one */
     bool matrix, frozen;
+    DType sole_copy; /* the type in which those of frozen components are kept, once; otherwise DTYPE_NONE */
     ParameterPlacement placement;
     int64_t size; /* elements, padding included */
     Range own;    /* the elements that this rank updates */
@@ -48,7 +49,7 @@ typedef struct {
 
 /* Where a parameter, or this rank's part of a split one, lies. */
 typedef struct {
-    int bucket;           /* -1 if it belongs to another rank's stage */
+    int bucket;           /* -1 if it belongs to another rank's stage, or no program reads it */
     int64_t start, count; /* elements */
     bool frozen;
 } Slot;
@@ -80,7 +81,7 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
 int64_t state_add_constant(State *state, MemoryKind kind, const void *data, int64_t bytes);
 
 DType role_dtype(Role role);
-/* Whether any rank keeps this role of a parameter. */
+/* Whether the ranks that hold a parameter keep this role of it. */
 bool state_keeps(const State *state, int parameter, Role role);
 /* The offset of a parameter's role, or NOT_KEPT. If that is sharded, it is where the first element would be. */
 int64_t state_offset(const State *state, int parameter, Role role);

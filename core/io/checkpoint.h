@@ -15,8 +15,17 @@
 #define CONFIG_FILE "config.yaml"
 #define LATEST_LINK "latest"
 
-/* Raise it when an older ftrain would misread a new checkpoint. All earlier versions stay readable. */
-enum { CHECKPOINT_FORMAT = 1 };
+/* Raise it when an older ftrain would misread a new checkpoint. All earlier versions stay readable, and a checkpoint is
+ * written in the earliest that can hold it. Version 2 is for one that leaves out the weights of frozen components. */
+enum { CHECKPOINT_FORMAT = 2 };
+
+/* Which weights a frozen component had. */
+typedef struct {
+    const char *component, *path; /* the path is NULL if they were drawn from the seed */
+    uint64_t checksum;
+} FrozenWeights;
+
+typedef LIST(FrozenWeights) FrozenList;
 
 /* What the run used, whether named or left as `auto`, and the hardware that `auto` looked at. */
 typedef struct {
@@ -48,6 +57,7 @@ typedef struct {
     KeptRows kept;
     Choices choices;
     Health health;
+    FrozenList frozen;
 } Checkpoint;
 
 /* "step_000100", which names checkpoints and previews. */

@@ -6,10 +6,12 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Jansson's patterns, for both packing and unpacking. Unpacking passes over keys that a later ftrain has added. */
 #define TOP_PATTERN(optional) "{s:I, s:I, s:I, s:b, s:o, s:o, s" optional "o}"
+#define FROZEN_PATTERN "{s:s, s:o, s:s}"
 #define HEALTH_PATTERN "{s:f, s:f, s:I, s:I}"
 #define DATA_PATTERN "{s:I, s:I, s:o, s:o, s:o}"
 #define COLUMN_PATTERN "{s:s, s:s, s:o, s:f, s:f}"
@@ -50,6 +52,18 @@ static json_t *pack_data(Arena *arena, const Schema *schema, int64_t rows)
                      pack_names(arena, schema->attribute_names, attribute_count(schema)));
 }
 
+static json_t *pack_frozen(Arena *arena, const FrozenList *frozen)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < frozen->count; i++) {
+        const FrozenWeights *weights = &frozen->items[i];
+        json_t *path = weights->path ? json_string(escape_bytes(arena, weights->path)) : json_null();
+        json_array_append_new(list, json_pack(FROZEN_PATTERN, "component", weights->component, "path", path, "checksum",
+                                              text_format(arena, "%016" PRIx64, weights->checksum)));
+    }
+    return list;
+}
+
 static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
 {
     const Choices *used = &checkpoint->choices;
@@ -57,11 +71,16 @@ static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
                                 used->threads, "micro_batch", used->micro_batch, "recompute", used->recompute, "cores",
                                 used->cores, "memory", used->memory, "ranks", used->ranks, "layout", used->layout);
     const Health *health = &checkpoint->health;
-    return json_pack(TOP_PATTERN(":"), "format", (json_int_t)CHECKPOINT_FORMAT, "step", checkpoint->step,
-                     "samples_seen", checkpoint->samples_seen, "finished", checkpoint->finished, "data",
-                     pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices, "health",
-                     json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss,
-                               "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
+    const json_int_t format = checkpoint->frozen.count ? 2 : 1;
+    json_t *top =
+        json_pack(TOP_PATTERN(":"), "format", format, "step", checkpoint->step, "samples_seen",
+                  checkpoint->samples_seen, "finished", checkpoint->finished, "data",
+                  pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices, "health",
+                  json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss,
+                            "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
+    if (checkpoint->frozen.count)
+        json_object_set_new(top, "frozen", pack_frozen(arena, &checkpoint->frozen));
+    return top;
 }
 
 static bool read_kept(Checkpoint *out, Arena *arena, const char *path, Error *error)
@@ -189,6 +208,22 @@ static bool unpack_health(Health *out, json_t *object, int64_t step)
             out->healthy_step <= step && out->skips_in_a_row >= 0 && out->skips_in_a_row <= step);
 }
 
+static bool unpack_frozen(FrozenList *out, Arena *arena, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *component = NULL, *checksum = NULL;
+        json_t *path = NULL;
+        if (json_unpack(json_array_get(list, i), FROZEN_PATTERN, "component", &component, "path", &path, "checksum",
+                        &checksum) != 0)
+            return false;
+        LIST_PUSH(arena, *out,
+                  (FrozenWeights){text_copy(arena, component),
+                                  json_is_string(path) ? text_copy(arena, json_string_value(path)) : NULL,
+                                  strtoull(checksum, NULL, 16)});
+    }
+    return true;
+}
+
 static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
 {
     /* The version comes first, since a newer format may have changed all the rest. */
@@ -202,7 +237,8 @@ static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
     if (json_unpack(root, TOP_PATTERN("?"), "format", &format, "step", &out->step, "samples_seen", &out->samples_seen,
                     "finished", &finished, "data", &data, "choices", &choices, "health", &health) != 0 ||
         out->step < 0 || out->samples_seen < 0 || !unpack_data(out, arena, data) ||
-        !unpack_choices(&out->choices, arena, choices) || !unpack_health(&out->health, health, out->step))
+        !unpack_choices(&out->choices, arena, choices) || !unpack_health(&out->health, health, out->step) ||
+        !unpack_frozen(&out->frozen, arena, json_object_get(root, "frozen")))
         return error_input(error, MANIFEST_FILE " has a missing or impossible value; use another checkpoint");
     out->finished = finished;
     return true;

@@ -18,7 +18,7 @@ typedef struct {
 } Staging;
 
 Staging staging_open(Runtime *runtime);
-/* NULL for a parameter of another rank's stage. */
+/* NULL for a parameter that this rank does not hold. */
 const Bucket *staging_bucket(const Staging *staging, int parameter);
 /* A tensor's name in its file: the moments have the names that PyTorch's optimizers give them. */
 const char *staging_name(Staging *staging, int parameter, Role role);

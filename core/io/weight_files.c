@@ -8,6 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *weight_source_name(const WeightSource *source, const Parameter *parameter)
+{
+    if (!source->component)
+        return parameter_is_frozen(parameter) ? NULL : parameter->name;
+    return parameter->component == source->component ? parameter->name + strlen(source->component->prefix) : NULL;
+}
+
 static bool add_shard(WeightFiles *files, const char *path, Error *error)
 {
     for (int64_t i = 0; i < files->shards.count; i++)
@@ -146,11 +153,21 @@ bool weight_files_read(const StoredTensor **out, WeightFiles *files, const char 
     return torch_file_read(&files->read.data, &files->torch, entry->view, error);
 }
 
+static bool is_wanted(const WeightSource *source, const Parameters *parameters, const char *name)
+{
+    for (int64_t i = 0; i < parameters->count; i++) {
+        const char *wanted = weight_source_name(source, &parameters->items[i]);
+        if (wanted && text_equal(wanted, name))
+            return true;
+    }
+    return false;
+}
+
 static bool check_extras(const WeightFiles *files, const Parameters *parameters, Error *error)
 {
     for (int64_t i = 0; i < files->entries.count; i++) {
         const WeightEntry *entry = &files->entries.items[i];
-        if (parameters_find(parameters, entry->name) < 0 && !is_skipped(files->source, entry->name) &&
+        if (!is_wanted(files->source, parameters, entry->name) && !is_skipped(files->source, entry->name) &&
             !is_unused(files->source, entry->name))
             return error_input(error, "%s: '%s' is not part of the model", entry->path, entry->name);
     }
@@ -161,11 +178,12 @@ static bool check_files(WeightFiles *files, const Parameters *parameters, Error 
 {
     const WeightSource *source = files->source;
     for (const Parameter *wanted = parameters->items; wanted < parameters->items + parameters->count; wanted++) {
-        if (is_skipped(source, wanted->name))
+        const char *name = weight_source_name(source, wanted);
+        if (!name || is_skipped(source, name))
             continue;
-        const WeightEntry *entry = find_entry(files, wanted->name);
+        const WeightEntry *entry = find_entry(files, name);
         if (!entry)
-            return error_input(error, "%s: the model's '%s' is not there", source->path, wanted->name);
+            return error_input(error, "%s: the model's '%s' is not there", source->path, name);
         const StoredTensor *tensor = entry->tensor;
         const bool grows = source->adds_null_rows && lacks_null_row(tensor, wanted);
         if (!weight_check(source->path, tensor, grows ? tensor->shape : wanted->shape, error))

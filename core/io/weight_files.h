@@ -1,7 +1,7 @@
 /* The files that weights are read from, checked against a model. */
 #pragma once
 
-#include "core/graph/parameter.h"
+#include "core/graph/component.h"
 #include "core/io/torch_file.h"
 
 /* Where weights come from. A parameter that no file supplies is drawn from the seed. */
@@ -15,7 +15,13 @@ typedef struct {
     bool adds_null_rows;       /* a table with `null_row` may be one row short, and that row is then drawn */
     const char *prefix;        /* that the file's names may have; NULL for none */
     const char *remedy;        /* for a file that does not fit; NULL gives that for fine-tuning */
+    /* Whose parameters it has, under their names without the component's prefix. NULL for all that are not of a frozen
+     * component, as a checkpoint has. */
+    const Component *component;
 } WeightSource;
+
+/* A parameter's name in the source, or NULL if it is not one of those. */
+const char *weight_source_name(const WeightSource *source, const Parameter *parameter);
 
 /* Refuses a file with a missing, extra or misshapen tensor. It needs no device, so it can come before any work. */
 bool weights_check(const Parameters *parameters, const WeightSource *source, Error *error);

@@ -75,8 +75,11 @@ static bool load_roles(Staging *staging, const WeightSource *source, unsigned ro
     WeightFiles files;
     bool loaded = weight_files_open(&files, parameters, source, error);
     for (int i = 0; loaded && i < parameters->count; i++) {
+        const char *name = weight_source_name(source, &parameters->items[i]);
+        if (!name || !staging_bucket(staging, i))
+            continue;
         const StoredTensor *tensor = NULL;
-        loaded = weight_files_read(&tensor, &files, parameters->items[i].name, error) &&
+        loaded = weight_files_read(&tensor, &files, name, error) &&
                  put_parameter(staging, i, roles, tensor, source->seed, error);
         weight_files_forget(&files);
     }

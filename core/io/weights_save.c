@@ -13,12 +13,12 @@
 typedef struct {
     int parameter; /* -1 for the count of updates */
     Role role;
-} Origin;
+} TensorOrigin;
 
 typedef struct {
     const char *name, *path;
     LIST(StoredTensor) tensors;
-    LIST(Origin) origins;
+    LIST(TensorOrigin) origins;
     SafetensorsWriter writer;
     uint64_t written, read; /* the checksums of this rank's share, and of the part that it has read back */
 } SavedFile;
@@ -71,7 +71,7 @@ static const char *fetch(WeightsSave *save, int64_t offset, int64_t size, Error 
 static bool add_tensor(WeightsSave *save, SavedFile *file, int64_t index, Error *error)
 {
     const State *state = save->staging.state;
-    const Origin origin = file->origins.items[index];
+    const TensorOrigin origin = file->origins.items[index];
     if (origin.parameter < 0) {
         if (!world_is_root(save->world))
             return true;
@@ -99,9 +99,11 @@ static bool add_tensor(WeightsSave *save, SavedFile *file, int64_t index, Error 
     return added;
 }
 
-/* A frozen parameter is its own average. */
+/* A parameter that a group freezes is its own average. A frozen component's are in its own file. */
 static bool is_saved(const State *state, int parameter, Role role)
 {
+    if (parameter_is_frozen(&state->parameters->items[parameter]))
+        return false;
     return role == ROLE_EMA ? state->optimizer->ema != 0 : state_keeps(state, parameter, role);
 }
 
@@ -118,12 +120,13 @@ static void list_file(WeightsSave *save, const char *folder, const char *name, u
             LIST_PUSH(
                 &staging->arena, file->tensors,
                 (StoredTensor){staging_name(staging, i, role), DTYPE_F32, state->parameters->items[i].shape, NULL});
-            LIST_PUSH(&staging->arena, file->origins, (Origin){i, state_keeps(state, i, role) ? role : ROLE_MASTER});
+            LIST_PUSH(&staging->arena, file->origins,
+                      (TensorOrigin){i, state_keeps(state, i, role) ? role : ROLE_MASTER});
         }
     }
     if (roles & ROLE_BIT(ROLE_FIRST)) {
         LIST_PUSH(&staging->arena, file->tensors, (StoredTensor){.name = UPDATES_TENSOR, .dtype = DTYPE_I64});
-        LIST_PUSH(&staging->arena, file->origins, (Origin){.parameter = -1});
+        LIST_PUSH(&staging->arena, file->origins, (TensorOrigin){.parameter = -1});
     }
 }
 

@@ -1,61 +1,55 @@
-/* FLUX.1, from a folder in the diffusers layout. It is sampled and never trained, and is five networks that run one
- * after another, so that only one's weights need be in memory. Each is a model like any other, whose `spec` is a
- * FluxConfig and whose sampler works on one sample at a time:
+/* FLUX.1, from a folder in the diffusers layout. It is four frozen components, which are sampled in five segments:
  *
- *     clip        "tokens" I32 [clip.positions], "last" I32 [1]    ->  the pooled prompt, [clip.width]
- *     t5          "tokens" I32 [text_length]                       ->  the text, [text_length, t5.width]
- *     modulation  "pooled"                                         ->  every block's, for every step, [steps, ...]
- *     denoiser    "text", "modulation", and "noise" if it is given ->  latents, F32 [channels, height, width]
- *     vae         "latents"                                        ->  pixels in [-1, 1], F32 [3, ...]
- *
- * What passes between them is in the run's precision. */
+ *     clip        tokens          ->  the pooled prompt
+ *     t5          tokens          ->  the text
+ *     modulation  pooled          ->  every block's vectors, for every step, from a part of the transformer
+ *     denoiser    text, vectors   ->  latents, by flow_sampler and the rest of the transformer
+ *     vae         latents         ->  pixels
+ */
 #pragma once
 
-#include "core/graph/model.h"
+#include "models/flow.h"
+#include "models/pretrained/clip.h"
+#include "models/pretrained/t5.h"
+#include "models/pretrained/vae.h"
 
-/* The `model` section of a config. */
+#define FLUX_MODULATION "modulation" /* the input that its segment makes */
+
+enum { FLUX_PATCH = 2 }; /* latent cells along the side of a token */
+
+typedef struct {
+    int64_t channels, doubles, singles, heads, head_width, text_width, pooled_width, axes[3];
+    bool guided;
+} FluxTransformer;
+
+typedef struct {
+    bool dynamic;
+    double shift, base_shift, max_shift;
+    int64_t base_tokens, max_tokens;
+} FluxSchedule;
+
+/* The kind's `spec`: its one key, and the sizes from each part's own config file. */
 typedef struct {
     const char *path;
-} FluxKeys;
+    ClipConfig clip;
+    T5Config t5;
+    FluxTransformer transformer;
+    VaeConfig vae;
+    FluxSchedule schedule;
+} Flux;
 
-enum { FLUX_MOST_LEVELS = 8 };
+/* ---- folder.c ---- */
 
-/* Sizes, from each part's own config file. */
-typedef struct {
-    struct {
-        int64_t vocab, positions, width, layers, heads, hidden;
-        double epsilon;
-    } clip;
-    struct {
-        int64_t vocab, width, layers, heads, head_width, hidden, buckets, farthest;
-        double epsilon;
-    } t5;
-    struct {
-        int64_t channels, doubles, singles, heads, head_width, text_width, pooled_width, axes[3];
-        bool guided;
-    } transformer;
-    struct {
-        int64_t channels, levels, widths[FLUX_MOST_LEVELS], layers, groups, tile;
-        double scale, shift;
-    } vae;
-    struct {
-        bool dynamic;
-        double shift, base_shift, max_shift;
-        int64_t base_tokens, max_tokens;
-    } schedule;
-} FluxConfig;
+/* Whether it holds a pipeline, or is a part of Hugging Face's cache that does. */
+bool flux_recognises(Arena *arena, const char *folder);
+/* Sets `path` to the folder that is meant, and reads its config files. Refuses parts that do not fit together, or that
+ * are of another architecture. */
+bool flux_read_folder(Flux *flux, Arena *arena, Error *error);
 
-/* Reads only the config files. Refuses parts that do not fit together, or that are of another architecture. */
-bool flux_read_config(FluxConfig *out, const char *folder, Error *error);
+/* ---- transformer.c ---- */
 
-/* Pixels along the side of a latent cell. A token is two cells by two. */
-static inline int64_t flux_cell_pixels(const FluxConfig *config)
-{
-    return (int64_t)1 << (config->vae.levels - 1);
-}
-
-/* The elements of one step's modulation. */
-int64_t flux_modulation_width(const FluxConfig *config);
-
-extern const ModelKind flux_kind; /* for configs; it has no graphs of its own */
-extern const ModelKind flux_clip_kind, flux_t5_kind, flux_modulation_kind, flux_denoiser_kind, flux_vae_kind;
+/* The phases of the modulation's segment. */
+void flux_modulate(Sampler *sampler, const Model *model);
+/* A Flow's `conditions` and `network`. */
+void flux_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options);
+Value flux_velocity(Graph *graph, const Model *model, FlowInput input);

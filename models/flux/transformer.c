@@ -1,27 +1,16 @@
-/* FLUX's transformer, as two networks. Every block is modulated by vectors that depend only on the time, the guidance
- * and the prompt, and whose linears are over a quarter of the weights. So one network makes those vectors for all steps
+/* FLUX's transformer, in two segments. Every block is modulated by vectors that depend only on the time, the guidance
+ * and the prompt, and whose linears are over a quarter of the weights. So one segment makes those vectors for all steps
  * at once, and is gone before the other, the denoiser, is loaded. */
-#include "models/flux/parts.h"
+#include "models/flux/flux.h"
+#include "models/pretrained/parts.h"
+#include "models/solvers.h"
 
 enum { EXPANSION = 4, WAVES = 256, ROPE_BASE = 10000 };
 #define EPSILON 1e-6
 
-static int64_t width_of(const FluxConfig *config)
+static int64_t width_of(const FluxTransformer *config)
 {
-    return config->transformer.heads * config->transformer.head_width;
-}
-
-/* The share of noise before step `step`, and 0 after the last. Larger pictures spend more steps in heavy noise. */
-static float sigma(const FluxConfig *config, const SampleOptions *options, int64_t step)
-{
-    const int64_t tokens = options->height / 2 * (options->width / 2);
-    const double along = (double)(tokens - config->schedule.base_tokens) /
-                         (double)(config->schedule.max_tokens - config->schedule.base_tokens);
-    const double dynamic =
-        exp(config->schedule.base_shift + along * (config->schedule.max_shift - config->schedule.base_shift));
-    const double shift = config->schedule.dynamic ? dynamic : config->schedule.shift,
-                 even = 1 - (double)step / (double)options->steps;
-    return (float)(shift * even / (1 + (shift - 1) * even));
+    return config->heads * config->head_width;
 }
 
 /* ---- Modulation ---- */
@@ -33,13 +22,13 @@ static float rounded(const Graph *graph, float x)
     return graph->precision == DTYPE_BF16 ? bf16_to_float(bf16_from_float(x)) : x;
 }
 
-static Value embed(Scope scope, const FluxConfig *config, Value x)
+static Value embed(Scope scope, const FluxTransformer *config, Value x)
 {
     const Value hidden = project(scope, "linear_1", x, width_of(config), SPLIT_NONE);
     return project(scope, "linear_2", activate(ACTIVATION_SILU, hidden, (Value){0}), width_of(config), SPLIT_NONE);
 }
 
-static Value embed_numbers(Scope scope, const FluxConfig *config, float *numbers, int64_t steps)
+static Value embed_numbers(Scope scope, const FluxTransformer *config, float *numbers, int64_t steps)
 {
     for (int64_t i = 0; i < steps; i++)
         numbers[i] = rounded(scope.graph, 1000 * rounded(scope.graph, numbers[i]));
@@ -47,47 +36,43 @@ static Value embed_numbers(Scope scope, const FluxConfig *config, float *numbers
     return cast(embed(scope, config, reshape(waves, SHAPE(1, steps, WAVES))), DTYPE_F32);
 }
 
-static Value conditioning(Graph *graph, const FluxConfig *config, const SampleOptions *options)
+static Value conditioning(Graph *graph, const Model *model, const SampleOptions *options)
 {
+    const FluxTransformer *config = model->main->spec;
     const Scope scope = child(root(graph), "time_text_embed");
     float *numbers = ARENA_NEW(graph->arena, float, options->steps);
     for (int64_t i = 0; i < options->steps; i++)
-        numbers[i] = rounded(graph, 1000 * sigma(config, options, i)) / 1000;
+        numbers[i] = rounded(graph, 1000 * flow_noise_share(model, options, i)) / 1000;
     Value sum = embed_numbers(child(scope, "timestep_embedder"), config, numbers, options->steps);
     for (int64_t i = 0; i < options->steps; i++)
         numbers[i] = (float)options->guidance;
-    if (config->transformer.guided)
+    if (config->guided)
         sum = add(sum, embed_numbers(child(scope, "guidance_embedder"), config, numbers, options->steps));
-    const Value pooled = sample_input(graph, "pooled", graph->precision, SHAPE(config->transformer.pooled_width));
+    const Value pooled = input(graph, CLIP_POOLED, graph->precision, SHAPE(1, config->pooled_width));
     const Value text =
         embed(child(scope, "text_embedder"), config, reshape(pooled, SHAPE(1, 1, value_extent(pooled, 1))));
     return cast(activate(ACTIVATION_SILU, add(sum, repeat(text, options->steps)), (Value){0}), graph->precision);
 }
 
 /* In the order in which the denoiser takes them: twelve for a double block, three for a single, two for the end. */
-static int64_t vector_count(const FluxConfig *config)
+static int64_t vector_count(const FluxTransformer *config)
 {
-    return 12 * config->transformer.doubles + 3 * config->transformer.singles + 2;
+    return 12 * config->doubles + 3 * config->singles + 2;
 }
 
-int64_t flux_modulation_width(const FluxConfig *config)
+void flux_modulate(Sampler *sampler, const Model *model)
 {
-    return vector_count(config) * width_of(config);
-}
-
-static void run_modulation(Sampler *sampler, const Model *model)
-{
-    const FluxConfig *config = model->spec;
+    const FluxTransformer *config = model->main->spec;
     Graph *graph = sampler_add_phase(sampler, 1);
-    const Value c = conditioning(graph, config, &sampler->options);
+    const Value c = conditioning(graph, model, &sampler->options);
     const int64_t width = width_of(config);
     Value *parts = ARENA_NEW(graph->arena, Value, vector_count(config)), *next = parts;
-    for (int64_t i = 0; i < config->transformer.doubles; i++) {
+    for (int64_t i = 0; i < config->doubles; i++) {
         const Scope block = begin_layer(child(root(graph), "transformer_blocks"), i);
         *next++ = project(block, "norm1.linear", c, 6 * width, SPLIT_OUT);
         *next++ = project(block, "norm1_context.linear", c, 6 * width, SPLIT_OUT);
     }
-    for (int64_t i = 0; i < config->transformer.singles; i++)
+    for (int64_t i = 0; i < config->singles; i++)
         *next++ = project(begin_layer(child(root(graph), "single_transformer_blocks"), i), "norm.linear", c, 3 * width,
                           SPLIT_OUT);
     begin_block(root(graph));
@@ -99,8 +84,8 @@ static void run_modulation(Sampler *sampler, const Model *model)
 
 /* What every block is given in one step. */
 typedef struct {
-    const FluxConfig *config;
-    Value vectors; /* F32: all of the modulation's, side by side */
+    const FluxTransformer *config;
+    Value vectors; /* F32, a row for each sample: all of the modulation's, side by side */
     int64_t taken;
     Value angles;
 } Step;
@@ -110,21 +95,20 @@ static Value next_vector(Step *step)
     return section(step->vectors, step->taken++, vector_count(step->config));
 }
 
-static Value modulate(Value x, Value shift, Value scale)
+static Value normed_and_modulated(Value x, Value shift, Value scale)
 {
-    return affine(normalise(x, (Norm){.kind = NORM_LAYER, .epsilon = EPSILON}), convert(scale, DTYPE_F32, 1, 1), shift,
-                  (Value){0});
+    return modulate(normalise(x, (Norm){.kind = NORM_LAYER, .epsilon = EPSILON}), shift, scale);
 }
 
 static Value modulate_next(Step *step, Value x)
 {
     const Value shift = next_vector(step);
-    return modulate(x, shift, next_vector(step));
+    return normed_and_modulated(x, shift, next_vector(step));
 }
 
-static Value add_gated(Step *step, Value x, Value branch)
+static Value add_gated_next(Step *step, Value x, Value branch)
 {
-    return affine(branch, next_vector(step), (Value){0}, x);
+    return add_gated(x, next_vector(step), branch);
 }
 
 /* The names of one stream's attention weights. */
@@ -141,17 +125,13 @@ typedef struct {
     Value q, k, v;
 } Heads;
 
-static Value normed_heads(Scope block, const FluxConfig *config, const char *name, const char *norm, Value h)
+static Value normed_heads(Scope block, const FluxTransformer *config, const char *name, const char *norm, Value h)
 {
-    const int64_t head_width = config->transformer.head_width;
-    const Value weight = reshape(vector(child(block, norm), "weight", head_width), SHAPE(1, 1, head_width));
-    const Value scale = reshape(repeat(weight, config->transformer.heads), SHAPE(width_of(config)));
     const Value x = project(block, name, h, width_of(config), SPLIT_OUT);
-    return affine(normalise(x, (Norm){.kind = NORM_RMS, .group = head_width, .epsilon = EPSILON}), scale, (Value){0},
-                  (Value){0});
+    return rms_norm(child(block, norm), x, (Norm){.group = config->head_width, .epsilon = EPSILON});
 }
 
-static Heads heads_of(Scope block, const FluxConfig *config, const Names *names, Value h)
+static Heads heads_of(Scope block, const FluxTransformer *config, const Names *names, Value h)
 {
     Heads heads = {.q = normed_heads(block, config, names->q, names->q_norm, h)};
     heads.k = normed_heads(block, config, names->k, names->k_norm, h);
@@ -161,7 +141,7 @@ static Heads heads_of(Scope block, const FluxConfig *config, const Names *names,
 
 static Value attend(const Step *step, Heads heads)
 {
-    const Rope how = {.head_width = step->config->transformer.head_width, .adjacent = true};
+    const Rope how = {.head_width = step->config->head_width, .adjacent = true};
     const Value q = rope(heads.q, step->angles, how);
     return attention(q, rope(heads.k, step->angles, how), heads.v, (Attention){.head_width = how.head_width});
 }
@@ -171,9 +151,10 @@ static Value finish_stream(Scope block, Step *step, const Names *names, Value x,
 {
     const int64_t width = width_of(step->config);
     const Scope mlp = child(block, names->mlp);
-    x = add_gated(step, x, project(block, names->out, attended, width, SPLIT_IN));
+    x = add_gated_next(step, x, project(block, names->out, attended, width, SPLIT_IN));
     const Value hidden = project(mlp, "net.0.proj", modulate_next(step, x), EXPANSION * width, SPLIT_OUT);
-    return add_gated(step, x, project(mlp, "net.2", activate(ACTIVATION_GELU, hidden, (Value){0}), width, SPLIT_IN));
+    return add_gated_next(step, x,
+                          project(mlp, "net.2", activate(ACTIVATION_GELU, hidden, (Value){0}), width, SPLIT_IN));
 }
 
 /* The picture and the text have weights of their own, and attend to each other. */
@@ -203,135 +184,71 @@ static Value single_block(Scope block, Step *step, Value x)
         linear(child(block, "proj_mlp"), h,
                (Linear){.out = EXPANSION * width, .bias = true, .split = SPLIT_OUT, .sections = EXPANSION});
     const Value both = CONCAT(-1, y, activate(ACTIVATION_GELU, hidden, (Value){0}));
-    return add_gated(step, x,
-                     linear(child(block, "proj_out"), both,
-                            (Linear){.out = width, .bias = true, .split = SPLIT_IN, .sections = 1 + EXPANSION}));
+    return add_gated_next(step, x,
+                          linear(child(block, "proj_out"), both,
+                                 (Linear){.out = width, .bias = true, .split = SPLIT_IN, .sections = 1 + EXPANSION}));
 }
 
 /* A token's position is (0, row, column), or all zeros for text. Each axis turns its share of a head's pairs. */
-static Value token_angles(Graph *graph, const FluxConfig *config, const SampleOptions *options)
+static Value token_angles(Graph *graph, const FluxTransformer *config, int64_t words, Shape latents)
 {
-    const int64_t columns = options->width / 2, cells = options->height / 2 * columns,
-                  half = config->transformer.head_width / 2;
-    double *angles = ARENA_NEW(graph->arena, double, (options->text_length + cells) * half),
-           *next = angles + options->text_length * half;
+    const int64_t columns = latents.dim[2] / FLUX_PATCH, cells = latents.dim[1] / FLUX_PATCH * columns,
+                  half = config->head_width / 2;
+    double *angles = ARENA_NEW(graph->arena, double, (words + cells) * half), *next = angles + words * half;
     for (int64_t cell = 0; cell < cells; cell++) {
         const int64_t position[3] = {0, cell / columns, cell % columns};
         for (int axis = 0; axis < 3; axis++)
-            for (int64_t i = 0; i < config->transformer.axes[axis]; i += 2)
-                *next++ = (double)position[axis] * pow(ROPE_BASE, -(double)i / (double)config->transformer.axes[axis]);
+            for (int64_t i = 0; i < config->axes[axis]; i += 2)
+                *next++ = (double)position[axis] * pow(ROPE_BASE, -(double)i / (double)config->axes[axis]);
     }
-    return rotations(graph, angles, options->text_length + cells, half);
+    return rotations(graph, angles, words + cells, half);
 }
 
-static Value velocity(Scope top, Step *step, Value latents, Value words)
+static Value run_blocks(Scope top, Step *step, Value latents, Value words)
 {
-    const FluxConfig *config = step->config;
+    const FluxTransformer *config = step->config;
     const Linear in = {.out = width_of(config), .bias = true, .wide = true};
     Value image = linear(child(top, "x_embedder"), latents, in),
           text = linear(child(top, "context_embedder"), words, in);
-    for (int64_t i = 0; i < config->transformer.doubles; i++)
+    for (int64_t i = 0; i < config->doubles; i++)
         double_block(begin_layer(child(top, "transformer_blocks"), i), step, &image, &text);
     Value x = CONCAT(1, text, image);
-    for (int64_t i = 0; i < config->transformer.singles; i++)
+    for (int64_t i = 0; i < config->singles; i++)
         x = single_block(begin_layer(child(top, "single_transformer_blocks"), i), step, x);
     begin_block(top);
     /* Here, and only here, the scale comes before the shift. */
     const Value scale = next_vector(step);
-    x = modulate(slice(x, 1, value_extent(words, 1), value_extent(latents, 1)), next_vector(step), scale);
-    return linear(child(top, "proj_out"), x, (Linear){.out = config->transformer.channels, .bias = true, .wide = true});
+    x = normed_and_modulated(slice(x, 1, value_extent(words, 1), value_extent(latents, 1)), next_vector(step), scale);
+    return linear(child(top, "proj_out"), x, (Linear){.out = config->channels, .bias = true, .wide = true});
 }
 
-/* What is carried from one step to the next. */
-typedef struct {
-    Value x, text, modulation, step;
-} Carried;
+enum { CONDITION_TEXT, CONDITION_MODULATION };
 
-static Carried carried(Graph *graph, const FluxConfig *config, const SampleOptions *options)
+void flux_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options)
 {
-    Carried all = {.x = variable(graph, "x", DTYPE_F32,
-                                 SHAPE(1, options->height / 2 * (options->width / 2), config->transformer.channels))};
-    all.text =
-        variable(graph, "text", graph->precision, SHAPE(1, options->text_length, config->transformer.text_width));
-    all.modulation =
-        variable(graph, "modulation", graph->precision, SHAPE(1, options->steps, flux_modulation_width(config)));
-    all.step = variable(graph, "step", DTYPE_I32, SHAPE(1));
-    return all;
+    const FluxTransformer *config = model->main->spec;
+    out[CONDITION_TEXT] =
+        input(graph, T5_TEXT, graph->precision, SHAPE(batch, options->text_length, config->text_width));
+    out[CONDITION_MODULATION] = input(graph, FLUX_MODULATION, graph->precision,
+                                      SHAPE(batch, options->steps, vector_count(config) * width_of(config)));
 }
 
-static void begin_denoising(Graph *graph, const FluxConfig *config, const SampleOptions *options)
+/* From [B, steps, width] to F32 [B, width]. */
+static Value rows_of_step(Value all, Value step)
 {
-    const Carried all = carried(graph, config, options);
-    const Shape shape = SHAPE(config->vae.channels, options->height, options->width);
-    const Draw how = {.seed = options->seed, .purpose = PURPOSE_SAMPLE_NOISE, .distribution = DISTRIBUTION_NORMAL};
-    assign(all.x, patchify(options->given_noise ? sample_input(graph, "noise", DTYPE_F32, shape)
-                                                : draw(sample_ids(graph, 1), shape, how, (Value){0}),
-                           2));
-    assign(all.text, input(graph, "text", graph->precision, value_shape(all.text)));
-    assign(all.modulation, input(graph, "modulation", graph->precision, value_shape(all.modulation)));
-    assign(all.step, fill(graph, DTYPE_I32, SHAPE(1), 0));
+    const int64_t batch = value_extent(all, 0);
+    Value *rows = ARENA_NEW(all.graph->arena, Value, batch);
+    for (int64_t i = 0; i < batch; i++)
+        rows[i] = embedding(reshape(slice(all, 0, i, 1), shape_tail(value_shape(all))), slice(step, 0, i, 1));
+    return batch == 1 ? rows[0] : concat(0, rows, batch);
 }
 
-/* Row `step` of a table, as an F32 vector. */
-static Value row_at(Value rows, Value step)
+Value flux_velocity(Graph *graph, const Model *model, FlowInput input)
 {
-    const Shape shape = value_shape(rows);
-    return reshape(embedding(reshape(rows, SHAPE(shape_rows(shape), shape_width(shape))), step),
-                   SHAPE(shape_width(shape)));
+    const FluxTransformer *config = model->main->spec;
+    const Value text = input.conditions[CONDITION_TEXT];
+    const Shape latents = shape_tail(value_shape(input.x));
+    Step step = {.config = config, .vectors = rows_of_step(input.conditions[CONDITION_MODULATION], input.step)};
+    step.angles = token_angles(graph, config, value_extent(text, 1), latents);
+    return unpatchify(run_blocks(root(graph), &step, patchify(input.x, FLUX_PATCH), text), FLUX_PATCH, latents);
 }
-
-static void euler_step(Graph *graph, const FluxConfig *config, const SampleOptions *options)
-{
-    const Carried all = carried(graph, config, options);
-    const int64_t channels = config->transformer.channels;
-    float *strides = ARENA_NEW(graph->arena, float, (options->steps * channels));
-    for (int64_t i = 0; i < options->steps * channels; i++)
-        strides[i] = sigma(config, options, i / channels + 1) - sigma(config, options, i / channels);
-
-    Step step = {
-        .config = config, .vectors = row_at(all.modulation, all.step), .angles = token_angles(graph, config, options)};
-    const Value v = velocity(root(graph), &step, all.x, all.text);
-    assign(all.x, affine(v, row_at(constant(graph, DTYPE_F32, SHAPE(options->steps, channels), strides), all.step),
-                         (Value){0}, all.x));
-    assign(all.step, convert(all.step, DTYPE_I32, 1, 1));
-}
-
-static void run_denoiser(Sampler *sampler, const Model *model)
-{
-    const FluxConfig *config = model->spec;
-    const SampleOptions *options = &sampler->options;
-    begin_denoising(sampler_add_phase(sampler, 1), config, options);
-    euler_step(sampler_add_phase(sampler, options->steps - options->skip_last), config, options);
-    Graph *end = sampler_add_phase(sampler, 1);
-    graph_add_output(
-        end, PORT_SAMPLES,
-        unpatchify(carried(end, config, options).x, 2, SHAPE(config->vae.channels, options->height, options->width)));
-}
-
-static bool configure(Model *model, Error *error)
-{
-    (void)error;
-    const FluxConfig *config = model->spec;
-    model->traits =
-        (ModelTraits){.parts = config->transformer.heads, .parts_name = "the transformer's num_attention_heads"};
-    return true;
-}
-
-/* Each passes over the other's tensors. Between them they refuse a file that has more than both. */
-const ModelKind flux_modulation_kind = {
-    .name = "modulation",
-    .spec_bytes = sizeof(FluxConfig),
-    .unused = {"[!t]*", "transformer_blocks.*"},
-    .configure = configure,
-    .sampler = run_modulation,
-    .sample_defaults = SMALLEST_SAMPLE,
-};
-
-const ModelKind flux_denoiser_kind = {
-    .name = "denoiser",
-    .spec_bytes = sizeof(FluxConfig),
-    .unused = {"time_text_embed.*", "*norm*.linear.*"},
-    .configure = configure,
-    .sampler = run_denoiser,
-    .sample_defaults = SMALLEST_SAMPLE,
-};

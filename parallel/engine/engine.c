@@ -2,6 +2,7 @@
 #include "parallel/engine/engine.h"
 
 #include "core/cuda/self_check.h"
+#include "core/io/weights.h"
 #include "parallel/search.h"
 
 #include <assert.h>
@@ -91,6 +92,22 @@ bool engine_allocate(Engine *engine, Error *error)
            (engine->hardware.device != DEVICE_CUDA || self_check_attention(engine->backend, &plan->executables, error));
 }
 
+WeightSources engine_sources(Arena *arena, const PlanRequest *request, WeightSource run)
+{
+    bool *needed = ARENA_NEW(arena, bool, request->model->parameters.count);
+    for (int64_t i = 0; i < request->model->parameters.count; i++)
+        needed[i] = plan_needs(request, i);
+    return model_weights(arena, request->model, needed, run);
+}
+
+bool engine_load(Engine *engine, const WeightSources *sources, Error *error)
+{
+    for (int64_t i = 0; i < sources->count; i++)
+        if (!weights_load(engine->runtime, &sources->items[i], error))
+            return false;
+    return true;
+}
+
 bool engine_disconnect(Engine *engine, Error *error)
 {
     return !engine->runtime || engine->backend->disconnect(engine->backend, error);
@@ -151,6 +168,14 @@ static double port_sum(const Engine *engine, const Executable *executable, const
     return sum_over_data(engine, sum);
 }
 
+static void add_terms(LossTerms *terms, const Engine *engine, const Executable *executable, int64_t rows, double scale)
+{
+    terms->count = engine->model->losses.count;
+    terms->names = engine->model->losses.items;
+    for (int64_t i = 0; i < terms->count; i++)
+        terms->values[i] += scale * port_sum(engine, executable, terms->names[i], rows);
+}
+
 /* ---- Training ---- */
 
 bool engine_has_room(const Engine *engine)
@@ -160,7 +185,8 @@ bool engine_has_room(const Engine *engine)
 
 void engine_queue_step(Engine *engine, const Batch *batch, double rate)
 {
-    const Executable *executable = engine->plan->training->executable;
+    const Executable *executable = engine->plan->training[batch->shape].executable;
+    engine->queued_shapes[engine->queued % 2] = batch->shape;
     assert(engine_has_room(engine) && batch->count == engine->plan->training->rows);
     runtime_choose_ports(engine->runtime, executable, (int)(engine->queued++ % 2));
     fill_ports(engine, executable, batch, (Range){0, batch->count});
@@ -170,13 +196,15 @@ void engine_queue_step(Engine *engine, const Batch *batch, double rate)
 
 bool engine_finish_step(Engine *engine, StepResult *out, Error *error)
 {
-    const BatchExecutable *training = engine->plan->training;
+    const int64_t shape = engine->queued_shapes[engine->finished % 2];
+    const BatchExecutable *training = &engine->plan->training[shape];
     runtime_choose_ports(engine->runtime, training->executable, (int)(engine->finished++ % 2));
     if (!runtime_await(engine->runtime, training->executable, error))
         return false;
     const float *control = runtime_port(engine->runtime, training->executable, PORT_CONTROL);
     *out = (StepResult){port_sum(engine, training->executable, PORT_LOSS, training->rows) / (double)training->batch,
-                        control[CONTROL_NORM], control[CONTROL_SKIP] != 0};
+                        control[CONTROL_NORM], control[CONTROL_SKIP] != 0, .shape = shape};
+    add_terms(&out->terms, engine, training->executable, training->rows, 1 / (double)training->batch);
     return true;
 }
 
@@ -191,7 +219,7 @@ static void round_from(const Engine *engine, Role role)
 
 bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Error *error)
 {
-    const Executable *executable = engine->plan->evaluation->executable;
+    const Executable *executable = engine->plan->evaluation[batch->shape].executable;
     fill_ports(engine, executable, batch, (Range){0, batch->count});
     round_from(engine, ROLE_EMA);
     runtime_launch(engine->runtime, executable, 0);
@@ -200,6 +228,7 @@ bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Err
         return false;
     totals->count += (int64_t)sum_over_data(engine, (double)batch->count);
     totals->loss += port_sum(engine, executable, PORT_LOSS, batch->count);
+    add_terms(&totals->terms, engine, executable, batch->count, 1);
     totals->classifies = named_find(&executable->ports, PORT_CORRECT);
     totals->correct += port_sum(engine, executable, PORT_CORRECT, batch->count);
     return true;
@@ -236,6 +265,14 @@ static bool is_stopped(const SampleObserver *observer)
     return observer->interruption && observer->interruption->stopped;
 }
 
+static bool runs_network(const Program *program)
+{
+    for (int64_t i = 0; i < program->kernels.count; i++)
+        if (op_descriptor(program->kernels.items[i].op)->flops)
+            return true;
+    return false;
+}
+
 static bool run_sampler(const Engine *engine, const Executable *executable, const SampleObserver *observer,
                         Error *error)
 {
@@ -243,8 +280,9 @@ static bool run_sampler(const Engine *engine, const Executable *executable, cons
     const NamedTensor *frame = named_find(&executable->ports, PORT_FRAME);
     int64_t total = 0, done = 0, frames = 0;
     for (int64_t i = 0; i < executable->programs.count; i++)
-        total += executable->programs.items[i]->repeats;
+        total += runs_network(executable->programs.items[i]) ? executable->programs.items[i]->repeats : 0;
     for (int64_t i = 0; i < executable->programs.count; i++) {
+        const bool counts = observer->progress && runs_network(executable->programs.items[i]);
         const bool has_frame = frame && program_writes_port(executable->programs.items[i], frame);
         for (int64_t repeat = 0; !is_stopped(observer) && repeat < executable->programs.items[i]->repeats; repeat++) {
             runtime_launch(engine->runtime, executable, i);
@@ -254,7 +292,7 @@ static bool run_sampler(const Engine *engine, const Executable *executable, cons
                 return false;
             if (interruption && !interruption->ask(interruption->context, &interruption->stopped, error))
                 return false;
-            if (observer->progress)
+            if (counts)
                 observer->progress(observer->context, ++done, total);
         }
     }

@@ -18,7 +18,7 @@ bool audited_finish(Engine *engine, StepResult *out, Error *error) __asm__("__wr
 static struct {
     bool (*allocate)(Backend *backend, MemoryKind kind, int64_t bytes, void **out, Error *error);
     void (*release)(Backend *backend, MemoryKind kind, void *memory, int64_t bytes);
-    int64_t allocated[2], sent;
+    int64_t allocated[2], sent, planned;
     bool recorded;
 } counts;
 
@@ -82,8 +82,10 @@ bool audited_finish(Engine *engine, StepResult *out, Error *error)
     counts.sent -= engine->backend->bytes_sent;
     const bool finished = real_finish(engine, out, error);
     counts.sent += engine->backend->bytes_sent;
+    if (finished)
+        counts.planned += plan_tally_shape(engine->plan, out->shape).traffic_bytes;
     if (finished && engine->finished == engine->queued) {
-        assert_int_equal(counts.sent, engine->finished * plan_tally(engine->plan).traffic_bytes);
+        assert_int_equal(counts.sent, counts.planned);
         if (!counts.recorded)
             record(engine);
     }

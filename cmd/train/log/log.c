@@ -115,10 +115,10 @@ static bool open_metrics(Log *log, Error *error)
 
 /* ---- This launch ---- */
 
-static double flops_of_all_ranks(const LogSetup *setup)
+static double flops_of_all_ranks(const LogSetup *setup, int64_t shape)
 {
     const int ranks = world_rank_info(setup->engine->world).size;
-    const double own = plan_tally(setup->engine->plan).flops;
+    const double own = plan_tally_shape(setup->engine->plan, shape).flops;
     double *all = ARENA_NEW(setup->arena, double, ranks), sum = 0;
     world_all_gather(setup->engine->world, &own, sizeof own, all);
     for (int rank = 0; rank < ranks; rank++)
@@ -128,7 +128,10 @@ static double flops_of_all_ranks(const LogSetup *setup)
 
 bool log_open(Log *out, LogSetup setup, Error *error)
 {
-    *out = (Log){.setup = setup, .flops = flops_of_all_ranks(&setup)};
+    const int64_t shapes = setup.engine->plan->training_shapes;
+    *out = (Log){.setup = setup, .flops = ARENA_NEW(setup.arena, double, shapes)};
+    for (int64_t shape = 0; shape < shapes; shape++)
+        out->flops[shape] = flops_of_all_ranks(&setup, shape);
     const bool leads = world_is_root(setup.engine->world);
     for (int i = 0; i < LOG_OUTPUTS; i++)
         if ((leads || kinds[i]->every_rank) && !kinds[i]->open(&out->outputs[i], &out->setup, error))
@@ -153,7 +156,8 @@ static bool add_line(Log *log, const MetricsText *text, Error *error)
 
 bool log_step(Log *log, const StepRecord *record, Error *error)
 {
-    const Usage usage = {log->flops, take_wait(log), log->setup.engine->plan->memory.total, host_resident()};
+    const Usage usage = {log->flops[record->result.shape], take_wait(log), log->setup.engine->plan->memory.total,
+                         host_resident()};
     const MetricsText text = metrics_step_text(record, usage);
     return add_line(log, &text, error);
 }

@@ -25,7 +25,7 @@ typedef struct {
     LogSetup setup;
     Metrics metrics;
     void *outputs[LOG_OUTPUTS]; /* NULL for one that is off */
-    double flops;               /* of a step, on all ranks */
+    double *flops;              /* of a step of each shape, on all ranks */
     double waited;              /* the backend's seconds_waited, when the log was last told of something */
 } Log;
 

@@ -117,7 +117,8 @@ static bool trace_open(void **out, const LogSetup *setup, Error *error)
     Trace *trace = *out = ARENA_NEW(setup->arena, Trace, 1);
     trace->setup = setup;
     trace->timeline = (Timeline){.arena = &trace->arena,
-                                 .executable = setup->engine->plan->training->executable,
+                                 .executables = setup->engine->plan->executables.items,
+                                 .executable_count = setup->engine->plan->training_shapes,
                                  .skip = setup->last_step - setup->logged > steps,
                                  .wanted = steps};
     runtime_time(setup->engine->runtime, &trace->timeline);

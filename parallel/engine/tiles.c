@@ -1,18 +1,13 @@
 /* Cuts latents into tiles, and joins their pixels. */
-#include "cmd/flux/tiles.h"
+#include "parallel/engine/tiles.h"
 
 #include <string.h>
 
 enum { RGB = 3 };
 
-static int64_t length(Range range)
-{
-    return range.end - range.begin;
-}
-
 static void add_tile(Tiling *tiling, Arena *arena, Range rows, Range columns)
 {
-    const Shape shape = SHAPE(tiling->latents.dim[0], length(rows), length(columns));
+    const Shape shape = SHAPE(tiling->latents.dim[0], range_length(rows), range_length(columns));
     Tile tile = {rows, columns, 0};
     while (tile.shape < tiling->shapes.count && !shape_equal(tiling->shapes.items[tile.shape], shape))
         tile.shape++;
@@ -21,13 +16,13 @@ static void add_tile(Tiling *tiling, Arena *arena, Range rows, Range columns)
     LIST_PUSH(arena, tiling->tiles, tile);
 }
 
-Tiling tiling_make(Arena *arena, const FluxConfig *config, const SampleOptions *options, bool tiled)
+Tiling tiling_make(Arena *arena, const Segment *decoder, Shape latents, bool tiled)
 {
-    const int64_t height = options->height, width = options->width, cell = flux_cell_pixels(config),
+    const int64_t height = latents.dim[1], width = latents.dim[2], cell = decoder->zoom,
                   longer = int_max(height, width);
-    const bool cut = tiled && longer > config->vae.tile / cell;
-    const int64_t side = cut ? config->vae.tile / cell : longer, step = cut ? side / 4 * 3 : longer;
-    Tiling tiling = {.latents = SHAPE(config->vae.channels, height, width),
+    const bool cut = tiled && longer > decoder->tile;
+    const int64_t side = cut ? decoder->tile : longer, step = cut ? side / 4 * 3 : longer;
+    Tiling tiling = {.latents = latents,
                      .cell = cell,
                      .across = divide_up(width, step),
                      .step = step * cell,
@@ -39,14 +34,19 @@ Tiling tiling_make(Arena *arena, const FluxConfig *config, const SampleOptions *
     return tiling;
 }
 
+Shape tiling_picture(const Tiling *tiling)
+{
+    return SHAPE(RGB, tiling->latents.dim[1] * tiling->cell, tiling->latents.dim[2] * tiling->cell);
+}
+
 void tiling_cut(const Tiling *tiling, int64_t tile, const float *latents, float *out)
 {
     const Tile at = tiling->tiles.items[tile];
     const Shape whole = tiling->latents;
     for (int64_t channel = 0; channel < whole.dim[0]; channel++)
-        for (int64_t row = at.rows.begin; row < at.rows.end; row++, out += length(at.columns))
+        for (int64_t row = at.rows.begin; row < at.rows.end; row++, out += range_length(at.columns))
             memcpy(out, latents + (channel * whole.dim[1] + row) * whole.dim[2] + at.columns.begin,
-                   (size_t)length(at.columns) * sizeof *out);
+                   (size_t)range_length(at.columns) * sizeof *out);
 }
 
 /* One channel of a decoded tile, seen so that the blend runs along its first axis. */
@@ -57,8 +57,8 @@ typedef struct {
 
 static Plane plane_of(const Tiling *tiling, float *const *decoded, int64_t tile, int channel, bool sideways)
 {
-    const int64_t height = length(tiling->tiles.items[tile].rows) * tiling->cell,
-                  width = length(tiling->tiles.items[tile].columns) * tiling->cell;
+    const int64_t height = range_length(tiling->tiles.items[tile].rows) * tiling->cell,
+                  width = range_length(tiling->tiles.items[tile].columns) * tiling->cell;
     float *pixels = decoded[tile] + channel * height * width;
     return sideways ? (Plane){pixels, {width, height}, {1, width}} : (Plane){pixels, {height, width}, {width, 1}};
 }

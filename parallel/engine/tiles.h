@@ -1,8 +1,7 @@
 /* Decoding a picture in overlapping tiles, as diffusers does. Without tiling there is one tile. */
 #pragma once
 
-#include "core/base/integer.h"
-#include "models/flux/flux.h"
+#include "core/graph/segment.h"
 
 typedef struct {
     Range rows, columns; /* in latent cells */
@@ -18,7 +17,9 @@ typedef struct {
     LIST(Shape) shapes; /* of their latents, all different */
 } Tiling;
 
-Tiling tiling_make(Arena *arena, const FluxConfig *config, const SampleOptions *options, bool tiled);
+Tiling tiling_make(Arena *arena, const Segment *decoder, Shape latents, bool tiled);
+/* [3, height, width] */
+Shape tiling_picture(const Tiling *tiling);
 /* Copies a tile out of one sample's latents. */
 void tiling_cut(const Tiling *tiling, int64_t tile, const float *latents, float *out);
 /* Blends each decoded tile, [3, height, width], with those before it, where it lies, and puts them together. */

@@ -1,0 +1,70 @@
+/* From a published model's folder, or a config that names it, to its settings. */
+#include "cmd/common/pretrained.h"
+
+#include "models/models.h"
+
+static const Branch *find_key(const Config *config, const char *section, const char *key)
+{
+    const Branch *found = tree_find(config->tree, section);
+    return found ? tree_find(found->value, key) : NULL;
+}
+
+/* NULL if it names none, or is no config. */
+static const char *kind_in_config(Arena *arena, const char *path)
+{
+    Config config;
+    Error reported_later;
+    if (text_ends_with(path, ".safetensors") || !settings_open(&config, arena, path, &reported_later))
+        return NULL;
+    const Branch *kind = find_key(&config, "model", "kind");
+    return kind && kind->value->kind == TREE_SCALAR ? kind->value->text : NULL;
+}
+
+const ModelKind *pretrained_named(const Invocation *call)
+{
+    const bool is_folder = path_is_folder(call->operand);
+    const char *named = is_folder ? NULL : kind_in_config(call->arena, call->operand);
+    for (const ModelKind *const *kind = model_kinds; *kind; kind++)
+        if ((*kind)->pretrained && (is_folder ? (*kind)->pretrained->recognises(call->arena, call->operand)
+                                              : named && text_equal(named, (*kind)->name)))
+            return *kind;
+    return NULL;
+}
+
+bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invocation *call, Error *error)
+{
+    const Pretrained *pretrained = kind->pretrained;
+    Config config = {.arena = call->arena, .sections = settings_sections};
+    if (path_is_folder(call->operand)) {
+        settings_set(&config, "model.kind", kind->name, call->operand);
+        settings_set(&config, "model.path", call->operand, call->operand);
+    } else if (!settings_open(&config, call->arena, call->operand, error)) {
+        return false;
+    }
+    for (int i = 0; i < COUNT_OF(pretrained->defaults) && pretrained->defaults[i].key; i++)
+        if (!find_key(&config, "sample", pretrained->defaults[i].key))
+            settings_set(&config, text_format(call->arena, "sample.%s", pretrained->defaults[i].key),
+                         pretrained->defaults[i].value, call->operand);
+    if (!settings_read(out, config, call, error))
+        return false;
+    if (model_kinds[out->model.kind] != kind)
+        return error_input(error, "%s is %s; leave out the override of model.kind", call->operand, pretrained->title);
+    if (!out->sample.ema)
+        return error_input(error, "%s cannot use --no-ema; leave it out", kind->name);
+    if (!find_key(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
+        out->parallel.tp = OPTION_AUTO;
+    return true;
+}
+
+bool pretrained_open(Model *out, Arena *arena, Settings *settings, int ranks, Error *error)
+{
+    const ModelKind *kind = model_kinds[settings->model.kind];
+    if (!model_open(out, arena, kind, settings->model.values, &(Schema){.source = kind->name}, error))
+        return false;
+    Parallel *parallel = &settings->parallel;
+    if (parallel->tp == OPTION_AUTO)
+        parallel->tp = out->traits.parts_name ? int_max(1, ranks / parallel->pp) : 1;
+    if (settings->sample.batch == OPTION_AUTO)
+        settings->sample.batch = 1;
+    return layout_check(parallel, out, ranks, 0, error);
+}

@@ -1,0 +1,56 @@
+/* A model is a list of components: networks, each with its own parameter names, blocks and weights. Most have just one.
+ * This header is apart from model.h so that a model which does not ask for these names may use them itself. */
+#pragma once
+
+#include "core/base/integer.h"
+#include "core/graph/model.h"
+
+typedef struct Component Component;
+
+struct Component {
+    const char *name; /* "t5", "teacher" */
+    const void *spec; /* for the model's own use */
+    bool main;        /* the one that a pipeline cuts, that is recomputed, and whose names take no prefix */
+    /* It is never trained, so its weights have one copy. A checkpoint records which they were, and leaves them out. */
+    bool frozen;
+    DType storage; /* of its matrices if it is frozen: F32, BF16, or DTYPE_NONE for the run's precision */
+    int64_t
+        parts; /* what parallel.tp must divide; 0 if none of its linears is split. The main one's is in the traits. */
+
+    /* Its weights, or those that its training starts from: a file that WeightSource takes. NULL draws them from the
+     * seed. */
+    const char *path;
+    const char *const *unused; /* globs for tensors of that file that are no parameters, then NULL; or NULL */
+    const char *file_prefix;   /* that the file's names may have, or NULL */
+
+    /* The rest is set for it. */
+    const char *prefix; /* of its parameters' names: "teacher/" */
+    Range blocks;
+    bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
+};
+
+/* For `configure`, in the order in which they run. Unless one is marked as the main one, that comes after them all. */
+const Component *model_add_component(Model *model, Component how);
+/* NULL if it has none of that name. */
+const Component *model_component(const Model *model, const char *name);
+/* Goes to the component's first block. The nodes and parameters that come next are its own. */
+void graph_enter(Graph *graph, const Component *component);
+
+/* The blocks that are the main component's layers. */
+Range model_layers(const Model *model);
+/* Elements in all of a component's parameters. */
+int64_t component_size(const Model *model, const Component *component);
+
+static inline bool parameter_is_frozen(const Parameter *parameter)
+{
+    return parameter->component && parameter->component->frozen;
+}
+
+/* ---- For model.c ---- */
+
+/* Before the first graph is written: settles which is the main one, and leaves each room for any number of blocks. */
+void components_begin(Model *model);
+/* Takes note of the blocks that a graph has, and in what order. */
+void components_survey(Model *model, const Graph *graph, bool shares_layout);
+/* Once all are surveyed: numbers the blocks without gaps. */
+void components_finish(Model *model);

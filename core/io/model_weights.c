@@ -1,0 +1,89 @@
+/* Lists the sources of a model's weights, and tells one frozen file from another. */
+#include "core/io/model_weights.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+WeightSource component_weights(const Component *component, uint64_t seed)
+{
+    return (WeightSource){.path = component->path,
+                          .seed = seed,
+                          .unused = component->unused,
+                          .prefix = component->file_prefix,
+                          .remedy = "use unquantised weights, with the config that came with them",
+                          .component = component};
+}
+
+static bool has_any(const WeightSource *source, const Model *model, const bool *needed)
+{
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (needed[i] && weight_source_name(source, &model->parameters.items[i]))
+            return true;
+    return false;
+}
+
+WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run)
+{
+    WeightSources sources = {0};
+    if (run.path && has_any(&run, model, needed))
+        LIST_PUSH(arena, sources, run);
+    for (int64_t i = 0; i < model->components.count; i++) {
+        const WeightSource own = component_weights(model->components.items[i], run.seed);
+        if ((own.component->frozen || !run.path) && has_any(&own, model, needed))
+            LIST_PUSH(arena, sources, own);
+    }
+    return sources;
+}
+
+static bool sum_tensors(uint64_t *sum, const Parameters *parameters, const WeightSource *source, RankInfo info,
+                        Error *error)
+{
+    WeightFiles files;
+    bool read = weight_files_open(&files, parameters, source, error);
+    for (int64_t i = info.rank; read && i < parameters->count; i += info.size) {
+        const char *name = weight_source_name(source, &parameters->items[i]);
+        const StoredTensor *tensor = NULL;
+        read = !name || weight_files_read(&tensor, &files, name, error);
+        if (read && tensor)
+            *sum += XXH3_64bits_withSeed(tensor->data, (size_t)stored_bytes(tensor), XXH3_64bits(name, strlen(name)));
+        weight_files_forget(&files);
+    }
+    weight_files_close(&files);
+    return read;
+}
+
+bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
+                     Error *error)
+{
+    *out = (FrozenList){0};
+    for (int64_t i = 0; i < sources->count; i++) {
+        const WeightSource *source = &sources->items[i];
+        if (!source->component || !source->component->frozen)
+            continue;
+        uint64_t sum = 0;
+        if (!sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
+            return false;
+        const uint64_t checksum = source->path ? world_sum(world, sum) : source->seed;
+        LIST_PUSH(arena, *out, (FrozenWeights){source->component->name, source->path, checksum});
+    }
+    return true;
+}
+
+bool frozen_check(const FrozenList *now, const FrozenList *then, const char *folder, Error *error)
+{
+    for (int64_t i = 0; i < now->count; i++) {
+        for (int64_t j = 0; j < then->count; j++) {
+            const FrozenWeights *here = &now->items[i], *there = &then->items[j];
+            if (!text_equal(here->component, there->component) || here->checksum == there->checksum)
+                continue;
+            if (!here->path || !there->path)
+                return error_input(error, "%s was trained with other weights for its %s, from %s; use those", folder,
+                                   here->component, there->path ? there->path : "the run.seed that it had");
+            return error_input(error,
+                               "%s does not hold the weights of the %s that %s was trained with, which were in %s; "
+                               "restore them, or name a copy",
+                               here->path, here->component, folder, there->path);
+        }
+    }
+    return true;
+}

@@ -1,0 +1,21 @@
+/* Where each of a model's weights comes from: a run's own file, or its component's. */
+#pragma once
+
+#include "core/io/checkpoint.h"
+#include "core/io/weight_files.h"
+
+typedef LIST(WeightSource) WeightSources;
+
+/* Of one component's own file, or of its draws. */
+WeightSource component_weights(const Component *component, uint64_t seed);
+
+/* Those that have any parameter marked in `needed`. `run` has all that are not frozen, as a checkpoint or train.init
+ * does; if it has no path, those too come from their components. */
+WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run);
+
+/* Reads the files of the frozen components among them, for their checksums. These depend on the tensors alone, and not
+ * on how they are shared among files. All ranks call it together, and share the reading. */
+bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
+                     Error *error);
+/* Refuses weights that differ from those with which the checkpoint in `folder` was trained. */
+bool frozen_check(const FrozenList *now, const FrozenList *then, const char *folder, Error *error);

@@ -1,0 +1,125 @@
+/* Finds FLUX's folder, and reads its config files. */
+#include "core/base/integer.h"
+#include "core/io/download.h"
+#include "models/flux/flux.h"
+#include "models/pretrained/hub_config.h"
+
+#include <glob.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool holds_pipeline(Arena *arena, const char *folder)
+{
+    return path_is_file(path_join(arena, folder, "model_index.json")) ||
+           path_is_folder(path_join(arena, folder, "transformer"));
+}
+
+/* In a part of Hugging Face's cache that is not one snapshot: a folder of it that the user may mean, or NULL. */
+static const char *suggest_in_cache(Arena *arena, const char *folder)
+{
+    static const char *const patterns[] = {"snapshots/*/model_index.json", "models--*/snapshots/*/model_index.json",
+                                           "hub/models--*/snapshots/*/model_index.json"};
+    const char *found = NULL;
+    for (int i = 0; i < COUNT_OF(patterns) && !found; i++) {
+        glob_t matches;
+        if (glob(path_join(arena, folder, patterns[i]), 0, NULL, &matches) == 0)
+            for (size_t match = 0; match < matches.gl_pathc; match++)
+                found = !found || strcasestr(matches.gl_pathv[match], "flux")
+                            ? path_parent(arena, matches.gl_pathv[match])
+                            : found;
+        globfree(&matches);
+    }
+    return found;
+}
+
+bool flux_recognises(Arena *arena, const char *folder)
+{
+    return holds_pipeline(arena, download_snapshot(arena, folder)) || suggest_in_cache(arena, folder);
+}
+
+static bool find_folder(Flux *flux, Arena *arena, Error *error)
+{
+    const char *variable = getenv("FLUX_MODEL");
+    flux->path = flux->path ? flux->path : variable && *variable ? path_expand(arena, variable) : NULL;
+    if (!flux->path)
+        return error_input(error, "where is FLUX? Give --model FOLDER, or set FLUX_MODEL, to a copy of "
+                                  "black-forest-labs/FLUX.1-dev or FLUX.1-schnell in the diffusers layout");
+    flux->path = download_snapshot(arena, flux->path);
+    const char *meant = holds_pipeline(arena, flux->path) ? NULL : suggest_in_cache(arena, flux->path);
+    if (meant)
+        return error_input(error, "%s is a cache that may hold several models; name one, such as %s", flux->path,
+                           meant);
+    return path_is_folder(flux->path) ||
+           error_input(error,
+                       "%s is not a folder; download FLUX.1 in the diffusers layout, and give its folder as --model",
+                       flux->path);
+}
+
+static void read_transformer(HubConfig *file, void *out)
+{
+    FluxTransformer *config = out;
+    int64_t *axes = config->axes;
+    config->channels = hub_size(file, "in_channels", 64);
+    config->doubles = hub_layers(file, "num_layers");
+    config->singles = hub_layers(file, "num_single_layers");
+    config->heads = hub_size(file, "num_attention_heads", HUB_REQUIRED);
+    config->head_width = hub_size(file, "attention_head_dim", HUB_REQUIRED);
+    config->text_width = hub_size(file, "joint_attention_dim", 4096);
+    config->pooled_width = hub_size(file, "pooled_projection_dim", 768);
+    config->guided = hub_flag(file, "guidance_embeds");
+    if (hub_sizes(file, "axes_dims_rope", axes, 3) == 0)
+        axes[0] = 16, axes[1] = axes[2] = 56;
+    if (axes[0] + axes[1] + axes[2] != config->head_width || (axes[0] | axes[1] | axes[2]) & 1)
+        hub_refuse(file, "axes_dims_rope", "three even sizes that add up to attention_head_dim");
+    hub_insist(file, "patch_size", "1");
+    if (hub_size(file, "out_channels", config->channels) != config->channels)
+        hub_refuse(file, "out_channels",
+                   "equal to in_channels; the variants that fill in or follow a picture are not supported");
+}
+
+static void read_schedule(HubConfig *file, void *out)
+{
+    FluxSchedule *config = out;
+    config->dynamic = hub_flag(file, "use_dynamic_shifting");
+    config->shift = hub_real(file, "shift", 1);
+    config->base_shift = hub_real(file, "base_shift", 0.5);
+    config->max_shift = hub_real(file, "max_shift", 1.15);
+    config->base_tokens = hub_size(file, "base_image_seq_len", 256);
+    config->max_tokens = hub_size(file, "max_image_seq_len", 4096);
+    hub_insist(file, "_class_name", "\"FlowMatchEulerDiscreteScheduler\"");
+    hub_insist(file, "time_shift_type", "\"exponential\"");
+    static const char *const unwanted[] = {"invert_sigmas", "stochastic_sampling", "use_beta_sigmas",
+                                           "use_exponential_sigmas", "use_karras_sigmas"};
+    for (int i = 0; i < COUNT_OF(unwanted); i++)
+        hub_insist(file, unwanted[i], "false");
+    hub_insist(file, "shift_terminal", "null");
+    if (config->max_tokens == config->base_tokens || !(config->shift > 0))
+        hub_refuse(file, "max_image_seq_len", "other than base_image_seq_len, with a shift above 0");
+}
+
+static bool check_fit(const char *folder, const char *key, int64_t taken, const char *part, int64_t given, Error *error)
+{
+    return taken == given ||
+           error_input(error,
+                       "%s: the transformer's %s is %" PRId64 ", but %s gives %" PRId64 "; use the parts of one model",
+                       folder, key, taken, part, given);
+}
+
+bool flux_read_folder(Flux *flux, Arena *arena, Error *error)
+{
+    if (!find_folder(flux, arena, error))
+        return false;
+    const char *folder = flux->path;
+    const FluxTransformer *transformer = &flux->transformer;
+    return hub_read(&flux->transformer, folder, "transformer/config.json", read_transformer, error) &&
+           clip_read(&flux->clip, path_join(arena, folder, "text_encoder"), error) &&
+           t5_read(&flux->t5, path_join(arena, folder, "text_encoder_2"), error) &&
+           vae_read(&flux->vae, path_join(arena, folder, "vae"), error) &&
+           hub_read(&flux->schedule, folder, "scheduler/scheduler_config.json", read_schedule, error) &&
+           check_fit(folder, "joint_attention_dim", transformer->text_width, "text_encoder_2", flux->t5.width, error) &&
+           check_fit(folder, "pooled_projection_dim", transformer->pooled_width, "text_encoder", flux->clip.width,
+                     error) &&
+           check_fit(folder, "in_channels", transformer->channels, "the vae",
+                     flux->vae.channels * FLUX_PATCH * FLUX_PATCH, error);
+}

@@ -1,0 +1,14 @@
+/* What networks share whose weights always come from files, so that how those would start does not matter. */
+#pragma once
+
+#include "models/nn.h"
+
+static inline Value vector(Scope scope, const char *name, int64_t width)
+{
+    return parameter(scope, name, SHAPE(width), (Init){0});
+}
+
+static inline Value project(Scope scope, const char *name, Value x, int64_t out, Split split)
+{
+    return linear(child(scope, name), x, (Linear){.out = out, .bias = true, .split = split});
+}

@@ -1,0 +1,26 @@
+/* What the flow-matching objective and its solvers share, and the schedule of the solvers' steps. */
+#pragma once
+
+#include "models/flow.h"
+
+/* The share of noise in a sample before step `step`: 1 before the first, and 0 after the last. */
+float flow_noise_share(const Model *model, const SampleOptions *options, int64_t step);
+
+/* ---- For flow.c and solvers.c ---- */
+
+static inline const Flow *flow_of(const Model *model)
+{
+    return model->method;
+}
+
+/* The sign that makes the network's velocity lead from noise to data. */
+static inline double flow_toward_data(const Flow *flow)
+{
+    return flow->target == FLOW_DATA_MINUS_NOISE ? 1 : -1;
+}
+
+/* `shape` is that of one sample. */
+Value flow_draw_noise(Value sample_ids, Shape shape, uint64_t seed, Purpose purpose);
+/* Into `out`, which is zeroed. Returns how many there are. */
+int flow_read_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options);
+Value flow_predict(Graph *graph, const Model *model, FlowInput input);
