@@ -86,9 +86,11 @@ Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t s
                                                            : draw_times(at, flow->t, seed),
                        .seed = seed};
     /* The draw is the same for each, so a sample loses all of its conditions or none. */
-    const Draw dropout = {.seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow->null};
     for (int i = 0, count = flow_read_conditions(input.conditions, graph, model, batch, NULL); i < count; i++)
-        input.conditions[i] = drop(input.conditions[i], at, dropout);
+        input.conditions[i] = drop(
+            input.conditions[i], at,
+            (Draw){
+                .seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow_null(flow, i)});
 
     input.x = flow->data_at_zero ? lerp(data, noise, input.t) : lerp(noise, data, input.t);
     const Value velocity = flow_predict(graph, model, input);

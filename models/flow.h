@@ -25,7 +25,7 @@ typedef struct {
     Value (*velocity)(Graph *graph, const Model *model, Value x, Value t, Value condition);
     /* Reads the batch's condition, in the form that `velocity` takes. NULL gives its column as it is. */
     Value (*condition)(Graph *graph, const Model *model, int64_t batch);
-    double null;        /* what every element of the null condition is */
+    double null;        /* what every element of the null condition is; that of a second condition is zeros */
     double dropout;     /* how often training uses it */
     bool data_at_zero;  /* whether time runs from data (0) to noise (1), and not the other way */
     TimeDistribution t; /* of training's times */

@@ -34,7 +34,8 @@ Scope begin_layer(Scope scope, int64_t index)
 static bool is_of_component(Graph *graph, const char *name)
 {
     const char *prefix = root(graph).path;
-    return text_starts_with(name, prefix) && !strchr(name + strlen(prefix), '/');
+    return !graph->component || graph->component->alone ||
+           (text_starts_with(name, prefix) && !strchr(name + strlen(prefix), '/'));
 }
 
 /* `seen` is the shape in which ops read it. */

@@ -83,7 +83,7 @@ static KeptConditions begin_sampling(Graph *graph, const Sampler *sampler, const
     for (int i = 0; i < kept.count; i++) {
         Value both = conditions[i];
         if (options->cfg != 1)
-            both = CONCAT(0, both, fill(graph, value_dtype(both), value_shape(both), flow_of(model)->null));
+            both = CONCAT(0, both, fill(graph, value_dtype(both), value_shape(both), flow_null(flow_of(model), i)));
         const Value held =
             variable(graph, text_format(graph->arena, "condition.%d", i), value_dtype(both), value_shape(both));
         assign(held, both);

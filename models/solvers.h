@@ -19,6 +19,11 @@ static inline double flow_toward_data(const Flow *flow)
     return flow->target == FLOW_DATA_MINUS_NOISE ? 1 : -1;
 }
 
+static inline double flow_null(const Flow *flow, int condition)
+{
+    return condition == 0 ? flow->null : 0;
+}
+
 /* `shape` is that of one sample. */
 Value flow_draw_noise(Value sample_ids, Shape shape, uint64_t seed, Purpose purpose);
 /* Into `out`, which is zeroed. Returns how many there are. */

@@ -140,8 +140,6 @@ static bool count_inputs(Conditions *conditions, const Invocation *call, int64_t
 {
     const SampleSettings *sample = &conditions->trained->settings.sample;
     const int64_t rows = conditions->count = dataset_rows(conditions->inputs);
-    if (dataset_shape_count(conditions->inputs) > 1)
-        return error_input(error, "%s has rows of several shapes; sample one shape at a time", sample->inputs);
     if (rows % prompts == 0 && (!invocation_sets(call, "sample", "count") || sample->count == rows / prompts))
         return true;
     return error_input(error, "%s has %" PRId64 " rows, and that is the number of samples; %sleave out --count",

@@ -54,6 +54,7 @@ void components_begin(Model *model)
     for (int64_t i = 0; i < model->components.count; i++) {
         Component *component = model->components.items[i];
         component->blocks = (Range){i * ROOM_FOR_BLOCKS, i * ROOM_FOR_BLOCKS + 1};
+        component->alone = model->components.count == 1;
         if (component->main)
             component->parts = model->traits.parts_name ? model->traits.parts : 0;
     }

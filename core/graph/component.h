@@ -25,6 +25,7 @@ struct Component {
 
     /* The rest is set for it. */
     const char *prefix; /* of its parameters' names: "teacher/" */
+    bool alone;         /* the model has no other */
     Range blocks;
     bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
 };

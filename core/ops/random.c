@@ -14,9 +14,11 @@ const OpDescriptor random_op = {"random", .gradient = NULL};
 
 Value drop(Value x, Value sample_ids, Draw how)
 {
-    require_shape(value_dtype(x) == DTYPE_F32 || value_dtype(x) == DTYPE_I32, "drop", x, "it must be F32 or I32");
-    return how.rate == 0 ? x
-                         : apply((Node){.op = OP_DROP, .attributes.draw = how, .in = {x, sample_ids}}, value_dtype(x));
+    const DType dtype = value_dtype(x), wide = dtype == DTYPE_BF16 ? DTYPE_F32 : dtype;
+    require_shape(wide == DTYPE_F32 || wide == DTYPE_I32, "drop", x, "it must be real or I32");
+    if (how.rate == 0)
+        return x;
+    return cast(apply((Node){.op = OP_DROP, .attributes.draw = how, .in = {cast(x, wide), sample_ids}}, wide), dtype);
 }
 
 const OpDescriptor drop_op = {"drop", .in_place = {SLOT(0)}};
