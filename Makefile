@@ -166,6 +166,7 @@ include tests/cuda/build.mk
 include tests/fuzz/build.mk
 include tests/disk/build.mk
 include tests/released/build.mk
+include tests/models/build.mk
 include scripts/gpu_bundle/build.mk
 include scripts/lint.mk
 include packaging/build.mk

@@ -4,6 +4,7 @@
 #include "tests/support/mpirun.h"
 #include "tests/support/ranks.h"
 #include "tests/support/runs.h"
+#include "tests/support/tiny.h"
 
 #include <jansson.h>
 #include <math.h>
@@ -174,6 +175,37 @@ static void each_line_of_a_file_is_drawn_as_if_alone(void **state)
                         0, 1);
 }
 
+/* Each sample of a batch has its own prompt's modulation. */
+static void a_batch_draws_what_single_samples_do(void **state)
+{
+    static const char *const layouts[] = {"", "parallel.sequence=true", "parallel.pp=2"};
+    Scratch *scratch = *state;
+    copy_flux(scratch);
+    scratch_text(scratch, "prompts.txt", "a fox\nthe café\nrain\n");
+    Script script = {0};
+    script_add(scratch, &script, 1, SCRIPT_SMALL "|--prompts|prompts.txt|--out|single.safetensors");
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        script_add(scratch, &script, i ? 2 : 1, SCRIPT_SMALL "|--prompts|prompts.txt|--batch|2|%s|--out|%d.safetensors",
+                   layouts[i], i);
+    script_run(scratch, &script);
+    for (int i = 0; i < COUNT_OF(layouts); i++)
+        assert_agree(compare_tensors(scratch, text_format(&scratch->arena, "%d.safetensors", i), "single.safetensors",
+                                     TOLERANCE));
+}
+
+static void a_trajectory_passes_through_the_sample_that_skips_its_last_step(void **state)
+{
+    Scratch *scratch = *state;
+    copy_flux(scratch);
+    assert_string_equal(FTRAIN_OK(scratch, SMALL, "--prompt", "a fox", "--trajectory", "--warmup", "1").out,
+                        "flux.safetensors\n");
+    FTRAIN_OK(scratch, SMALL, "--prompt", "a fox", "--skip-last", "1", "--out", "early.safetensors");
+    const Floats points = read_floats(scratch, "flux.safetensors", "trajectory");
+    assert_true(shape_equal(points.shape, SHAPE(3, 1, 16, 2, 4)));
+    assert_true(farthest(points.values + SMALL_LATENTS, read_floats(scratch, "early.safetensors", "samples").values,
+                         SMALL_LATENTS) == 0);
+}
+
 static void ranks_with_different_prompts_are_stopped(void **state)
 {
     Scratch *scratch = *state;
@@ -235,6 +267,8 @@ int main(int argc, char **argv)
         SCRATCH_TEST(schnell_takes_four_steps_and_ignores_guidance),
         SCRATCH_TEST(a_sample_depends_on_the_seed_and_its_number_alone),
         SCRATCH_TEST(each_line_of_a_file_is_drawn_as_if_alone),
+        SCRATCH_TEST(a_batch_draws_what_single_samples_do),
+        SCRATCH_TEST(a_trajectory_passes_through_the_sample_that_skips_its_last_step),
         SCRATCH_TEST(ranks_with_different_prompts_are_stopped),
         SCRATCH_TEST(a_picture_records_its_prompt_and_settings),
         SCRATCH_TEST(the_results_have_the_originals_keys),

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <string.h>
 
+#define RECORDED "tests/format_1/step_000004"
 #define SAVED "run/checkpoints/step_000004"
 
 enum { PIXELS = 8 };
@@ -26,24 +27,6 @@ static const Samples at_step_8 = {
 };
 static const double later_losses[] = {1.93677326, 1.92785589, 1.92514324, 1.10300535};
 
-static void copy_in(Scratch *scratch, const char *from, const char *to)
-{
-    int64_t size = 0;
-    const char *bytes = scratch_read(scratch, repository_path(scratch, from), &size);
-    scratch_bytes(scratch, to, bytes, size);
-}
-
-static void copy_checkpoint(Scratch *scratch)
-{
-    static const char folder[] = "tests/format_1/step_000004";
-    Arena *arena = &scratch->arena;
-    NameList names;
-    Error error;
-    assert_ok(folder_list(&names, arena, repository_path(scratch, folder), &error), error);
-    for (int64_t i = 0; i < names.count; i++)
-        copy_in(scratch, path_join(arena, folder, names.items[i]), path_join(arena, SAVED, names.items[i]));
-}
-
 static void assert_sample(Scratch *scratch, const char *source, const char *weights, const float *expected)
 {
     FTRAIN_OK(scratch, "sample", source, weights, "--out", "out.safetensors");
@@ -60,14 +43,14 @@ static void assert_samples(Scratch *scratch, const char *source, const Samples *
 
 static void it_samples_as_it_did(void **state)
 {
-    copy_checkpoint(*state);
+    copy_folder_in(*state, RECORDED, SAVED);
     assert_samples(*state, SAVED, &at_step_4);
 }
 
 static void it_resumes_to_the_end_of_the_unbroken_run(void **state)
 {
     Scratch *scratch = *state;
-    copy_checkpoint(scratch);
+    copy_folder_in(scratch, RECORDED, SAVED);
     copy_in(scratch, "tests/format_1/data.safetensors", "data.safetensors");
     const char *config = path_join(&scratch->arena, SAVED, "config.yaml");
     assert_failed(FTRAIN(scratch, "train", config, "run.dir=run"), 0, "resuming from step 4");
@@ -85,7 +68,7 @@ static void what_the_first_release_wrote_is_replaced_by_the_same_commands(void *
         "sample " SAVED " --count 4 --out grid.png", "sample " SAVED " --count 4 --out grid.jpg",
         "sample " SAVED " --count 1 --out one.png", "export " SAVED " export.safetensors"};
     Scratch *scratch = *state;
-    copy_checkpoint(scratch);
+    copy_folder_in(scratch, RECORDED, SAVED);
     for (int i = 0; i < COUNT_OF(commands); i++) {
         const char *name = strrchr(commands[i], ' ') + 1;
         copy_in(scratch, path_join(&scratch->arena, "tests/format_1/outputs", name), name);

@@ -36,6 +36,64 @@ static const Sample *take(Scratch *scratch, const Dataset *dataset, LoaderOption
     return samples;
 }
 
+/* Six rows of two pixels, numbered from 0, and three of four pixels, numbered from 100. */
+static Dataset *open_two_shapes(Scratch *scratch)
+{
+    const StoredTensor images[] = {
+        {"images", DTYPE_U8, SHAPE(6, 1, 2), (uint8_t[]){0, 0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0}},
+        {"1/images", DTYPE_U8, SHAPE(3, 2, 2), (uint8_t[]){100, 0, 0, 0, 101, 0, 0, 0, 102, 0, 0, 0}}};
+    return open_data(data_at("tensors", scratch_tensors(scratch, "data.safetensors", images, 2)));
+}
+
+/* The first pixel of each sample, of a rank that takes `count` of each batch of three, from place `within` on. */
+static void take_shaped(uint8_t *out, const Dataset *dataset, int64_t step, int64_t steps, int64_t within,
+                        int64_t count)
+{
+    const Schema schemas[] = {*dataset_schema(dataset), *dataset_schema(dataset_of_shape(dataset, 1))};
+    const LoaderOptions options = {.schema = schemas,
+                                   .all_shapes = true,
+                                   .within = within,
+                                   .seed = 7,
+                                   .shuffle = true,
+                                   .first = 3 * step + within,
+                                   .count = count,
+                                   .stride = 3,
+                                   .threads = 2};
+    Loader *loader = NULL;
+    Error error;
+    assert_ok(loader_open(&loader, dataset, options, &error), error);
+    for (; step < steps; step++) {
+        Batch batch;
+        assert_ok(loader_next(loader, &batch, &error), error);
+        for (int64_t i = 0; i < count; i++) {
+            const uint8_t pixel = ((const uint8_t *)batch.columns[0])[i * column_bytes(&batch.schema->columns[0])];
+            assert_int_equal(batch.shape, pixel >= 100);
+            out[3 * step + within + i] = pixel;
+        }
+    }
+    loader_close(loader);
+}
+
+static void a_batch_has_one_shape_and_an_epoch_every_row_on_any_ranks(void **state)
+{
+    enum { EPOCHS = 12, STEPS = 3 * EPOCHS };
+    Dataset *dataset = open_two_shapes(*state);
+    uint8_t whole[3 * STEPS], shared[3 * STEPS];
+    take_shaped(whole, dataset, 0, STEPS, 0, 3);
+    take_shaped(shared, dataset, 0, 4, 0, 3);
+    take_shaped(shared, dataset, 4, STEPS, 0, 1);
+    take_shaped(shared, dataset, 4, STEPS, 1, 2);
+    assert_memory_equal(shared, whole, sizeof whole);
+    int openings = 0; /* by the second shape */
+    for (const uint8_t *epoch = whole; epoch < whole + sizeof whole; epoch += 9) {
+        openings += epoch[0] >= 100;
+        for (int row = 0; row < 9; row++)
+            assert_non_null(memchr(epoch, row < 6 ? row : 94 + row, 9));
+    }
+    assert_in_range(openings, 1, EPOCHS - 1);
+    dataset_close(dataset);
+}
+
 static void every_epoch_is_a_permutation(void **state)
 {
     static const int64_t sizes[] = {1, 2, 3, 7, 64, 1001};
@@ -156,6 +214,7 @@ static void a_bad_row_fails_its_own_batch(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(a_batch_has_one_shape_and_an_epoch_every_row_on_any_ranks),
         SCRATCH_TEST(every_epoch_is_a_permutation),
         SCRATCH_TEST(epochs_and_seeds_give_unrelated_orders),
         SCRATCH_TEST(all_orders_of_four_rows_are_equally_likely),

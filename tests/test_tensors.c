@@ -41,6 +41,33 @@ static void byte_images_stay_bytes_and_other_tensors_are_ignored(void **state)
     dataset_close(dataset);
 }
 
+static void a_models_own_columns_take_its_types_and_forms(void **state)
+{
+    DataOptions options = FILE_OF(*state, {"pooled", DTYPE_F32, SHAPE(2), (float[]){1, -2}},
+                                  {"mask", DTYPE_U8, SHAPE(2, 1, 2, 3), pixels});
+    options.own_columns =
+        (ColumnSpec[]){{"pooled", DTYPE_BF16, .form = COLUMN_VECTOR}, {"mask", DTYPE_I32, .form = COLUMN_GRID}, {0}};
+    Dataset *dataset = open_data(options);
+    assert_memory_equal(read_column(*state, dataset, "pooled", DTYPE_BF16, SHAPE(1)), ((uint16_t[]){0x3F80, 0xC000}),
+                        4);
+    assert_int_equal(((const int32_t *)read_column(*state, dataset, "mask", DTYPE_I32, SHAPE(2, 3)))[11], 110);
+    dataset_close(dataset);
+    Error error;
+    options.own_columns = (ColumnSpec[]){{"mask", DTYPE_F32, .form = COLUMN_VECTOR}, {0}};
+    assert_refused(data_opens(options, &error), error, "'mask' has the shape [2, 1, 2, 3]", "[N, D]");
+}
+
+static void every_shape_needs_the_same_columns_and_its_own_number(void **state)
+{
+    const StoredTensor first = {"images", DTYPE_U8, SHAPE(2, 2, 3), pixels},
+                       labels = {"labels", DTYPE_U8, SHAPE(2), pixels};
+    Error error;
+    assert_refused(data_opens(FILE_OF(*state, first, labels, {"1/images", DTYPE_U8, SHAPE(2, 3, 2), pixels}), &error),
+                   error, "'labels' and '1/labels' must both be there");
+    assert_refused(data_opens(FILE_OF(*state, first, {"2/images", DTYPE_U8, SHAPE(2, 3, 2), pixels}), &error), error,
+                   "1/");
+}
+
 static void only_latents_are_divided(void **state)
 {
     const int8_t stored[] = {-128, 6};
@@ -152,6 +179,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(columns_take_the_type_that_their_name_fixes),
         SCRATCH_TEST(byte_images_stay_bytes_and_other_tensors_are_ignored),
+        SCRATCH_TEST(a_models_own_columns_take_its_types_and_forms),
+        SCRATCH_TEST(every_shape_needs_the_same_columns_and_its_own_number),
         SCRATCH_TEST(only_latents_are_divided),
         SCRATCH_TEST(size_crops_byte_images_about_the_centre),
         SCRATCH_TEST(mirroring_turns_images_and_nothing_else),

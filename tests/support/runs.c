@@ -38,7 +38,8 @@ const char *compare_metrics(Scratch *scratch, const char *got, const char *wante
     static const struct {
         const char *key;
         double tolerance;
-    } metrics[] = {{"loss", 1e-4}, {"grad_norm", 1e-3}, {"val_loss", 1e-4}, {"val_accuracy", 1e-4}};
+    } metrics[] = {{"loss", 1e-4},         {"grad_norm", 1e-3},  {"val_loss", 1e-4},
+                   {"val_accuracy", 1e-4}, {"align_loss", 1e-4}, {"val_align_loss", 1e-4}};
     assert_true(read_metric(scratch, got, "loss").count > 0);
     for (int m = 0; m < COUNT_OF(metrics); m++) {
         const Series a = read_metric(scratch, got, metrics[m].key), b = read_metric(scratch, wanted, metrics[m].key);

@@ -155,3 +155,20 @@ void assert_as_if_unbroken(Scratch *scratch)
     assert_int_equal(losses.count, expected.count);
     assert_memory_equal(losses.items, expected.items, (size_t)losses.count * sizeof(double));
 }
+
+void copy_in(Scratch *scratch, const char *from, const char *to)
+{
+    int64_t size = 0;
+    const char *bytes = scratch_read(scratch, repository_path(scratch, from), &size);
+    scratch_bytes(scratch, to, bytes, size);
+}
+
+void copy_folder_in(Scratch *scratch, const char *folder, const char *to)
+{
+    Arena *arena = &scratch->arena;
+    NameList names;
+    Error error;
+    assert_ok(folder_list(&names, arena, repository_path(scratch, folder), &error), error);
+    for (int64_t i = 0; i < names.count; i++)
+        copy_in(scratch, path_join(arena, folder, names.items[i]), path_join(arena, to, names.items[i]));
+}

@@ -27,6 +27,9 @@ bool scratch_has(Scratch *scratch, const char *name);
 char *text_of(Scratch *scratch, const char *name);
 /* Replaces the first `old` in a text file, which must have one. A checkpoint that is edited loses its checksums. */
 void edit_text(Scratch *scratch, const char *name, const char *old, const char *new);
+/* From the repository: a file, and the files of a folder. */
+void copy_in(Scratch *scratch, const char *from, const char *to);
+void copy_folder_in(Scratch *scratch, const char *folder, const char *to);
 void cut_in_half(Scratch *scratch, const char *name);
 void remove_path(Scratch *scratch, const char *name);
 /* The names in a folder, with ", " between them. */

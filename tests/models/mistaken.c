@@ -1,0 +1,51 @@
+/* A model with the mistakes that an author makes, chosen by a key. */
+#include "models/nn.h"
+
+typedef enum { MISTAKE_GATHER, MISTAKE_SHAPE, MISTAKE_NAME, MISTAKE_LOSS, MISTAKE_COLUMN, MISTAKE_PLACES } Mistake;
+
+typedef struct {
+    Mistake mistake;
+} Mistaken;
+
+static const char *const mistakes[] = {"gather", "shape", "name", "loss", "column", "places", NULL};
+
+static const Option options[] = {
+    {"mistake", OPTION_CHOICE(Mistaken, mistake, mistakes), .fallback = "gather", .help = "which"},
+    {0},
+};
+
+static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
+{
+    (void)seed;
+    const Mistake mistake = ((const Mistaken *)model->spec)->mistake;
+    const Value tokens = patchify(column(graph, model, mistake == MISTAKE_COLUMN ? "masks" : "images", batch), 1);
+    const int64_t width = value_extent(tokens, -1);
+    if (mistake == MISTAKE_PLACES)
+        parameter(root(graph), "places", shape_tail(value_shape(tokens)), (Init){0});
+    const Scope layer = begin_layer(child(root(graph), "blocks"), 0);
+    const Value up = linear(child(layer, "up/wide"), tokens, (Linear){.out = 8, .split = SPLIT_OUT});
+    /* A norm over all of a row's columns cannot run on a part of them. */
+    const Value hidden = normalise(up, (Norm){.kind = NORM_LAYER, .epsilon = 1e-5});
+    const Value down = linear(child(layer, mistake == MISTAKE_NAME ? "up/wide" : "down"), hidden,
+                              (Linear){.out = width + (mistake == MISTAKE_SHAPE), .split = SPLIT_IN});
+    const Value x = add(tokens, down);
+    begin_block(layer);
+    return mistake == MISTAKE_LOSS ? x : squared_error(x, tokens);
+}
+
+static bool configure(Model *model, Error *error)
+{
+    (void)error;
+    model->traits = (ModelTraits){.width = 8, .parts = 8, .parts_name = "its width"};
+    return true;
+}
+
+const ModelKind mistaken_kind = {
+    .name = "mistaken",
+    .summary = "a model with a mistake",
+    .options = options,
+    .spec_bytes = sizeof(Mistaken),
+    .columns = {"images"},
+    .configure = configure,
+    .objective = objective,
+};
