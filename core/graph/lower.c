@@ -35,14 +35,31 @@ typedef struct {
 
 /* ---- Instructions ---- */
 
-static int intern_kernel(Lowering *lowering, const KernelSpec *spec)
+static void copy_fields(TensorSpec *to, const TensorSpec *from, int count)
+{
+    for (int i = 0; i < count; i++) {
+        to[i].dtype = from[i].dtype;
+        to[i].shape = from[i].shape;
+        to[i].stride = from[i].stride;
+    }
+}
+
+/* Kernels are compared as bytes, so the operands' padding is cleared. Should that of the attributes ever differ, a
+ * kernel is merely prepared twice. */
+static int intern_kernel(Lowering *lowering, const KernelSpec *wanted)
 {
     Program *program = lowering->program;
-    /* Should padding ever differ, a kernel is merely prepared twice. */
+    KernelSpec spec;
+    memset(&spec, 0, sizeof spec);
+    spec.op = wanted->op;
+    spec.accumulate = wanted->accumulate;
+    spec.attributes = wanted->attributes;
+    copy_fields(spec.in, wanted->in, OP_MAX_INPUTS);
+    copy_fields(spec.out, wanted->out, OP_MAX_OUTPUTS);
     for (int i = 0; i < program->kernels.count; i++)
-        if (memcmp((const char *)&program->kernels.items[i], (const char *)spec, sizeof *spec) == 0)
+        if (memcmp((const char *)&program->kernels.items[i], (const char *)&spec, sizeof spec) == 0)
             return i;
-    LIST_PUSH(lowering->arena, program->kernels, *spec);
+    LIST_PUSH(lowering->arena, program->kernels, spec);
     return (int)program->kernels.count - 1;
 }
 
