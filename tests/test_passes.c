@@ -1,10 +1,13 @@
 /* What lowering and the memory and event passes promise, checked on real programs by brute force. */
 #include "core/base/integer.h"
+#include "core/graph/packing.h"
 #include "core/graph/passes.h"
 #include "models/models.h"
 #include "tests/support/layouts.h"
 #include "tests/support/plans.h"
 #include "tests/support/test.h"
+
+#include <string.h>
 
 typedef void Check(Rig *rig, const Program *program);
 
@@ -219,6 +222,53 @@ static void memory_is_reused_nearly_as_well_as_it_can_be(void **state)
     check_lone_programs(*state, check_reuse);
 }
 
+static void packing_closes_holes_and_keeps_live_regions_apart(void **state)
+{
+    enum { COUNT = 60, INSTRUCTIONS = 40 };
+    (void)state;
+    for (uint64_t seed = 0; seed < 20; seed++) {
+        Region all[COUNT];
+        int64_t apart = 0;
+        for (int i = 0; i < COUNT; apart += all[i++].bytes) {
+            const Philox draw = philox_draw(seed, PURPOSE_NOISE, (uint64_t)i, 0);
+            const int64_t begin = draw.word[0] % (INSTRUCTIONS - 8);
+            all[i] = (Region){apart, 1 + draw.word[1] % 100, {begin, begin + 1 + draw.word[2] % 8}};
+        }
+        const int64_t packed = regions_pack(&(Regions){all, COUNT, COUNT}, INSTRUCTIONS, apart);
+        assert_true(packed < apart / 2);
+        for (const Region *a = all; a < all + COUNT; a++) {
+            assert_in_range(a->offset + a->bytes, 1, packed);
+            for (const Region *b = all; b < a; b++)
+                assert_false(a->life.begin < b->life.end && b->life.begin < a->life.end &&
+                             a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes);
+        }
+    }
+}
+
+static bool same_tensors(const TensorSpec *a, const TensorSpec *b, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (a[i].dtype != b[i].dtype || a[i].stride != b[i].stride || !shape_equal(a[i].shape, b[i].shape))
+            return false;
+    return true;
+}
+
+static void check_kernels_differ(Rig *rig, const Program *program)
+{
+    (void)rig;
+    for (const KernelSpec *a = program->kernels.items; a < program->kernels.items + program->kernels.count; a++)
+        for (const KernelSpec *b = program->kernels.items; b < a; b++)
+            assert_false(a->op == b->op && a->accumulate == b->accumulate &&
+                         memcmp((const char *)&a->attributes, (const char *)&b->attributes, sizeof a->attributes) ==
+                             0 &&
+                         same_tensors(a->in, b->in, OP_MAX_INPUTS) && same_tensors(a->out, b->out, OP_MAX_OUTPUTS));
+}
+
+static void instructions_that_are_alike_share_a_kernel(void **state)
+{
+    check_every_program(*state, check_kernels_differ);
+}
+
 /* ---- Events ---- */
 
 static bool conflict(const Touches *first, const Touches *second)
@@ -391,6 +441,8 @@ int main(void)
         RIG_TEST(operands_overlap_or_stride_only_as_their_op_allows),
         RIG_TEST(temporaries_keep_their_bytes_until_their_last_read),
         RIG_TEST(memory_is_reused_nearly_as_well_as_it_can_be),
+        cmocka_unit_test(packing_closes_holes_and_keeps_live_regions_apart),
+        RIG_TEST(instructions_that_are_alike_share_a_kernel),
         RIG_TEST(events_order_all_conflicts_between_streams),
         RIG_TEST(slicing_qkv_copies_nothing_either_way),
         RIG_TEST(fused_and_unfused_graphs_agree_for_every_model),

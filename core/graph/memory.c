@@ -1,14 +1,16 @@
 /* The memory pass. It plays the program through once as an allocator would see it: a temporary is taken from the
  * smallest hole that fits when it is first touched, and given back when it is last touched, or a little later if that
- * is by a stream that runs beside the kernels. */
+ * is by a stream that runs beside the kernels. A forward pass alone keeps so little that the holes are much of its
+ * memory, so it is then also packed with hindsight. */
 #include "core/base/integer.h"
+#include "core/graph/packing.h"
 #include "core/graph/passes.h"
 
 #include <string.h>
 
 typedef struct {
     int64_t last;   /* the instruction that touches it last */
-    int64_t offset; /* -1 until it is placed */
+    int64_t region; /* an index into the heap's; -1 until it is placed */
     bool held;      /* the memory is still its own to give back */
     int next_due;   /* the next buffer that is given back at the same time, or -1 */
 } Life;
@@ -18,6 +20,7 @@ typedef struct {
     Program *program;
     Life *lives;
     int *due;          /* by instruction: the first buffer that is given back after it, or -1 */
+    Regions regions;   /* all that have been taken. Buffers that work in place share one. */
     LIST(Range) holes; /* in order, and never adjacent. The last has no end. */
 } Heap;
 
@@ -93,31 +96,40 @@ static void place_output(Heap *heap, int64_t index, int slot)
         if (in.space == SPACE_TEMPORARIES && old->held && old->last == index &&
             program->buffers.items[in.buffer] == program->buffers.items[buffer] &&
             may_overwrite(&program->kernels.items[instruction->kernel], instruction, slot, in.buffer)) {
-            life->offset = old->offset;
+            life->region = old->region;
             old->held = false;
             return;
         }
     }
-    life->offset = take(heap, program->buffers.items[buffer]);
+    life->region = heap->regions.count;
+    const int64_t bytes = program->buffers.items[buffer];
+    LIST_PUSH(heap->arena, heap->regions, (Region){take(heap, bytes), bytes, {index, index + 1}});
 }
 
 static void play(Heap *heap, int64_t index)
 {
-    Instruction *instruction = &heap->program->instructions.items[index];
+    const Instruction *instruction = &heap->program->instructions.items[index];
     for (int slot = 0; slot < OP_MAX_OUTPUTS; slot++)
-        if (instruction->out[slot].space == SPACE_TEMPORARIES && heap->lives[instruction->out[slot].buffer].offset < 0)
+        if (instruction->out[slot].space == SPACE_TEMPORARIES && heap->lives[instruction->out[slot].buffer].region < 0)
             place_output(heap, index, slot);
+    for (int buffer = heap->due[index]; buffer >= 0; buffer = heap->lives[buffer].next_due) {
+        Life *life = &heap->lives[buffer];
+        if (!life->held)
+            continue;
+        Region *region = &heap->regions.items[life->region];
+        give_back(heap, (Range){region->offset, region->offset + region->bytes});
+        region->life.end = index + 1;
+        life->held = false;
+    }
+}
+
+static void resolve_addresses(const Heap *heap, Instruction *instruction)
+{
     Access accesses[MAX_ACCESSES];
     const int count = program_accesses(heap->program, instruction, accesses);
     for (int i = 0; i < count; i++)
         if (accesses[i].address->space == SPACE_TEMPORARIES)
-            accesses[i].address->offset += heap->lives[accesses[i].address->buffer].offset;
-    for (int buffer = heap->due[index]; buffer >= 0; buffer = heap->lives[buffer].next_due) {
-        Life *life = &heap->lives[buffer];
-        if (life->held)
-            give_back(heap, (Range){life->offset, life->offset + heap->program->buffers.items[buffer]});
-        life->held = false;
-    }
+            accesses[i].address->offset += heap->regions.items[heap->lives[accesses[i].address->buffer].region].offset;
 }
 
 static bool reads_result(const Instruction *reader, const Instruction *writer)
@@ -162,16 +174,23 @@ void plan_memory(Program *program, Arena *arena)
         const int count = program_accesses(program, &program->instructions.items[index], accesses);
         for (int i = 0; i < count; i++)
             if (accesses[i].address->space == SPACE_TEMPORARIES)
-                heap.lives[accesses[i].address->buffer] = (Life){.last = index, .offset = -1};
+                heap.lives[accesses[i].address->buffer] = (Life){.last = index, .region = -1};
         heap.due[index] = -1;
     }
     for (int buffer = 0; buffer < program->buffers.count; buffer++) {
-        if (heap.lives[buffer].offset == 0)
+        if (heap.lives[buffer].region == 0)
             continue; /* never touched */
         int *first = &heap.due[end_of_rest(program, heap.lives[buffer].last)];
         heap.lives[buffer].next_due = *first;
         *first = buffer;
     }
-    for (int64_t index = 0; index < program->instructions.count; index++)
+    bool backward = false;
+    for (int64_t index = 0; index < program->instructions.count; index++) {
         play(&heap, index);
+        backward |= program->instructions.items[index].backward;
+    }
+    if (!backward)
+        program->temporary_bytes = regions_pack(&heap.regions, program->instructions.count, program->temporary_bytes);
+    for (int64_t index = 0; index < program->instructions.count; index++)
+        resolve_addresses(&heap, &program->instructions.items[index]);
 }
