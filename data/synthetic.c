@@ -46,15 +46,6 @@ static bool check_options(const DataOptions *options, Error *error)
     return true;
 }
 
-/* A model's own column takes as many of the last axes of data.shape as its form has. */
-static Shape own_shape(ColumnForm form, Shape shape)
-{
-    const int64_t rank = form == COLUMN_SCALAR ? 0 : form == COLUMN_VECTOR ? 1 : form == COLUMN_GRID ? 2 : shape.rank;
-    while (shape.rank > rank)
-        shape = shape_tail(shape);
-    return shape;
-}
-
 static bool add_column(Dataset *dataset, const DataOptions *options, DataSplit split, const char *name, Shape row,
                        Error *error)
 {
@@ -76,7 +67,7 @@ bool synthetic_open(Dataset *dataset, const DataOptions *options, DataSplit spli
             dataset->schema.classes = CLASSES;
     }
     for (const ColumnSpec *own = options->own_columns; own && own->name; own++)
-        if (!add_column(dataset, options, split, own->name, own_shape(own->form, options->shape), error))
+        if (!add_column(dataset, options, split, own->name, column_form_shape(own->form, options->shape), error))
             return false;
     return true;
 }

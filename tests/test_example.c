@@ -55,7 +55,10 @@ static void it_learns(void **state)
 
 static void the_page_quotes_the_code_as_it_is(void **state)
 {
-    const char *code = scratch_read(*state, "models/mini_dit.c", NULL);
+    Scratch *scratch = *state;
+    const char *code = text_format(&scratch->arena, "%s%s%s", scratch_read(scratch, "models/mini_dit.c", NULL),
+                                   scratch_read(scratch, "tests/models/distilled_dit.c", NULL),
+                                   scratch_read(scratch, "core/ops/elementwise.c", NULL));
     int quotes = 0;
     for (char *rest = scratch_read(*state, "docs/extending.md", NULL); (rest = strstr(rest, "```c\n")); quotes++) {
         char *quote = rest + strlen("```c\n");

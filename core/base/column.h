@@ -24,3 +24,12 @@ struct ColumnSpec {
 };
 
 enum { MOST_OWN_COLUMNS = 7 };
+
+/* As many of the last axes of `shape` as the form has. */
+static inline Shape column_form_shape(ColumnForm form, Shape shape)
+{
+    const int64_t rank = form == COLUMN_SCALAR ? 0 : form == COLUMN_VECTOR ? 1 : form == COLUMN_GRID ? 2 : shape.rank;
+    while (shape.rank > rank)
+        shape = shape_tail(shape);
+    return shape;
+}

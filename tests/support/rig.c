@@ -1,6 +1,7 @@
 /* The steps between a graph and its numbers. */
 #include "tests/support/rig.h"
 
+#include "core/base/column.h"
 #include "core/base/integer.h"
 #include "core/cpu/cpu.h"
 #include "core/graph/passes.h"
@@ -65,6 +66,9 @@ Model *rig_model(Rig *rig, const char *name, const char *keys, Shape sample)
         data.columns[data.column_count++] =
             (Column){*column, whole ? DTYPE_I32 : DTYPE_F32, labels ? (Shape){0} : sample, .scale = 1};
     }
+    for (const ColumnSpec *own = kind->own_columns; own && own->name; own++)
+        data.columns[data.column_count++] =
+            (Column){own->name, own->dtype, column_form_shape(own->form, sample), .scale = 1};
     return open_model(rig, kind, keys, &data);
 }
 
@@ -142,6 +146,8 @@ void rig_fill_ports(Runtime *runtime, const Executable *executable, int64_t firs
                 ((int32_t *)memory)[i] = (int32_t)((i + i / 7) % RIG_CLASSES);
             else if (port->dtype == DTYPE_F32)
                 ((float *)memory)[i] = rig_number((uint64_t)port->name[0] << 32, i);
+            else if (port->dtype == DTYPE_BF16)
+                ((uint16_t *)memory)[i] = bf16_from_float(rig_number((uint64_t)port->name[0] << 32, i));
     }
 }
 
