@@ -64,10 +64,10 @@ static int64_t choose_shape(const Loader *loader, Batch *batch)
 {
     const LoaderOptions *options = &loader->options;
     const int64_t shapes = shape_count_of(loader->dataset, options);
-    if (shapes == 1)
+    if (shapes <= 1)
         return batch->first;
-    int64_t batches = 0;
-    for (int64_t shape = 0; shape < shapes; shape++)
+    int64_t batches = batches_of_shape(loader, 0);
+    for (int64_t shape = 1; shape < shapes; shape++)
         batches += batches_of_shape(loader, shape);
     const int64_t step = (batch->first - options->within) / options->stride;
     const uint64_t seed = philox_draw(options->seed, PURPOSE_SHAPE, 0, 0).word[0];

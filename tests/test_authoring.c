@@ -84,6 +84,9 @@ static void a_mistake_names_the_op_the_layer_and_the_shapes(void **state)
                   "blocks.0.up/wide.weight is declared as [8, 3] and as [3, 8]");
     assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=loss"), 1, "[1, 4, 3]", "a loss for each sample");
     assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=column"), 1, "no column 'masks'", "require_column");
+    assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=absent"), 1, "squared_error", "operand is absent");
+    assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=enter"), 1, "has no parameters",
+                  "enter(graph, model->main)");
 }
 
 int main(void)

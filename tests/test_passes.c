@@ -2,7 +2,7 @@
 #include "core/base/integer.h"
 #include "core/graph/packing.h"
 #include "core/graph/passes.h"
-#include "models/models.h"
+
 #include "tests/support/layouts.h"
 #include "tests/support/plans.h"
 #include "tests/support/test.h"
@@ -23,7 +23,7 @@ static void check_lone_programs(Rig *rig, Check *check)
 {
     for (int i = 0; i < COUNT_OF(plan_choices); i++)
         check_and_free(rig, plan_for(rig, rig->cpu, plan_choices[i]), check);
-    for (const ModelKind *const *kind = model_kinds; *kind && (*kind)->objective; kind++)
+    for (const ModelKind *const *kind = rig_kinds(); *kind; kind++)
         for (int i = 2; i <= 3; i++) {
             Plan *plan = NULL;
             Error error;
@@ -408,6 +408,8 @@ static Outcome run_objective(Rig *rig, const Model *model, bool fuse)
     for (int i = 0; i < BATCH; i++)
         LIST_PUSH(&rig->arena, outcome.numbers, ((const float *)runtime_port(runtime, executable, PORT_LOSS))[i]);
     for (int p = 0; p < graph->parameters->count; p++) {
+        if (parameter_is_frozen(&graph->parameters->items[p]))
+            continue;
         const float *gradient = rig_read(rig, runtime, p, ROLE_GRADIENT);
         for (int64_t i = 0; i < shape_count(graph->parameters->items[p].shape); i++)
             LIST_PUSH(&rig->arena, outcome.numbers, gradient[i]);
@@ -418,7 +420,7 @@ static Outcome run_objective(Rig *rig, const Model *model, bool fuse)
 
 static void fused_and_unfused_graphs_agree_for_every_model(void **state)
 {
-    for (const ModelKind *const *kind = model_kinds; *kind && (*kind)->objective; kind++) {
+    for (const ModelKind *const *kind = rig_kinds(); *kind; kind++) {
         const Model *model = rig_small_model(*state, (*kind)->name);
         const Outcome plain = run_objective(*state, model, false), fused = run_objective(*state, model, true);
         /* The models that sample are the transformers, and the others have nothing to fuse. */

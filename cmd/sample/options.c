@@ -18,11 +18,6 @@ SampleOptions sample_options_for(const Model *model, const SampleSettings *sampl
     options.top_k = sample->top_k != OPTION_UNSET ? sample->top_k : options.top_k;
     options.text_length = sample->text_length != OPTION_UNSET ? sample->text_length : options.text_length;
     options.guidance = sample->guidance != OPTION_UNSET ? sample->guidance : options.guidance;
-    if (model->traits.size_multiple) {
-        const Shape shape = schema_find(&model->data, model->traits.subject)->shape;
-        options.height = shape.dim[shape.rank - 2];
-        options.width = shape.dim[shape.rank - 1];
-    }
     return options;
 }
 
@@ -89,7 +84,8 @@ bool sample_options_read(SampleOptions *out, Arena *arena, const Model *model, c
     *out = sample_options_for(model, sample);
     out->skip_last = sample->skip_last;
     out->trajectory = sample->trajectory;
-    /* Of a model that generates nothing, that is the thing to say. */
-    return (!model->sampler || check_keys(model, sample, error)) && model_check_sampling(model, out, error) &&
+    if (!model->sampler)
+        return model_check_sampling(model, out, error);
+    return check_keys(model, sample, error) && model_check_sampling(model, out, error) &&
            (!sample->size || read_size(out, arena, model, sample->size, error));
 }

@@ -62,8 +62,10 @@ static const char *block_text(const Graph *graph)
 
 void graph_refuse(const Graph *graph, const char *format, ...)
 {
-    fprintf(stderr, "ftrain: the model has a mistake in %s", graph->layer ? graph->layer : block_text(graph));
-    if (graph->latest_parameter)
+    fputs("ftrain: the model has a mistake", stderr);
+    if (graph)
+        fprintf(stderr, " in %s", graph->layer ? graph->layer : block_text(graph));
+    if (graph && graph->latest_parameter)
         fprintf(stderr, ", after it declares %s", graph->latest_parameter);
     fputs(":\n    ", stderr);
     va_list arguments;

@@ -105,7 +105,7 @@ void graph_add_output(Graph *graph, const char *name, Value value);
 Value graph_output(const Graph *graph, const char *name);
 
 /* For a mistake in the model's code, which no setting mends. Says what it is and where the model had got to, and
- * exits 1. */
+ * exits 1. `graph` may be NULL. */
 _Noreturn void graph_refuse(const Graph *graph, const char *format, ...) PRINTF_LIKE(2);
 
 /* For a pass: forgets where the model had got to. The next function does so too. */
@@ -135,6 +135,8 @@ static inline bool value_exists(Value value)
 /* Valid until the next value is added. */
 static inline const ValueInfo *value_info(Value value)
 {
+    if (!value.graph)
+        graph_refuse(NULL, "an op is given an absent value, (Value){0}, where it needs one");
     return &value.graph->values.items[value.id];
 }
 

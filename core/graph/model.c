@@ -93,17 +93,14 @@ Sampler model_sampler(const Model *model, Arena *arena, DType precision, int64_t
     return segment_sampler(model, model->sampler, arena, precision, batch, options);
 }
 
+/* A model that is never trained has no data, and its default size may be vast. */
 SampleOptions model_probe_options(const Model *model)
 {
     SampleOptions options = model->sample_defaults;
     options.cfg = 1;
-    options.height = options.width = model->traits.size_multiple;
-    if (model_decoder(model)) {
-        const Shape latents = model_sample_column(model, &options).shape;
-        options.height = latents.dim[1];
-        options.width = latents.dim[2];
-    }
     options.text_length = int_min(options.text_length, 1);
+    if (model->traits.size_multiple && !model->kind->objective)
+        options.height = options.width = model->traits.size_multiple;
     return options;
 }
 
@@ -215,6 +212,10 @@ static bool probe(Model *model, Error *error)
     for (int64_t i = 0; i < model->segments.count; i++)
         survey_segment(model, model->segments.items[i], &samplers[i]);
     components_finish(model);
+    if (!model->main->alone && component_size(model, model->main) == 0)
+        graph_refuse(
+            NULL, "its main component, %s, has no parameters: after another component, call enter(graph, model->main)",
+            model->main->name);
     return true;
 }
 
@@ -232,6 +233,11 @@ bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spe
                         : text_equal(column->name, "indices") ? out->traits.vocab
                                                               : column->limit;
     out->traits.parts = out->traits.parts_name ? out->traits.parts : 1;
+    if (out->traits.size_multiple || model_decoder(out)) {
+        const Shape shape = schema_find(&out->data, out->traits.subject)->shape;
+        out->sample_defaults.height = shape.dim[shape.rank - 2];
+        out->sample_defaults.width = shape_width(shape);
+    }
     if (kind->sampler && !out->sampler)
         model_add_segment(out, (Segment){.name = kind->name, .phases = kind->sampler});
     components_begin(out);
@@ -283,7 +289,7 @@ Column model_sample_column(const Model *model, const SampleOptions *options)
 {
     Column column = *schema_find(&model->data, model->traits.subject);
     column.dtype = column.dtype == DTYPE_U8 ? DTYPE_F32 : column.dtype;
-    if (model->traits.size_multiple)
+    if (model->traits.size_multiple && options->height)
         column.shape = shape_with(shape_with(column.shape, -2, options->height), -1, options->width);
     return column;
 }

@@ -117,7 +117,7 @@ struct Model {
     int64_t rows;  /* that one sample gives its tallest matrix product: its tokens */
     Schema inputs; /* the columns that the objective reads */
 
-    SampleOptions sample_defaults; /* the kind's, which `configure` may change */
+    SampleOptions sample_defaults; /* the kind's, which `configure` may change; and the data's size */
     Schema conditions;             /* the columns that the sampler reads, from the traits' condition on */
     LIST(const char *) losses;     /* the ports of the terms that are added to the objective's own */
     const bool *objective_reads;   /* by parameter */
@@ -139,9 +139,10 @@ bool model_reshape(Model *out, const Model *model, const Schema *data, Error *er
 /* Refuses what this model's sampler cannot do, such as guidance without a null condition. */
 bool model_check_sampling(const Model *model, const SampleOptions *options, Error *error);
 
-/* The subject column as the sampler gives it: in the options' size, if they have one, and F32 where the data has U8. */
+/* The subject column as the sampler gives it: in the options' size, if it may vary and they have one, and F32 where the
+ * data has U8. */
 Column model_sample_column(const Model *model, const SampleOptions *options);
-/* The least that makes its samplers use every parameter. */
+/* Those with which its samplers are first written, to declare their parameters. */
 SampleOptions model_probe_options(const Model *model);
 
 /* A graph for one sample that has all of the main component's layers: the objective, or else the sampler's longest

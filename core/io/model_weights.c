@@ -10,7 +10,7 @@ WeightSource component_weights(const Component *component, uint64_t seed)
                           .seed = seed,
                           .unused = component->unused,
                           .prefix = component->file_prefix,
-                          .remedy = "use unquantised weights, with the config that came with them",
+                          .remedy = "use unquantised weights of the sizes that the model's config gives",
                           .component = component};
 }
 

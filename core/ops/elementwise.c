@@ -17,7 +17,8 @@ static DType common_dtype(Value a, Value b)
 /* For an op that works element by element on its first input and, if that is present, its second. */
 static Value apply_to_pair(Node node)
 {
-    require_alike(op_descriptor(node.op)->name, node.in[0], node.in[1]);
+    if (node.op != OP_ACTIVATION || value_exists(node.in[1]))
+        require_alike(op_descriptor(node.op)->name, node.in[0], node.in[1]);
     return apply(node, common_dtype(node.in[0], node.in[1]));
 }
 
@@ -185,8 +186,10 @@ static Value apply_affine(const char *op, double offset, Value x, Value scale, V
 {
     scale = row_per_sample(op, x, scale);
     shift = row_per_sample(op, x, shift);
-    require_alike(op, scale, shift);
-    require_alike(op, x, base);
+    if (value_exists(shift))
+        require_alike(op, scale, shift);
+    if (value_exists(base))
+        require_alike(op, x, base);
     const AffineRows how = {.tokens = shape_rows(value_shape(x)) / shape_rows(value_shape(scale)), .offset = offset};
     return apply((Node){.op = OP_AFFINE, .attributes.affine = how, .in = {x, scale, shift, base}},
                  value_dtype(value_exists(base) ? base : x));

@@ -27,8 +27,8 @@ static inline void require_shapes(bool holds, const char *op, Value x, Shape oth
 
 static inline void require_alike(const char *op, Value a, Value b)
 {
-    if (value_exists(b))
-        require_shapes(shape_equal(value_shape(a), value_shape(b)), op, a, value_shape(b), "the shapes must be equal");
+    require_shape(value_exists(b), op, a, "its other operand is absent");
+    require_shapes(shape_equal(value_shape(a), value_shape(b)), op, a, value_shape(b), "the shapes must be equal");
 }
 
 /* Of an operand that may be absent. */

@@ -27,9 +27,20 @@ int rig_close(void **state)
     return 0;
 }
 
+const ModelKind *const *rig_kinds(void)
+{
+    extern const ModelKind distilled_dit_kind;
+    static const ModelKind *kinds[64] = {&distilled_dit_kind};
+    for (int i = 0; model_kinds[i] && model_kinds[i]->objective; i++) {
+        assert_true(i + 2 < COUNT_OF(kinds));
+        kinds[i + 1] = model_kinds[i];
+    }
+    return kinds;
+}
+
 static const ModelKind *find_kind(const char *name)
 {
-    const ModelKind *const *kind = model_kinds;
+    const ModelKind *const *kind = rig_kinds();
     while (!text_equal((*kind)->name, name))
         kind++;
     return *kind;

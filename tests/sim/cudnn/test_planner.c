@@ -173,7 +173,7 @@ enum { SAMPLES = 10, HEADS = 2, TOKENS = 17, WIDTH = 8, ROOM = 5 * HEADS * (2 * 
 enum { SLOT_BYTES = 64 << 10, SLOTS_BYTES = FUSED_COUNT * SLOT_BYTES, IMAGE_BYTES = SLOTS_BYTES + ROOM + 4096 };
 
 /* Each operand that may be strided has a stride of its own. */
-static TensorSpec spec_for(int role, int64_t width)
+static TensorSpec tensor_for(int role, int64_t width)
 {
     TensorSpec tensor = tensor_dense(DTYPE_BF16, SHAPE(SAMPLES, TOKENS, HEADS * width));
     if (role < FUSED_Y || role > FUSED_DY)
@@ -186,7 +186,7 @@ static KernelSpec spec_for(OpKind op, Attention attention)
     KernelSpec spec = {.op = op, .attributes.attention = attention};
     const int inputs = op == OP_ATTENTION ? FUSED_Y : FUSED_DQ, count = op == OP_ATTENTION ? FUSED_DY : FUSED_COUNT;
     for (int role = 0; role < count; role++)
-        *(role < inputs ? &spec.in[role] : &spec.out[role - inputs]) = spec_for(role, attention.head_width);
+        *(role < inputs ? &spec.in[role] : &spec.out[role - inputs]) = tensor_for(role, attention.head_width);
     return spec;
 }
 
@@ -236,7 +236,7 @@ static int64_t run_on_cudnn(const Gpu *gpu, const KernelSpec *spec, char *image)
 static void check_images(const char *got, const char *expected)
 {
     for (int role = 0; role < FUSED_COUNT; role++) {
-        const DType dtype = spec_for(role, WIDTH).dtype;
+        const DType dtype = tensor_for(role, WIDTH).dtype;
         for (int64_t i = 0; i < SLOT_BYTES / dtype_bytes(dtype); i++) {
             const double a = dtype_get(dtype, got + role * SLOT_BYTES, i);
             const double b = dtype_get(dtype, expected + role * SLOT_BYTES, i);
