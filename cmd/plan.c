@@ -41,7 +41,8 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
         !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
         return false;
-    const int64_t last_step = start_last_step(&(Start){0}, &settings->train, dataset_total_rows(planning->dataset));
+    const int64_t last_step =
+        start_last_step(&(Start){0}, &settings->train, dataset_epoch_samples(planning->dataset, settings->train.batch));
     if (!request_training(&planning->training, arena, settings, model, error) ||
         !request_previews(&planning->samplings, arena, settings, model, 0, last_step, error))
         return false;

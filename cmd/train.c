@@ -52,17 +52,18 @@ static bool open_data(Trainer *trainer, Error *error)
 {
     if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
         !agree_on_data(trainer->world, "the data", trainer->dataset, error) ||
-        !start_check_data(&trainer->start, trainer->dataset, error))
+        !start_check_data(trainer->arena, &trainer->start, trainer->dataset, error))
         return false;
     const Schema *schema = dataset_schema(trainer->dataset);
-    const int64_t rows = dataset_total_rows(trainer->dataset);
+    trainer->epoch_samples = dataset_epoch_samples(trainer->dataset, trainer->settings.train.batch);
     const Checkpoint *start = &trainer->start.checkpoint;
     trainer->now = (Checkpoint){.step = start->step,
                                 .samples_seen = start->samples_seen,
                                 .data = *schema,
-                                .rows = rows,
+                                .rows = dataset_total_rows(trainer->dataset),
+                                .later_shapes = dataset_later_shapes(trainer->arena, trainer->dataset),
                                 .health = start->health};
-    trainer->last_step = start_last_step(&trainer->start, &trainer->settings.train, rows);
+    trainer->last_step = start_last_step(&trainer->start, &trainer->settings.train, trainer->epoch_samples);
 
     const Schema cond = schema_select(schema, (const char *[]){"cond"}, 1);
     if (cond.column_count == 0)

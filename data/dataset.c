@@ -178,9 +178,10 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
     int64_t classes = 0;
     for (Dataset *dataset = first; dataset; dataset = dataset->next) {
         if (!readers[options->kind].open(dataset, options, split, error) ||
-            !check_same_columns(&first->schema, dataset, error) || !apply_options(&dataset->schema, options, error) ||
-            !hold_out(dataset, options, split, error))
+            !check_same_columns(&first->schema, dataset, error))
             return false;
+        if (!apply_options(&dataset->schema, options, error) || !hold_out(dataset, options, split, error))
+            return first->shape_count > 1 && error_context(error, "shape %" PRId64, dataset->shape);
         classes = int_max(classes, dataset->schema.classes);
         if (dataset->shape + 1 < first->shape_count) {
             dataset->next = dataset_new(path, options->own_columns);
@@ -245,6 +246,26 @@ const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape)
     while (dataset->shape < shape)
         dataset = dataset->next;
     return dataset;
+}
+
+int64_t dataset_epoch_samples(const Dataset *dataset, int64_t batch)
+{
+    int64_t samples = 0;
+    for (const Dataset *shape = dataset; shape; shape = shape->next)
+        samples += round_up(shape->rows, dataset->next ? batch : 1);
+    return samples;
+}
+
+const char *dataset_later_shapes(Arena *arena, const Dataset *dataset)
+{
+    const char *text = NULL;
+    for (const Dataset *later = dataset->next; later; later = later->next) {
+        text = text_format(arena, "%s%s%" PRId64 " rows of", text ? text : "", text ? "; " : "", later->rows);
+        for (int i = 0; i < later->schema.column_count; i++)
+            text = text_format(arena, "%s %s %s", text, later->schema.columns[i].name,
+                               shape_text(later->schema.columns[i].shape).text);
+    }
+    return text;
 }
 
 int64_t dataset_total_rows(const Dataset *dataset)

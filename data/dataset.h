@@ -59,6 +59,10 @@ int64_t dataset_shape_count(const Dataset *dataset);
 const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape);
 /* Of all shapes. */
 int64_t dataset_total_rows(const Dataset *dataset);
+/* That many, but with several shapes each fills up its last batch. */
+int64_t dataset_epoch_samples(const Dataset *dataset, int64_t batch);
+/* "9 rows of images [3, 10, 2] labels []", for each shape after the first; NULL if there is none. */
+const char *dataset_later_shapes(Arena *arena, const Dataset *dataset);
 
 /* Every column on offer. It lasts until the set is closed. */
 const Schema *dataset_schema(const Dataset *dataset);

@@ -30,6 +30,8 @@ static int data_ranks(const Builder *builder)
 bool plan_needs(const PlanRequest *request, int64_t parameter)
 {
     const Model *model = request->model;
+    if (model->main->alone && model->segments.count <= 1)
+        return true;
     return (request->training && !parameter_is_frozen(&model->parameters.items[parameter])) ||
            ((request->training || request->evaluation) && model->objective_reads[parameter]) ||
            (request->sampling_count > 0 && request_segment(request)->reads[parameter]);

@@ -97,7 +97,8 @@ typedef struct {
 bool plan_fit(PlanChoice *out, const Backend *backend, const PlanRequest *request);
 /* A program is unrolled over its micro-batches, which limits how many there may be. Such a choice does not fit. */
 bool plan_is_too_long(const PlanRequest *request, PlanChoice choice);
-/* Whether its programs read a parameter, or it is one that training saves. No other takes any memory. */
+/* Whether a parameter takes memory. Of a model with several components or segments, only those do that the programs
+ * read or that training saves. */
 bool plan_needs(const PlanRequest *request, int64_t parameter);
 /* What `auto` takes where memory is no limit. */
 int64_t plan_largest_micro_batch(const Backend *backend, const PlanRequest *request);

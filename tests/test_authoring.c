@@ -68,6 +68,18 @@ static void a_gather_that_had_to_be_inserted_is_counted_and_shown(void **state)
     assert_contains(out, "<- inserted gather: norm cannot take its operand as it is split");
 }
 
+static void graphs_may_differ_with_guidance_and_in_validation(void **state)
+{
+    Scratch *scratch = *state;
+    write_mistaken(scratch);
+    FTRAIN_OK(scratch, "train", "a.yaml", "validate.every=1", "optim.weight_decay=0", "run.dir=run");
+    assert_true(read_metric(scratch, "run", "trained_loss").items[0] == 2);
+    assert_true(read_metric(scratch, "run", "val_validated_loss").items[0] == 2);
+    assert_null(strstr(text_of(scratch, "run/metrics.jsonl"), "val_trained_loss"));
+    FTRAIN_OK(scratch, "sample", "run", "--cfg", "2", "--out", "a.safetensors");
+    assert_true(read_floats(scratch, "a.safetensors", "samples").values[0] == 0.5F);
+}
+
 static void modulation_and_weighted_norms_need_no_gather(void **state)
 {
     distilled_setup(*state);
@@ -85,8 +97,8 @@ static void a_mistake_names_the_op_the_layer_and_the_shapes(void **state)
     assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=loss"), 1, "[1, 4, 3]", "a loss for each sample");
     assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=column"), 1, "no column 'masks'", "require_column");
     assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=absent"), 1, "squared_error", "operand is absent");
-    assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=enter"), 1, "has no parameters",
-                  "enter(graph, model->main)");
+    assert_failed(FTRAIN(scratch, "plan", "a.yaml", "model.mistake=enter"), 1,
+                  "reads no parameter of the main component", "enter(graph, model->main)");
 }
 
 int main(void)
@@ -96,6 +108,7 @@ int main(void)
         SCRATCH_TEST(models_written_for_the_first_release_train_and_sample_as_todays_do),
         SCRATCH_TEST(the_graph_has_names_shapes_types_and_splits),
         SCRATCH_TEST(a_gather_that_had_to_be_inserted_is_counted_and_shown),
+        SCRATCH_TEST(graphs_may_differ_with_guidance_and_in_validation),
         SCRATCH_TEST(modulation_and_weighted_norms_need_no_gather),
         SCRATCH_TEST(a_mistake_names_the_op_the_layer_and_the_shapes),
     };

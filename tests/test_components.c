@@ -201,6 +201,46 @@ static void a_frozen_file_is_read_and_must_fit(void **state)
     assert_failed(TRAIN(scratch, "optim.groups=[{match: 'teacher/*', lr: 1}]"), 0, "'teacher/*' matches no parameter");
 }
 
+static void write_constant(Scratch *scratch, const char *file, const char *name, Shape shape, float number)
+{
+    float *values = ARENA_NEW(&scratch->arena, float, shape_count(shape));
+    for (int64_t i = 0; i < shape_count(shape); i++)
+        values[i] = number;
+    scratch_tensors(scratch, file, &(StoredTensor){name, DTYPE_F32, shape, values}, 1);
+}
+
+static void frozen_weights_that_training_never_read_may_be_replaced(void **state)
+{
+    Scratch *scratch = *state;
+    distilled_setup(scratch);
+    TRAIN_OK(scratch, "run.dir=run", "model.decoder=true", "model.decoder_weights=absent.safetensors");
+    write_constant(scratch, "grey.safetensors", "up.weight", SHAPE(12, 3), 0);
+    FTRAIN_OK(scratch, "sample", "run", "--inputs", "styles.safetensors", "model.decoder_weights=grey.safetensors",
+              "--out", "a/");
+    assert_in_range(picture_at(scratch, "a/000000.png").pixels[0], 127, 128);
+}
+
+static void a_trained_component_starts_from_its_file_where_init_does_not_supply_it(void **state)
+{
+    Scratch *scratch = *state;
+    distilled_setup(scratch);
+    TRAIN_OK(scratch, "run.dir=first");
+    write_constant(scratch, "sevens.safetensors", "out.weight", SHAPE(12, 16), 7);
+    static const struct {
+        const char *keys;
+        bool sevens;
+    } starts[] = {{"train.init=null", true},
+                  {"train.init=first", false},
+                  {"train={init: first, init_skip: [projector/*]}", true},
+                  {"train={init: first, init_skip: [head.*]}", false}};
+    for (int i = 0; i < COUNT_OF(starts); i++) {
+        TRAIN_OK(scratch, "run.dir=run", "model.projector=sevens.safetensors", "optim.lr=0", starts[i].keys);
+        assert_int_equal(read_floats(scratch, SAVED "model.safetensors", "projector/out.weight").values[5] == 7,
+                         starts[i].sevens);
+        remove_path(scratch, "run");
+    }
+}
+
 /* ---- Losses ---- */
 
 static void a_term_is_added_by_its_weight_and_logged_without_it(void **state)
@@ -238,6 +278,27 @@ static void its_own_column_steers_samples_and_must_be_given(void **state)
     tiny_data(scratch, "styleless.safetensors", "labels", TINY_ROWS, TINY_SIDE);
     assert_failed(TRAIN(scratch, "data.path=styleless.safetensors"), 2, "needs style", "a vector for each picture");
     TRAIN_OK(scratch, "data={kind: synthetic, shape: [3, 4, 4]}", "run.dir=drawn");
+}
+
+/* Each shape's nine rows are three batches of four. */
+static void an_epoch_has_whole_batches_of_every_shape(void **state)
+{
+    distilled_setup(*state);
+    TRAIN_OK(*state, "run.dir=run", "train={batch: 4, epochs: 1}");
+    const Series epochs = read_metric(*state, "run", "epoch");
+    assert_true(epochs.count == 6 && epochs.items[5] == 1);
+}
+
+static void a_resume_notices_that_a_later_shape_has_changed(void **state)
+{
+    Scratch *scratch = *state;
+    distilled_setup(scratch);
+    TRAIN_OK(scratch, "run.dir=run");
+    remove_path(scratch, "run/checkpoints/step_000008");
+    SHELL_OK(scratch, "LC_ALL=C sed -i 's/9,3,10,2/9,3,2,10/' data.safetensors");
+    assert_failed(TRAIN(scratch, "run.dir=run"), 2, "has 9 rows of images [3, 2, 10]",
+                  "had 9 rows of images [3, 10, 2]", "--resume");
+    TRAIN_OK(scratch, "run.dir=run", "--resume");
 }
 
 static void memory_is_planned_for_the_largest_shape(void **state)
@@ -296,8 +357,12 @@ int main(int argc, char **argv)
         SCRATCH_TEST(a_checkpoint_names_frozen_weights_and_leaves_them_out),
         SCRATCH_TEST(frozen_weights_may_move_but_not_change),
         SCRATCH_TEST(a_frozen_file_is_read_and_must_fit),
+        SCRATCH_TEST(frozen_weights_that_training_never_read_may_be_replaced),
+        SCRATCH_TEST(a_trained_component_starts_from_its_file_where_init_does_not_supply_it),
         SCRATCH_TEST(a_term_is_added_by_its_weight_and_logged_without_it),
         SCRATCH_TEST(its_own_column_steers_samples_and_must_be_given),
+        SCRATCH_TEST(an_epoch_has_whole_batches_of_every_shape),
+        SCRATCH_TEST(a_resume_notices_that_a_later_shape_has_changed),
         SCRATCH_TEST(memory_is_planned_for_the_largest_shape),
         SCRATCH_TEST(several_shapes_are_refused_where_the_parameters_depend_on_them),
         SCRATCH_TEST(a_trained_models_decoder_runs_in_any_layout_and_in_tiles),

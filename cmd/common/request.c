@@ -17,7 +17,7 @@ bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset
         Model reshaped = *model;
         if ((shape > 0 && !model_reshape(&reshaped, model, &schema, error)) ||
             !dataset_check(samples, &reshaped.inputs, error))
-            return false;
+            return shape > 0 && error_context(error, "shape %" PRId64, shape);
         LIST_PUSH(model->arena, *out, reshaped);
     }
     return true;

@@ -67,7 +67,8 @@ void trainer_print_banner(const Trainer *trainer)
          choices->precision, choices->threads, choices->threads == 1 ? "" : "s");
     if (choices->ranks > 1 || trainer->engine.plan->parallel.offload)
         note("layout  %s\n", layout_text(&trainer->engine.plan->parallel, (int)choices->ranks).text);
-    const double epochs = (double)(now->samples_seen + (trainer->last_step - now->step) * batch) / (double)now->rows;
+    const double epochs =
+        (double)(now->samples_seen + (trainer->last_step - now->step) * batch) / (double)trainer->epoch_samples;
     note("steps   %" PRId64 " with batch %" PRId64 ", %.*g epochs\n", trainer->last_step, batch, epochs < 1000 ? 4 : 19,
          epochs < 1000 ? epochs : round(epochs));
     note("memory  %s, with micro-batch %" PRId64 " and recompute %s\n",

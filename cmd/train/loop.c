@@ -255,7 +255,7 @@ static bool finish_step(Loop *loop, Error *error)
         return false;
     record.step = ++now->step;
     record.samples_seen = now->samples_seen += record.batch;
-    record.epoch = (double)now->samples_seen / (double)now->rows;
+    record.epoch = (double)now->samples_seen / (double)trainer->epoch_samples;
     record.seconds = host_seconds() - loop->step_began;
     loop->step_began += record.seconds;
     record.data_seconds = loop->data_seconds;

@@ -122,7 +122,7 @@ static bool refuse_data(const Start *start, const Schema *now, Error *error)
                        now->source, error->message, start->folder);
 }
 
-bool start_check_data(const Start *start, const Dataset *dataset, Error *error)
+bool start_check_data(Arena *arena, const Start *start, const Dataset *dataset, Error *error)
 {
     if (!start->folder)
         return true;
@@ -144,15 +144,21 @@ bool start_check_data(const Start *start, const Dataset *dataset, Error *error)
                            "%s has %" PRId64 " rows, but had %" PRId64 " when %s was saved; give a new run.dir, or "
                            "--resume to carry on with this data",
                            now->source, dataset_total_rows(dataset), start->checkpoint.rows, start->folder);
+    const char *later = dataset_later_shapes(arena, dataset), *saved = start->checkpoint.later_shapes;
+    if (!text_equal(later ? later : "", saved ? saved : "") && !start->accepts_changes)
+        return error_input(error,
+                           "after its first shape %s has %.200s, but had %.200s when %s was saved; give a new run.dir, "
+                           "or --resume to carry on with this data",
+                           now->source, later ? later : "nothing", saved ? saved : "nothing", start->folder);
     return true;
 }
 
-int64_t start_last_step(const Start *start, const TrainSettings *train, int64_t rows)
+int64_t start_last_step(const Start *start, const TrainSettings *train, int64_t epoch_samples)
 {
     if (train->steps != OPTION_UNSET)
         return train->steps;
     /* Counting on from the checkpoint stays right when a resume has changed the batch. */
-    const int64_t samples = int_max(1, llround(train->epochs * (double)rows));
+    const int64_t samples = int_max(1, llround(train->epochs * (double)epoch_samples));
     return start->checkpoint.step + divide_up(int_max(0, samples - start->checkpoint.samples_seen), train->batch);
 }
 

@@ -19,12 +19,12 @@ typedef struct {
  * Refuses another model, and other settings that change the result unless the flags accept them. */
 bool start_find(Start *out, const Invocation *call, const Settings *settings, const RunFolder *run, Error *error);
 /* Refuses data that the checkpoint's model cannot take, and a change in its size unless the flags accept it. */
-bool start_check_data(const Start *start, const Dataset *dataset, Error *error);
+bool start_check_data(Arena *arena, const Start *start, const Dataset *dataset, Error *error);
 
 /* For the first rank, once the launch is sure to go ahead: sets damaged checkpoints aside, and mends `latest`. */
 bool start_settle(const Start *start, const char *run, Error *error);
 
 /* The run's last step: train.steps, or the step at which train.epochs are complete. */
-int64_t start_last_step(const Start *start, const TrainSettings *train, int64_t rows);
+int64_t start_last_step(const Start *start, const TrainSettings *train, int64_t epoch_samples);
 /* Whether the question that `auto` answered for the checkpoint is being asked again, on the same hardware. */
 bool start_keeps_choices(Arena *arena, const Start *start, const Settings *settings, const Choices *now);

@@ -22,7 +22,7 @@ typedef struct {
     Loader *loader;
     Log log;
     double launched_at; /* by host_seconds */
-    int64_t last_step;
+    int64_t last_step, epoch_samples;
     Checkpoint now; /* what a checkpoint would record at this moment */
 } Trainer;
 

@@ -97,7 +97,7 @@ Sampler model_sampler(const Model *model, Arena *arena, DType precision, int64_t
 SampleOptions model_probe_options(const Model *model)
 {
     SampleOptions options = model->sample_defaults;
-    options.cfg = 1;
+    options.cfg = model->traits.has_null && model->traits.condition ? 2 : 1;
     options.text_length = int_min(options.text_length, 1);
     if (model->traits.size_multiple && !model->kind->objective)
         options.height = options.width = model->traits.size_multiple;
@@ -117,7 +117,7 @@ Graph *model_probe(const Model *model, Arena *arena)
     return longest;
 }
 
-/* ---- Opening. Writing each graph once, for one sample, declares every parameter. Later ones only find them. ---- */
+/* ---- Opening. Writing each graph for one sample declares every parameter. Later ones only find them. ---- */
 
 static void add_columns_read(Schema *read, const Graph *graph, const Schema *data)
 {
@@ -139,14 +139,8 @@ static void mark_parameters_read(bool *reads, const Graph *graph)
             reads[graph->values.items[id].index] = true;
 }
 
-static void survey_objective(Model *model, const Graph *graph)
+static void survey_objective(Model *model, const Graph *graph, bool *reads)
 {
-    bool *reads = ARENA_NEW(model->arena, bool, model->parameters.count);
-    model->objective_reads = reads;
-    model->inputs = schema_select(&model->data, NULL, 0);
-    model->rows = 1;
-    if (!graph)
-        return;
     components_survey(model, graph, true);
     mark_parameters_read(reads, graph);
     add_columns_read(&model->inputs, graph, &model->data);
@@ -154,7 +148,7 @@ static void survey_objective(Model *model, const Graph *graph)
         if (node->op == OP_LINEAR)
             model->rows = int_max(model->rows, shape_rows(value_shape(node->in[0])));
     for (int64_t i = 0; i < graph->losses.count; i++)
-        LIST_PUSH(model->arena, model->losses, graph->losses.items[i].port);
+        LIST_PUSH(model->arena, model->losses[graph->training], graph->losses.items[i].port);
 }
 
 static void survey_segment(Model *model, Segment *segment, const Sampler *sampler)
@@ -190,32 +184,55 @@ static bool check_size(const Model *model, Error *error)
                        model->kind->name, size, MOST_PARAMETERS);
 }
 
+/* The phases that it has without guidance, and then any that it has with it. */
+static Sampler probe_segment(Model *model, Segment *segment)
+{
+    segment->component = segment->component ? segment->component : model->main;
+    Sampler sampler = {model->arena, DTYPE_F32, &model->parameters, 1, .options = model_probe_options(model)};
+    const double guided = sampler.options.cfg;
+    sampler.options.cfg = 1;
+    sampler = write_phases(sampler, model, segment);
+    sampler.options.cfg = guided;
+    return guided == 1 ? sampler : write_phases(sampler, model, segment);
+}
+
+static void require_main_in_objective(const Model *model)
+{
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (model->objective_reads[i] && model->parameters.items[i].component == model->main)
+            return;
+    graph_refuse(
+        NULL,
+        "the objective reads no parameter of the main component, %s: after another one, call enter(graph, model->main)",
+        model->main->name);
+}
+
 static bool probe(Model *model, Error *error)
 {
-    Graph *objective = model->kind->objective ? graph_new(model->arena, DTYPE_F32, &model->parameters) : NULL;
-    if (objective) {
-        objective->training = true;
-        write_objective(objective, model, 1, 0);
+    Graph *objectives[2] = {0};
+    for (int i = 0; model->kind->objective && i < COUNT_OF(objectives); i++) {
+        objectives[i] = graph_new(model->arena, DTYPE_F32, &model->parameters);
+        objectives[i]->training = i == 0;
+        write_objective(objectives[i], model, 1, 0);
     }
     Sampler *samplers = ARENA_NEW(model->arena, Sampler, model->segments.count);
-    for (int64_t i = 0; i < model->segments.count; i++) {
-        Segment *segment = model->segments.items[i];
-        segment->component = segment->component ? segment->component : model->main;
-        samplers[i] = write_phases(
-            (Sampler){model->arena, DTYPE_F32, &model->parameters, 1, .options = model_probe_options(model)}, model,
-            segment);
-    }
+    for (int64_t i = 0; i < model->segments.count; i++)
+        samplers[i] = probe_segment(model, model->segments.items[i]);
     if (!check_size(model, error))
         return false;
-    survey_objective(model, objective);
+
+    bool *reads = ARENA_NEW(model->arena, bool, model->parameters.count);
+    model->objective_reads = reads;
+    model->inputs = schema_select(&model->data, NULL, 0);
+    model->rows = 1;
+    for (int i = 0; model->kind->objective && i < COUNT_OF(objectives); i++)
+        survey_objective(model, objectives[i], reads);
     model->conditions = schema_select(&model->data, &model->traits.condition, 1);
     for (int64_t i = 0; i < model->segments.count; i++)
         survey_segment(model, model->segments.items[i], &samplers[i]);
     components_finish(model);
-    if (!model->main->alone && component_size(model, model->main) == 0)
-        graph_refuse(
-            NULL, "its main component, %s, has no parameters: after another component, call enter(graph, model->main)",
-            model->main->name);
+    if (model->kind->objective && !model->main->alone)
+        require_main_in_objective(model);
     return true;
 }
 

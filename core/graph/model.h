@@ -119,7 +119,7 @@ struct Model {
 
     SampleOptions sample_defaults; /* the kind's, which `configure` may change; and the data's size */
     Schema conditions;             /* the columns that the sampler reads, from the traits' condition on */
-    LIST(const char *) losses;     /* the ports of the terms that are added to the objective's own */
+    LIST(const char *) losses[2];  /* the ports of the objective's further terms: in validation, and in training */
     const bool *objective_reads;   /* by parameter */
 
     /* See component.h and segment.h. */
@@ -142,7 +142,7 @@ bool model_check_sampling(const Model *model, const SampleOptions *options, Erro
 /* The subject column as the sampler gives it: in the options' size, if it may vary and they have one, and F32 where the
  * data has U8. */
 Column model_sample_column(const Model *model, const SampleOptions *options);
-/* Those with which its samplers are first written, to declare their parameters. */
+/* Those with which its samplers are first written, to declare their parameters. They guide, if it can. */
 SampleOptions model_probe_options(const Model *model);
 
 /* A graph for one sample that has all of the main component's layers: the objective, or else the sampler's longest

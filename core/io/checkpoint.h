@@ -23,6 +23,7 @@ enum { CHECKPOINT_FORMAT = 2 };
 typedef struct {
     const char *component, *path; /* the path is NULL if they were drawn from the seed */
     uint64_t checksum;
+    bool read; /* by the launch; if not, there is no checksum */
 } FrozenWeights;
 
 typedef LIST(FrozenWeights) FrozenList;
@@ -58,6 +59,7 @@ typedef struct {
     Choices choices;
     Health health;
     FrozenList frozen;
+    const char *later_shapes; /* of the data, in words; NULL if it has one */
 } Checkpoint;
 
 /* "step_000100", which names checkpoints and previews. */

@@ -11,7 +11,7 @@
 
 /* Jansson's patterns, for both packing and unpacking. Unpacking passes over keys that a later ftrain has added. */
 #define TOP_PATTERN(optional) "{s:I, s:I, s:I, s:b, s:o, s:o, s" optional "o}"
-#define FROZEN_PATTERN "{s:s, s:o, s:s}"
+#define FROZEN_PATTERN "{s:s, s:o, s:o}"
 #define HEALTH_PATTERN "{s:f, s:f, s:I, s:I}"
 #define DATA_PATTERN "{s:I, s:I, s:o, s:o, s:o}"
 #define COLUMN_PATTERN "{s:s, s:s, s:o, s:f, s:f}"
@@ -58,8 +58,10 @@ static json_t *pack_frozen(Arena *arena, const FrozenList *frozen)
     for (int64_t i = 0; i < frozen->count; i++) {
         const FrozenWeights *weights = &frozen->items[i];
         json_t *path = weights->path ? json_string(escape_bytes(arena, weights->path)) : json_null();
-        json_array_append_new(list, json_pack(FROZEN_PATTERN, "component", weights->component, "path", path, "checksum",
-                                              text_format(arena, "%016" PRIx64, weights->checksum)));
+        json_array_append_new(
+            list,
+            json_pack(FROZEN_PATTERN, "component", weights->component, "path", path, "checksum",
+                      weights->read ? json_string(text_format(arena, "%016" PRIx64, weights->checksum)) : json_null()));
     }
     return list;
 }
@@ -78,6 +80,8 @@ static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
                   pack_data(arena, &checkpoint->data, checkpoint->rows), "choices", choices, "health",
                   json_pack(HEALTH_PATTERN, "recent_loss", health->recent_loss, "least_loss", health->least_loss,
                             "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
+    if (checkpoint->later_shapes)
+        json_object_set_new(top, "later_shapes", json_string(checkpoint->later_shapes));
     if (checkpoint->frozen.count)
         json_object_set_new(top, "frozen", pack_frozen(arena, &checkpoint->frozen));
     return top;
@@ -211,15 +215,16 @@ static bool unpack_health(Health *out, json_t *object, int64_t step)
 static bool unpack_frozen(FrozenList *out, Arena *arena, const json_t *list)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
-        const char *component = NULL, *checksum = NULL;
-        json_t *path = NULL;
+        const char *component = NULL;
+        json_t *path = NULL, *checksum = NULL;
         if (json_unpack(json_array_get(list, i), FROZEN_PATTERN, "component", &component, "path", &path, "checksum",
                         &checksum) != 0)
             return false;
         LIST_PUSH(arena, *out,
                   (FrozenWeights){text_copy(arena, component),
                                   json_is_string(path) ? text_copy(arena, json_string_value(path)) : NULL,
-                                  strtoull(checksum, NULL, 16)});
+                                  json_is_string(checksum) ? strtoull(json_string_value(checksum), NULL, 16) : 0,
+                                  json_is_string(checksum)});
     }
     return true;
 }
@@ -241,6 +246,8 @@ static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
         !unpack_frozen(&out->frozen, arena, json_object_get(root, "frozen")))
         return error_input(error, MANIFEST_FILE " has a missing or impossible value; use another checkpoint");
     out->finished = finished;
+    const char *later_shapes = json_string_value(json_object_get(root, "later_shapes"));
+    out->later_shapes = later_shapes ? text_copy(arena, later_shapes) : NULL;
     return true;
 }
 

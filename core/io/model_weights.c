@@ -28,8 +28,11 @@ WeightSources model_weights(Arena *arena, const Model *model, const bool *needed
     if (run.path && has_any(&run, model, needed))
         LIST_PUSH(arena, sources, run);
     for (int64_t i = 0; i < model->components.count; i++) {
-        const WeightSource own = component_weights(model->components.items[i], run.seed);
-        if ((own.component->frozen || !run.path) && has_any(&own, model, needed))
+        WeightSource own = component_weights(model->components.items[i], run.seed);
+        const bool supplied = run.path && !own.component->frozen;
+        own.only = supplied ? run.skip : NULL;
+        own.only_count = supplied ? run.skip_count : 0;
+        if ((!supplied || (own.path && own.only_count > 0)) && has_any(&own, model, needed))
             LIST_PUSH(arena, sources, own);
     }
     return sources;
@@ -52,19 +55,28 @@ static bool sum_tensors(uint64_t *sum, const Parameters *parameters, const Weigh
     return read;
 }
 
+static const WeightSource *source_of(const WeightSources *sources, const Component *component)
+{
+    for (int64_t i = 0; i < sources->count; i++)
+        if (sources->items[i].component == component)
+            return &sources->items[i];
+    return NULL;
+}
+
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error)
 {
     *out = (FrozenList){0};
-    for (int64_t i = 0; i < sources->count; i++) {
-        const WeightSource *source = &sources->items[i];
-        if (!source->component || !source->component->frozen)
+    for (int64_t i = 0; i < model->components.count; i++) {
+        const Component *component = model->components.items[i];
+        if (!component->frozen)
             continue;
+        const WeightSource *source = source_of(sources, component);
         uint64_t sum = 0;
-        if (!sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
+        if (source && !sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
             return false;
-        const uint64_t checksum = source->path ? world_sum(world, sum) : source->seed;
-        LIST_PUSH(arena, *out, (FrozenWeights){source->component->name, source->path, checksum});
+        const uint64_t checksum = !source ? 0 : source->path ? world_sum(world, sum) : source->seed;
+        LIST_PUSH(arena, *out, (FrozenWeights){component->name, component->path, checksum, source != NULL});
     }
     return true;
 }
@@ -74,7 +86,8 @@ bool frozen_check(const FrozenList *now, const FrozenList *then, const char *fol
     for (int64_t i = 0; i < now->count; i++) {
         for (int64_t j = 0; j < then->count; j++) {
             const FrozenWeights *here = &now->items[i], *there = &then->items[j];
-            if (!text_equal(here->component, there->component) || here->checksum == there->checksum)
+            if (!text_equal(here->component, there->component) || !here->read || !there->read ||
+                here->checksum == there->checksum)
                 continue;
             if (!here->path || !there->path)
                 return error_input(error, "%s was trained with other weights for its %s, from %s; use those", folder,

@@ -10,11 +10,11 @@ typedef LIST(WeightSource) WeightSources;
 WeightSource component_weights(const Component *component, uint64_t seed);
 
 /* Those that have any parameter marked in `needed`. `run` has all that are not frozen, as a checkpoint or train.init
- * does; if it has no path, those too come from their components. */
+ * does; those that it skips, or all if it has no path, come from their components. */
 WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run);
 
-/* Reads the files of the frozen components among them, for their checksums. These depend on the tensors alone, and not
- * on how they are shared among files. All ranks call it together, and share the reading. */
+/* Lists the frozen components, and reads the files of those among the sources for their checksums. These depend on the
+ * tensors alone, and not on how they are shared among files. All ranks call it together, and share the reading. */
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error);
 /* Refuses weights that differ from those with which the checkpoint in `folder` was trained. */

@@ -18,6 +18,8 @@ typedef struct {
     /* Whose parameters it has, under their names without the component's prefix. NULL for all that are not of a frozen
      * component, as a checkpoint has. */
     const Component *component;
+    const char *const *only; /* if there are any of these globs, no other parameter is loaded */
+    int64_t only_count;
 } WeightSource;
 
 /* A parameter's name in the source, or NULL if it is not one of those. */

@@ -168,10 +168,11 @@ static double port_sum(const Engine *engine, const Executable *executable, const
     return sum_over_data(engine, sum);
 }
 
-static void add_terms(LossTerms *terms, const Engine *engine, const Executable *executable, int64_t rows, double scale)
+static void add_terms(LossTerms *terms, const Engine *engine, const Executable *executable, bool training, int64_t rows,
+                      double scale)
 {
-    terms->count = engine->model->losses.count;
-    terms->names = engine->model->losses.items;
+    terms->count = engine->model->losses[training].count;
+    terms->names = engine->model->losses[training].items;
     for (int64_t i = 0; i < terms->count; i++)
         terms->values[i] += scale * port_sum(engine, executable, terms->names[i], rows);
 }
@@ -204,7 +205,7 @@ bool engine_finish_step(Engine *engine, StepResult *out, Error *error)
     const float *control = runtime_port(engine->runtime, training->executable, PORT_CONTROL);
     *out = (StepResult){port_sum(engine, training->executable, PORT_LOSS, training->rows) / (double)training->batch,
                         control[CONTROL_NORM], control[CONTROL_SKIP] != 0, .shape = shape};
-    add_terms(&out->terms, engine, training->executable, training->rows, 1 / (double)training->batch);
+    add_terms(&out->terms, engine, training->executable, true, training->rows, 1 / (double)training->batch);
     return true;
 }
 
@@ -228,7 +229,7 @@ bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Err
         return false;
     totals->count += (int64_t)sum_over_data(engine, (double)batch->count);
     totals->loss += port_sum(engine, executable, PORT_LOSS, batch->count);
-    add_terms(&totals->terms, engine, executable, batch->count, 1);
+    add_terms(&totals->terms, engine, executable, false, batch->count, 1);
     totals->classifies = named_find(&executable->ports, PORT_CORRECT);
     totals->correct += port_sum(engine, executable, PORT_CORRECT, batch->count);
     return true;

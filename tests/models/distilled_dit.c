@@ -7,7 +7,7 @@ enum { PATCH = 2, TEACHER_WIDTH = 12, ZOOM = 2 };
 
 typedef struct {
     int64_t dim, layers, heads;
-    const char *teacher;
+    const char *teacher, *projector, *decoder_weights;
     double align;
     bool narrow_teacher, twice, decoder;
 } DistilledDit;
@@ -17,6 +17,8 @@ static const Option options[] = {
     {"layers", OPTION_INT(DistilledDit, layers), .fallback = "4", .min = 1, .help = "transformer blocks"},
     {"heads", OPTION_INT(DistilledDit, heads), .fallback = "4", .min = 1, .help = "attention heads; must divide dim"},
     {"teacher", OPTION_PATH(DistilledDit, teacher), .fallback = "null", .help = "its weights; by default random"},
+    {"projector", OPTION_PATH(DistilledDit, projector), .fallback = "null", .help = "its first weights"},
+    {"decoder_weights", OPTION_PATH(DistilledDit, decoder_weights), .fallback = "null", .help = "by default random"},
     {"align", OPTION_REAL(DistilledDit, align), .fallback = "0.5", .help = "the weight of the teacher's loss"},
     {"narrow_teacher", OPTION_BOOL(DistilledDit, narrow_teacher), .fallback = "false", .help = "stores it in bf16"},
     {"twice", OPTION_BOOL(DistilledDit, twice), .fallback = "false", .help = "runs the network on its own answer"},
@@ -130,10 +132,11 @@ static void add_components(Model *model, const DistilledDit *spec)
     model_add_component(model, (Component){"teacher", .frozen = true, .storage = storage, .parts = TEACHER_WIDTH,
                                            .path = spec->teacher});
     model_add_component(model, (Component){"dit", .main = true});
-    model_add_component(model, (Component){.name = "projector"});
+    model_add_component(model, (Component){"projector", .path = spec->projector});
     if (!spec->decoder)
         return;
-    const Component *decoder = model_add_component(model, (Component){"decoder", .frozen = true});
+    const Component *decoder =
+        model_add_component(model, (Component){"decoder", .frozen = true, .path = spec->decoder_weights});
     model_add_segment(model, (Segment){"dit", .phases = flow_sampler});
     model_add_segment(model, (Segment){"decoder", decoder, decode, .zoom = ZOOM, .tile = 4});
 }

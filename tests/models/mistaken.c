@@ -1,4 +1,5 @@
-/* A model with the mistakes that an author makes, chosen by a key. */
+/* A model with the mistakes that an author makes, chosen by a key; and whose graphs differ with guidance and in
+ * validation. */
 #include "models/nn.h"
 
 typedef enum {
@@ -42,16 +43,29 @@ static Value objective(Graph *graph, const Model *model, int64_t batch, uint64_t
                               (Linear){.out = width + (mistake == MISTAKE_SHAPE), .split = SPLIT_IN});
     const Value x = add(tokens, down);
     begin_block(layer);
+    add_loss(graph, graph->training ? "trained" : "validated", 0, fill(graph, DTYPE_F32, SHAPE(batch), 2));
     return mistake == MISTAKE_LOSS ? x : squared_error(x, mistake == MISTAKE_ABSENT ? (Value){0} : tokens);
+}
+
+/* Only guidance reads the vector `null`. */
+static void sample(Sampler *sampler, const Model *model)
+{
+    Graph *graph = sampler_add_phase(sampler, 1);
+    const Shape shape = shape_prepend(sampler->batch, model_sample_column(model, &sampler->options).shape);
+    Value x = fill(graph, DTYPE_F32, shape, 1);
+    if (sampler->options.cfg != 1)
+        x = affine(x, parameter(root(graph), "null", SHAPE(shape_width(shape)), (Init){INIT_CONSTANT, 0.5}), (Value){0},
+                   (Value){0});
+    graph_add_output(graph, PORT_SAMPLES, x);
 }
 
 static bool configure(Model *model, Error *error)
 {
-    (void)error;
     if (((const Mistaken *)model->spec)->mistake == MISTAKE_ENTER)
         model_add_component(model, (Component){"teacher", .frozen = true});
-    model->traits = (ModelTraits){.width = 8, .parts = 8, .parts_name = "its width"};
-    return true;
+    model->traits =
+        (ModelTraits){.width = 8, .parts = 8, .parts_name = "its width", .subject = "images", .has_null = true};
+    return require_labels(model, OPTION_UNSET, error);
 }
 
 const ModelKind mistaken_kind = {
@@ -59,7 +73,9 @@ const ModelKind mistaken_kind = {
     .summary = "a model with a mistake",
     .options = options,
     .spec_bytes = sizeof(Mistaken),
-    .columns = {"images"},
+    .columns = {"images", "labels"},
     .configure = configure,
     .objective = objective,
+    .sampler = sample,
+    .sample_defaults = {.cfg = 1},
 };

@@ -12,6 +12,8 @@ model:
   layers: 1
   heads: 2
   teacher: teacher.safetensors
+  projector: null
+  decoder_weights: null
   align: 0.5
   narrow_teacher: false
   twice: false
