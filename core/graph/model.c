@@ -225,7 +225,7 @@ static bool probe(Model *model, Error *error)
     model->objective_reads = reads;
     model->inputs = schema_select(&model->data, NULL, 0);
     model->rows = 1;
-    for (int i = 0; model->kind->objective && i < COUNT_OF(objectives); i++)
+    for (int i = 0; i < COUNT_OF(objectives) && objectives[i]; i++)
         survey_objective(model, objectives[i], reads);
     model->conditions = schema_select(&model->data, &model->traits.condition, 1);
     for (int64_t i = 0; i < model->segments.count; i++)

@@ -41,8 +41,9 @@ const ModelKind *const *rig_kinds(void)
 static const ModelKind *find_kind(const char *name)
 {
     const ModelKind *const *kind = rig_kinds();
-    while (!text_equal((*kind)->name, name))
+    while (kind[1] && !text_equal((*kind)->name, name))
         kind++;
+    assert_string_equal((*kind)->name, name);
     return *kind;
 }
 
