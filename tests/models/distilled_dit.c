@@ -73,7 +73,7 @@ static Value condition_of(Scope top, const Model *model, FlowInput input)
     return reshape(c, SHAPE(value_extent(c, 0), 1, spec->dim));
 }
 
-/* `features` are those of the last layer. */
+/* `features` are those of a middle layer. */
 static Value denoise(Value *features, Graph *graph, const Model *model, FlowInput input)
 {
     const DistilledDit *spec = model->spec;
@@ -81,10 +81,12 @@ static Value denoise(Value *features, Graph *graph, const Model *model, FlowInpu
     const Shape image = shape_tail(value_shape(input.x));
     const Value c = condition_of(top, model, input);
     Value x = linear(child(top, "patches"), patchify(input.x, PATCH), (Linear){.out = spec->dim, .wide = true});
-    for (int64_t i = 0; i < spec->layers; i++)
+    for (int64_t i = 0; i < spec->layers; i++) {
         x = block(begin_layer(child(top, "blocks"), i), spec, x, c);
+        if (i == (spec->layers - 1) / 2)
+            *features = x;
+    }
     begin_block(top);
-    *features = x;
     x = linear(child(top, "head"), normalise(x, norm), (Linear){.out = image.dim[0] * PATCH * PATCH, .wide = true});
     return unpatchify(x, PATCH, image);
 }
@@ -95,7 +97,7 @@ static Value network(Graph *graph, const Model *model, FlowInput input)
     const bool samples = value_exists(input.step);
     const Value wanted =
         samples ? (Value){0} : teach(graph, model, column(graph, model, "images", value_extent(input.x, 0)));
-    Value features;
+    Value features = {0};
     if (spec->twice)
         input.x = add(input.x, denoise(&features, graph, model, input));
     const Value velocity = denoise(&features, graph, model, input);
