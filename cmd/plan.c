@@ -1,7 +1,6 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
 #include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
-
 #include "cmd/plan/report.h"
 #include "cmd/train/start.h"
 
@@ -81,7 +80,6 @@ static void search(Planning *planning, PlanReport *report)
 static bool settle_layout(Planning *planning, PlanReport *report, Error *error)
 {
     const PlanRequest *request = &planning->request;
-
     const bool automatic = planning->parallel.automatic;
     if (request->training && automatic)
         search(planning, report);

@@ -14,8 +14,8 @@ struct Component {
     /* It is never trained, so its weights have one copy. A checkpoint records which they were, and leaves them out. */
     bool frozen;
     DType storage; /* of its matrices if it is frozen: F32, BF16, or DTYPE_NONE for the run's precision */
-    int64_t
-        parts; /* what parallel.tp must divide; 0 if none of its linears is split. The main one's is in the traits. */
+    /* What parallel.tp must divide; 0 if none of its linears is split. The main one's is in the traits. */
+    int64_t parts;
 
     /* Its weights, or those that its training starts from: a file that WeightSource takes. NULL draws them from the
      * seed. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-WeightSource component_weights(const Component *component, uint64_t seed)
+static WeightSource component_weights(const Component *component, uint64_t seed)
 {
     return (WeightSource){.path = component->path,
                           .seed = seed,

@@ -6,9 +6,6 @@
 
 typedef LIST(WeightSource) WeightSources;
 
-/* Of one component's own file, or of its draws. */
-WeightSource component_weights(const Component *component, uint64_t seed);
-
 /* Those that have any parameter marked in `needed`. `run` has all that are not frozen, as a checkpoint or train.init
  * does; those that it skips, or all if it has no path, come from their components. */
 WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run);

@@ -102,12 +102,23 @@ static bool list_entries(WeightFiles *files, Error *error)
     return true;
 }
 
-static bool is_skipped(const WeightSource *source, const char *name)
+static bool matches_any(const char *const *globs, int64_t count, const char *name)
 {
-    for (int64_t i = 0; i < source->skip_count; i++)
-        if (fnmatch(source->skip[i], name, 0) == 0)
+    for (int64_t i = 0; i < count; i++)
+        if (fnmatch(globs[i], name, 0) == 0)
             return true;
     return false;
+}
+
+bool weight_source_loads(const WeightSource *source, const Parameter *parameter)
+{
+    return weight_source_name(source, parameter) &&
+           (source->only_count == 0 || matches_any(source->only, source->only_count, parameter->name));
+}
+
+static bool is_skipped(const WeightSource *source, const char *name)
+{
+    return matches_any(source->skip, source->skip_count, name);
 }
 
 static bool is_unused(const WeightSource *source, const char *name)

@@ -24,6 +24,8 @@ typedef struct {
 
 /* A parameter's name in the source, or NULL if it is not one of those. */
 const char *weight_source_name(const WeightSource *source, const Parameter *parameter);
+/* Whether it is one of those, and `only` does not leave it out. */
+bool weight_source_loads(const WeightSource *source, const Parameter *parameter);
 
 /* Refuses a file with a missing, extra or misshapen tensor. It needs no device, so it can come before any work. */
 bool weights_check(const Parameters *parameters, const WeightSource *source, Error *error);

@@ -5,7 +5,6 @@
 #include "core/io/safetensors.h"
 #include "core/io/staging.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -70,14 +69,6 @@ static bool put_parameter(Staging *staging, int parameter, unsigned roles, const
     return put;
 }
 
-static bool is_chosen(const WeightSource *source, const Parameter *parameter)
-{
-    for (int64_t i = 0; i < source->only_count; i++)
-        if (fnmatch(source->only[i], parameter->name, 0) == 0)
-            return true;
-    return source->only_count == 0;
-}
-
 static bool load_roles(Staging *staging, const WeightSource *source, unsigned roles, Error *error)
 {
     const Parameters *parameters = staging->state->parameters;
@@ -85,7 +76,7 @@ static bool load_roles(Staging *staging, const WeightSource *source, unsigned ro
     bool loaded = weight_files_open(&files, parameters, source, error);
     for (int i = 0; loaded && i < parameters->count; i++) {
         const char *name = weight_source_name(source, &parameters->items[i]);
-        if (!name || !staging_bucket(staging, i) || !is_chosen(source, &parameters->items[i]))
+        if (!weight_source_loads(source, &parameters->items[i]) || !staging_bucket(staging, i))
             continue;
         const StoredTensor *tensor = NULL;
         loaded = weight_files_read(&tensor, &files, name, error) &&
