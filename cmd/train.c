@@ -30,8 +30,8 @@ static bool read_settings(Trainer *trainer, const Invocation *call, Error *error
     if (!kind->objective)
         return error_input(error, "model.kind=%s cannot be trained; 'ftrain sample' draws from it", kind->name);
     const OptimSettings *optim = &trainer->settings.optim;
-    if (optim->kind == OPTIMIZER_ADAMW && optim->momentum != 0)
-        warning("optim.momentum is for sgd; adamw takes its momentum from optim.betas");
+    if (optim->kind == OPTIMIZER_ADAMW && !optim_has_muon(optim) && optim->momentum != 0)
+        warning("optim.momentum is for sgd and muon; adamw takes its momentum from optim.betas");
     return true;
 }
 

@@ -1,6 +1,8 @@
 /* The flow-matching objective. */
 #include "models/solvers.h"
 
+#include "core/ops/functional.h"
+
 const char *const time_distribution_names[] = {"parabolic", "logit_normal", "uniform", NULL};
 
 static Shape subject_shape(const Model *model)
@@ -37,13 +39,16 @@ static Value parabolic_table(Graph *graph)
     return constant(graph, DTYPE_F32, SHAPE(POINTS), cumulative);
 }
 
-static Value draw_times(Value at, TimeDistribution kind, uint64_t seed)
+static Value draw_times(Value at, const Flow *flow, uint64_t seed)
 {
     static const Distribution distributions[] = {[TIME_PARABOLIC] = DISTRIBUTION_TABLE,
                                                  [TIME_LOGIT_NORMAL] = DISTRIBUTION_LOGIT_NORMAL,
                                                  [TIME_UNIFORM] = DISTRIBUTION_UNIFORM};
-    return draw(at, (Shape){0}, (Draw){.seed = seed, .purpose = PURPOSE_TIME, .distribution = distributions[kind]},
-                kind == TIME_PARABOLIC ? parabolic_table(at.graph) : (Value){0});
+    Draw how = {.seed = seed, .purpose = PURPOSE_TIME, .distribution = distributions[flow->t]};
+    /* Shifting the share of noise by k shifts that of data by 1 / k. */
+    if (flow->t_shift != 0 && flow->t_shift != 1)
+        how.shift = flow->data_at_zero ? flow->t_shift : 1 / flow->t_shift;
+    return draw(at, (Shape){0}, how, flow->t == TIME_PARABOLIC ? parabolic_table(at.graph) : (Value){0});
 }
 
 Value flow_draw_noise(Value sample_ids, Shape shape, uint64_t seed, Purpose purpose)
@@ -67,11 +72,27 @@ int flow_read_conditions(Value *out, Graph *graph, const Model *model, int64_t b
     return count;
 }
 
-Value flow_predict(Graph *graph, const Model *model, FlowInput input)
+static Value predict(Graph *graph, const Model *model, FlowInput input)
 {
     const Flow *flow = flow_of(model);
     return flow->network ? flow->network(graph, model, input)
                          : flow->velocity(graph, model, input.x, input.t, input.conditions[0]);
+}
+
+/* A power of the noise share, for a network that predicts the data. The floor keeps nearly clean samples from counting
+ * for everything. */
+static Value noise_share_to(double exponent, const Flow *flow, Value t)
+{
+    return floored_power(flow->data_at_zero ? t : convert(t, DTYPE_F32, -1, 1), 0.05, exponent);
+}
+
+Value flow_velocity(Graph *graph, const Model *model, FlowInput input)
+{
+    const Value prediction = predict(graph, model, input);
+    if (flow_of(model)->target != FLOW_DATA)
+        return prediction;
+    return lerp(fill(graph, DTYPE_F32, value_shape(input.x), 0), weighted_sum(1, prediction, -1, input.x),
+                noise_share_to(-1, flow_of(model), input.t));
 }
 
 Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed)
@@ -83,7 +104,7 @@ Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t s
                             ? column(graph, model, "noise", batch)
                             : flow_draw_noise(at, subject_shape(model), seed, PURPOSE_NOISE);
     FlowInput input = {.t = schema_find(&model->data, "t") ? column(graph, model, "t", batch)
-                                                           : draw_times(at, flow->t, seed),
+                                                           : draw_times(at, flow, seed),
                        .seed = seed};
     /* The draw is the same for each, so a sample loses all of its conditions or none. */
     for (int i = 0, count = flow_read_conditions(input.conditions, graph, model, batch, NULL); i < count; i++)
@@ -93,6 +114,10 @@ Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t s
                 .seed = seed, .purpose = PURPOSE_CONDITION, .rate = flow->dropout, .replacement = flow_null(flow, i)});
 
     input.x = flow->data_at_zero ? lerp(data, noise, input.t) : lerp(noise, data, input.t);
-    const Value velocity = flow_predict(graph, model, input);
-    return squared_error(velocity, weighted_sum(flow_toward_data(flow), data, -flow_toward_data(flow), noise));
+    const Value prediction = predict(graph, model, input);
+    if (flow->target == FLOW_DATA) {
+        const Value error = squared_error(prediction, data);
+        return multiply(error, noise_share_to(-2, flow, input.t));
+    }
+    return squared_error(prediction, weighted_sum(flow_toward_data(flow), data, -flow_toward_data(flow), noise));
 }

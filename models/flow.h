@@ -18,7 +18,9 @@ typedef struct {
     uint64_t seed;                          /* for its own draws. `graph->training` tells training from validation. */
 } FlowInput;
 
-typedef enum { FLOW_DATA_MINUS_NOISE, FLOW_NOISE_MINUS_DATA } FlowTarget;
+/* What the network predicts. From the data itself follows the velocity (data - x) / max(noise share, 0.05), and the
+ * loss is still that velocity's. */
+typedef enum { FLOW_DATA_MINUS_NOISE, FLOW_NOISE_MINUS_DATA, FLOW_DATA } FlowTarget;
 
 typedef struct {
     /* F32, like x [B, C, H, W], at the times t [B]. */
@@ -33,7 +35,8 @@ typedef struct {
     /* In place of `velocity` and of `condition`, for a network that needs more. `options` is NULL in the objective. */
     Value (*network)(Graph *graph, const Model *model, FlowInput input);
     void (*conditions)(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options);
-    FlowTarget target; /* the velocity that it predicts */
+    FlowTarget target;
+    double t_shift; /* above 1, more of the times that training draws are in heavy noise; 0 means 1 */
     /* Above 1, more of the sampler's steps are in heavy noise. NULL gives 1. */
     double (*shift)(const Model *model, const SampleOptions *options);
 } Flow;

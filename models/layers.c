@@ -82,12 +82,14 @@ static Init within_root_of(int64_t inputs)
 Value linear_weight(Scope scope, int64_t in, Linear how)
 {
     const Shape matrix = SHAPE(how.out, in);
-    const Init random = how.std != 0 ? (Init){INIT_NORMAL, how.std} : within_root_of(in);
+    const Init uniform = how.xavier ? (Init){INIT_UNIFORM, sqrt(6 / (double)(in + how.out))} : within_root_of(in);
+    const Init random = how.std != 0 ? (Init){INIT_NORMAL, how.std} : uniform;
     return declare(scope,
                    (Parameter){.name = "weight",
                                .shape = how.filter.rank ? shape_prepend(how.out, how.filter) : matrix,
                                .init = how.start == START_RANDOM ? random : (Init){0},
                                .matrix = !how.precise,
+                               .linear = true,
                                .split = how.split,
                                .sections = how.sections},
                    matrix);
@@ -97,7 +99,7 @@ Value linear(Scope scope, Value x, Linear how)
 {
     const int64_t in = value_extent(x, -1);
     const Value weight = linear_weight(scope, in, how);
-    const Init start = how.start == START_ZERO ? (Init){0} : within_root_of(in);
+    const Init start = how.start == START_ZERO || how.xavier ? (Init){0} : within_root_of(in);
     const Value bias = how.bias ? parameter(scope, "bias", SHAPE(how.out), start) : (Value){0};
     return matrix_product(x, weight, bias, how.wide ? DTYPE_F32 : value_dtype(weight));
 }

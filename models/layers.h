@@ -34,6 +34,7 @@ typedef struct {
     int64_t sections; /* of the axis that is cut, where that holds several things side by side */
     bool precise;     /* multiplied in fp32, whatever the run's precision */
     bool wide;        /* the result is fp32 */
+    bool xavier; /* the bias starts at zero, and a random weight without `std` within sqrt(6 / (inputs + outputs)) */
 } Linear;
 
 /* Its parameters are `weight` [out, in] and `bias`. */

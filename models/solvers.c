@@ -114,7 +114,7 @@ static void euler_step(Graph *graph, const Sampler *sampler, const Model *model,
     input.t = look_up(time_of, model, options, input.step);
     input.x = options->cfg == 1 ? x : CONCAT(0, x, x);
 
-    assign(x, advance(model, options, x, guide(flow_predict(graph, model, input), options->cfg), input.step));
+    assign(x, advance(model, options, x, guide(flow_velocity(graph, model, input), options->cfg), input.step));
     assign(input.step, convert(input.step, DTYPE_I32, 1, 1));
     if (options->trajectory)
         graph_add_output(graph, PORT_FRAME, x);

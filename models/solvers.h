@@ -16,7 +16,7 @@ static inline const Flow *flow_of(const Model *model)
 /* The sign that makes the network's velocity lead from noise to data. */
 static inline double flow_toward_data(const Flow *flow)
 {
-    return flow->target == FLOW_DATA_MINUS_NOISE ? 1 : -1;
+    return flow->target == FLOW_NOISE_MINUS_DATA ? -1 : 1;
 }
 
 static inline double flow_null(const Flow *flow, int condition)
@@ -28,4 +28,4 @@ static inline double flow_null(const Flow *flow, int condition)
 Value flow_draw_noise(Value sample_ids, Shape shape, uint64_t seed, Purpose purpose);
 /* Into `out`, which is zeroed. Returns how many there are. */
 int flow_read_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options);
-Value flow_predict(Graph *graph, const Model *model, FlowInput input);
+Value flow_velocity(Graph *graph, const Model *model, FlowInput input);

@@ -56,5 +56,8 @@ void fetch_weights(Graph *graph, const State *state, bool ema);
 
 /* The optimizer's step: the gradient's norm, then an update of each bucket. `rules` has one for each parameter. */
 void add_update(Graph *graph, const State *state, const UpdateRule *rules, Value squares);
+/* For add_update. Replaces the gradient of each of Muon's matrices with the nearest orthogonal matrix, roughly, at the
+ * size of an AdamW step. */
+void orthogonalise_gradients(Graph *graph, const State *state);
 /* Rounds `role` into the bf16 copies, in every bucket that has both. */
 void add_rounding(Graph *graph, const State *state, Role role);

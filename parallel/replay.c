@@ -113,7 +113,9 @@ static bool advance(Play *play, int rank)
         double start = *clock;
         for (int stream = 0; stream < PROGRAM_STREAMS; stream++)
             start = fmax(start, player->events[instruction->wait[stream]]);
-        if (spec->op == OP_EXCHANGE && !meet_all(play, rank, spec, &start))
+        /* Only the ranks along one pipeline are played. */
+        if (spec->op == OP_EXCHANGE && spec->attributes.collective.group.axis == AXIS_PIPELINE &&
+            !meet_all(play, rank, spec, &start))
             break;
         double *cost = &player->costs[instruction->kernel * PROGRAM_STREAMS + instruction->stream];
         *cost = *cost > 0 ? *cost : seconds_of(play->machine, spec, instruction->stream);

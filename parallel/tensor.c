@@ -337,7 +337,8 @@ static bool is_partial(const Splitting *splitting, const NodeList *nodes, const 
     return weight && weight->split == SPLIT_IN;
 }
 
-/* A partial sum is reduced at once, in its own block, unless it is about to be added to another. */
+/* A partial sum is reduced at once, in its own block, unless it is about to be added to another. Under sequence
+ * parallelism each rank gets only its rows, unless the sum is about to be sliced, which needs all of them. */
 static void settle_partial(const Splitting *splitting, const NodeList *nodes, const Uses *uses, int64_t index)
 {
     const Value sum = nodes->items[index].out[0];
@@ -350,7 +351,9 @@ static void settle_partial(const Splitting *splitting, const NodeList *nodes, co
             is_partial(splitting, nodes, uses, index, add->out[0]))
             return;
     }
-    const Placement placement = splitting->sequence ? PLACEMENT_ROWS : PLACEMENT_WHOLE;
+    const Node *next = index + 1 < nodes->count ? &nodes->items[index + 1] : NULL;
+    const bool sliced = next && next->op == OP_SLICE && next->in[0].id == sum.id;
+    const Placement placement = splitting->sequence && !sliced ? PLACEMENT_ROWS : PLACEMENT_WHOLE;
     place(splitting, sum, placed_as(splitting, sum, placement), placement, 0);
 }
 

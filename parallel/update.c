@@ -58,31 +58,48 @@ static void publish(Graph *graph, const State *state, int index)
                    bucket_value(graph, state, index, role, bucket->own), mesh_group(&state->mesh, AXIS_SHARD));
 }
 
-void add_update(Graph *graph, const State *state, const UpdateRule *rules, Value squares)
+static void add_momentum(Graph *graph, const State *state, int index, Value control)
+{
+    const Range own = state->buckets.items[index].own;
+    Node node = {.op = OP_MOMENTUM, .attributes.optimizer = *state->optimizer, .in = {[2] = control}};
+    node.in[0] = bucket_value(graph, state, index, ROLE_GRADIENT, own);
+    node.in[1] = bucket_value(graph, state, index, ROLE_FIRST, own);
+    graph_add_node(graph, node);
+}
+
+static void update_bucket(Graph *graph, const State *state, int index, const UpdateRule *rules, Value control)
 {
     static const int slot_of[ROLE_COUNT] = {
         [ROLE_MASTER] = UPDATE_WEIGHT, [ROLE_LOW_PRECISION] = UPDATE_ROUNDED, [ROLE_GRADIENT] = UPDATE_GRADIENT,
         [ROLE_FIRST] = UPDATE_FIRST,   [ROLE_SECOND] = UPDATE_SECOND,         [ROLE_EMA] = UPDATE_EMA,
     };
+    const Bucket *bucket = &state->buckets.items[index];
+    Node node = {.op = OP_UPDATE, .attributes.optimizer = *state->optimizer, .in = {[UPDATE_CONTROL] = control}};
+    node.attributes.optimizer.kind = bucket->optimizer;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (role != ROLE_FIRST || bucket->optimizer != OPTIMIZER_MUON)
+            node.in[slot_of[role]] = bucket_value(graph, state, index, role, bucket->own);
+    add_segments(&node, graph, state, index, rules);
+    graph_add_node(graph, node);
+    publish(graph, state, index);
+}
+
+void add_update(Graph *graph, const State *state, const UpdateRule *rules, Value squares)
+{
     const Value control = control_value(graph, state, squares);
     const Value on_host = transfer(graph_add_value(graph, (ValueInfo){.dtype = DTYPE_F32,
                                                                       .shape = SHAPE(CONTROL_COUNT),
                                                                       .source = SOURCE_PORT,
                                                                       .name = PORT_CONTROL}),
                                    control);
-    for (int i = 0; i < state->buckets.count; i++) {
-        const Bucket *bucket = &state->buckets.items[i];
-        if (bucket->frozen)
-            continue;
-        Node node = {.op = OP_UPDATE,
-                     .attributes.optimizer = *state->optimizer,
-                     .in = {[UPDATE_CONTROL] = bucket->offloaded ? on_host : control}};
-        for (Role role = 0; role < ROLE_COUNT; role++)
-            node.in[slot_of[role]] = bucket_value(graph, state, i, role, bucket->own);
-        add_segments(&node, graph, state, i, rules);
-        graph_add_node(graph, node);
-        publish(graph, state, i);
-    }
+    const Bucket *buckets = state->buckets.items;
+    for (int i = 0; i < state->buckets.count; i++)
+        if (buckets[i].optimizer == OPTIMIZER_MUON)
+            add_momentum(graph, state, i, buckets[i].offloaded ? on_host : control);
+    orthogonalise_gradients(graph, state);
+    for (int i = 0; i < state->buckets.count; i++)
+        if (!buckets[i].frozen)
+            update_bucket(graph, state, i, rules, buckets[i].offloaded ? on_host : control);
 }
 
 void add_rounding(Graph *graph, const State *state, Role role)

@@ -18,7 +18,9 @@
 
 const char *const device_names[] = {"auto", "cpu", "cuda", NULL};
 const char *const precision_names[] = {"auto", "fp32", "bf16", NULL};
-static const char *const optimizer_names[] = {"adamw", "sgd", NULL};
+static const char *const optimizer_names[] = {"adamw", "sgd", "muon", NULL};
+static const char *const with_adamw[] = {"adamw", "muon", NULL};
+static const char *const group_optimizer_names[] = {"auto", "adamw", "muon", NULL};
 static const char *const shape_names[] = {"linear", "cosine", NULL};
 static const char *const recompute_names[] = {"none", "block", "auto", NULL};
 
@@ -49,20 +51,23 @@ static const Option group_options[] = {
     {"weight_decay", OPTION_REAL(GroupSettings, weight_decay), .fallback = "null",
      .help = "in place of optim.weight_decay"},
     {"freeze", OPTION_BOOL(GroupSettings, freeze), .fallback = "false", .help = "leaves these parameters as they are"},
+    {"optimizer", OPTION_CHOICE(GroupSettings, optimizer, group_optimizer_names), .fallback = "auto",
+     .help = "in place of the one that optim.kind gives them; muon takes only matrices"},
     {0},
 };
 
 static const Option optim_options[] = {
     {"kind", OPTION_CHOICE(OptimSettings, kind, optimizer_names), .fallback = "adamw",
-     .help = "the optimizer, with PyTorch's arithmetic"},
+     .help = "the optimizer, with PyTorch's arithmetic; muon takes the layers' matrices, and leaves the rest to adamw"},
     {"lr", OPTION_REAL(OptimSettings, lr), .fallback = "2.0e-4", .any_kind = true, .help = "the learning rate"},
     {"betas", OPTION_LIST(OptimSettings, betas, .type = TYPE_REAL, .max = 1, .below_max = true), .length = 2,
-     .fallback = "[0.9, 0.999]", .help = "adamw: the decay of each of its two moments"},
-    {"eps", OPTION_REAL(OptimSettings, eps), .fallback = "1.0e-8", .above_min = true,
+     .fallback = "[0.9, 0.999]", .kept_among = with_adamw, .help = "adamw: the decay of each of its two moments"},
+    {"eps", OPTION_REAL(OptimSettings, eps), .fallback = "1.0e-8", .above_min = true, .kept_among = with_adamw,
      .help = "adamw: added to the denominator"},
-    {"weight_decay", OPTION_REAL(OptimSettings, weight_decay), .fallback = "null",
-     .help = "by default 0.01 for adamw and 0 for sgd"},
-    {"momentum", OPTION_REAL(OptimSettings, momentum), .fallback = "0", .max = 1, .help = "sgd: its momentum"},
+    {"weight_decay", OPTION_REAL(OptimSettings, weight_decay), .fallback = "null", .kept_among = with_adamw,
+     .help = "by default 0.01 for adamw and muon, and 0 for sgd"},
+    {"momentum", OPTION_REAL(OptimSettings, momentum), .fallback = "null", .max = 1,
+     .help = "by default 0 for sgd and 0.95 for muon"},
     {"clip", OPTION_REAL(OptimSettings, clip), .fallback = "0", .any_kind = true,
      .help = "the limit on the global gradient norm; 0 for none"},
     {"ema", OPTION_REAL(OptimSettings, ema), .fallback = "0", .max = 1, .below_max = true, .any_kind = true,
@@ -261,6 +266,14 @@ bool settings_open(Config *out, Arena *arena, const char *path, Error *error)
     return config_load(out, path, error);
 }
 
+bool optim_has_muon(const OptimSettings *optim)
+{
+    for (int64_t i = 0; i < optim->groups.count; i++)
+        if (optim->groups.items[i].optimizer == GROUP_OPTIMIZER_MUON)
+            return true;
+    return optim->kind == OPTIMIZER_MUON;
+}
+
 bool settings_read(Settings *out, Config config, const Invocation *call, Error *error)
 {
     *out = (Settings){0};
@@ -274,7 +287,9 @@ bool settings_read(Settings *out, Config config, const Invocation *call, Error *
     out->data.columns = model_kinds[out->model.kind]->columns;
     out->data.own_columns = model_kinds[out->model.kind]->own_columns;
     if (out->optim.weight_decay == OPTION_UNSET)
-        out->optim.weight_decay = out->optim.kind == OPTIMIZER_ADAMW ? 0.01 : 0;
+        out->optim.weight_decay = out->optim.kind == OPTIMIZER_SGD ? 0 : 0.01;
+    if (out->optim.momentum == OPTION_UNSET)
+        out->optim.momentum = optim_has_muon(&out->optim) ? 0.95 : 0;
     return true;
 }
 

@@ -13,11 +13,14 @@ typedef struct {
     double time_limit, stall_limit; /* seconds, or 0 */
 } RunSettings;
 
+typedef enum { GROUP_OPTIMIZER_AUTO, GROUP_OPTIMIZER_ADAMW, GROUP_OPTIMIZER_MUON } GroupOptimizer;
+
 typedef struct {
     const char *match;
     double lr, lr_scale, weight_decay; /* or OPTION_UNSET, as is `base_dim` */
     int64_t base_dim;
     bool freeze;
+    GroupOptimizer optimizer;
 } GroupSettings;
 
 typedef struct {
@@ -26,6 +29,9 @@ typedef struct {
     LIST(double) betas;
     LIST(GroupSettings) groups;
 } OptimSettings;
+
+/* Whether the kind, or any group, asks for Muon. */
+bool optim_has_muon(const OptimSettings *optim);
 
 typedef enum { WARMDOWN_LINEAR, WARMDOWN_COSINE } WarmdownShape;
 

@@ -62,7 +62,7 @@ static UpdateRule group_rule(const OptimSettings *optim, const GroupSettings *gr
     if (group->base_dim != OPTION_UNSET)
         rate *= (double)group->base_dim / (double)width;
     return (UpdateRule){rate, group->weight_decay != OPTION_UNSET ? group->weight_decay : optim->weight_decay,
-                        group->freeze};
+                        .frozen = group->freeze};
 }
 
 /* -1 if none matches. */
@@ -74,20 +74,53 @@ static int64_t first_group(const OptimSettings *optim, const char *name)
     return -1;
 }
 
+static bool is_layer_matrix(const Model *model, const Parameter *parameter)
+{
+    const Range layers = model_layers(model);
+    return parameter->linear && parameter->block >= layers.begin && parameter->block < layers.end;
+}
+
+/* `group` is the parameter's, or -1. */
+static bool choose_optimizer(UpdateRule *rule, const OptimSettings *optim, int64_t group, const Model *model,
+                             const Parameter *parameter, Error *error)
+{
+    const GroupOptimizer asked = group < 0 ? GROUP_OPTIMIZER_AUTO : optim->groups.items[group].optimizer;
+    if (asked != GROUP_OPTIMIZER_AUTO && optim->kind == OPTIMIZER_SGD)
+        return error_input(error, "optim.groups[%" PRId64 "].optimizer needs optim.kind=adamw or muon, not sgd", group);
+    rule->muon = !rule->frozen &&
+                 (asked == GROUP_OPTIMIZER_AUTO ? optim->kind == OPTIMIZER_MUON && is_layer_matrix(model, parameter)
+                                                : asked == GROUP_OPTIMIZER_MUON);
+    const Shape shape = parameter->shape;
+    if (rule->muon && !parameter->linear &&
+        (shape.rank < 2 || shape.dim[0] == 1 || shape_count(shape_tail(shape)) == 1))
+        return error_input(error,
+                           "optim.groups[%" PRId64
+                           "] gives %s to muon, which takes only matrices, and its shape is %s; "
+                           "narrow '%s', or put a group with optimizer: adamw before it",
+                           group, parameter->name, shape_text(shape).text, optim->groups.items[group].match);
+    return true;
+}
+
 bool rates_rules(const UpdateRule **out, Arena *arena, const OptimSettings *optim, const Model *model, Error *error)
 {
     UpdateRule *rules = ARENA_NEW(arena, UpdateRule, model->parameters.count);
-    bool *taken = ARENA_NEW(arena, bool, optim->groups.count), any_trained = false;
+    bool *taken = ARENA_NEW(arena, bool, optim->groups.count), any_trained = false, any_muon = false;
     for (int64_t i = 0; i < model->parameters.count; i++) {
         const bool frozen = parameter_is_frozen(&model->parameters.items[i]);
         const int64_t group = frozen ? -1 : first_group(optim, model->parameters.items[i].name);
-        rules[i] = (UpdateRule){optim->lr, optim->weight_decay, frozen};
+        rules[i] = (UpdateRule){optim->lr, optim->weight_decay, .frozen = frozen};
         if (group >= 0) {
             rules[i] = group_rule(optim, &optim->groups.items[group], model->traits.width);
             taken[group] = true;
         }
+        if (!choose_optimizer(&rules[i], optim, group, model, &model->parameters.items[i], error))
+            return false;
         any_trained |= !rules[i].frozen;
+        any_muon |= rules[i].muon;
     }
+    if (optim->kind == OPTIMIZER_MUON && any_trained && !any_muon)
+        warning("optim.kind=muon finds no matrix to train in this model's layers, so adamw trains everything; a group "
+                "with optimizer: muon gives it others");
     for (int64_t i = 0; i < optim->groups.count; i++) {
         const char *key = text_format(arena, "optim.groups[%" PRId64 "]", i), *glob = optim->groups.items[i].match;
         if (!taken[i] && !warn_if_unmatched(key, glob, &model->parameters))

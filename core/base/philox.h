@@ -27,6 +27,7 @@ typedef enum {
     PURPOSE_SYNTHETIC,    /* item: the row of a synthetic data set */
     PURPOSE_HOLD_OUT,     /* item: the row of a validation set that is taken from the training data */
     PURPOSE_SHAPE,        /* the order in which batches of several shapes come */
+    PURPOSE_TOKEN_DROP,   /* which tokens a model's middle layers see */
 } Purpose;
 
 typedef struct {

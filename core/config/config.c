@@ -33,6 +33,14 @@ static const Branch *new_kind(const Tree *below, const Tree *above)
     return named && strcasecmp(before->value->text, after->value->text) != 0 ? after : NULL;
 }
 
+static bool is_kept_for(const Option *option, const Branch *kind)
+{
+    for (const char *const *name = option->kept_among; name && *name; name++)
+        if (strcasecmp(*name, kind->value->text) == 0)
+            return true;
+    return option->any_kind;
+}
+
 static bool is_dropped(const Section *section, const Branch *branch, const Tree *below, const Tree *above)
 {
     const Option *option = find_option(section, branch->key);
@@ -41,7 +49,8 @@ static bool is_dropped(const Section *section, const Branch *branch, const Tree 
         return true;
     /* Overrides are a layer each, but `model.dim=8 model.kind=x` still means the new kind's dim. */
     const Branch *kind = section ? new_kind(below, above) : NULL;
-    return kind && !(option && option->any_kind) && !text_equal(kind->origin.source, branch->origin.source);
+    return kind && !(option && is_kept_for(option, kind) && is_kept_for(option, tree_find(below, "kind"))) &&
+           !text_equal(kind->origin.source, branch->origin.source);
 }
 
 /* `sections` is given for the top map, and `section` for a map directly in it. */

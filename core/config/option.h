@@ -42,16 +42,17 @@ struct Option {
     /* The default, as YAML; without one the key must be given. Only a key whose default is "null" may be null, which
      * leaves a number OPTION_UNSET, text NULL and a shape of rank 0. */
     const char *fallback;
-    double min, max;            /* inclusive; a `max` of 0 means none */
-    bool above_min, below_max;  /* these make a bound exclusive */
-    const char *automatic;      /* a word, such as "auto", that a number takes as OPTION_AUTO */
-    const char *const *choices; /* ends with NULL; the field holds the index */
-    const Option *inner;        /* a list's one row for all its items, or a map's table */
-    size_t item_size;           /* of a list */
-    int64_t length;             /* of a list; 0 allows any */
-    const char *rival;          /* a key that says the same in another way: giving either makes the other null */
-    bool any_kind;              /* inherited even when the section's `kind` changes */
-    bool own;                   /* never inherited from a base file */
+    double min, max;               /* inclusive; a `max` of 0 means none */
+    bool above_min, below_max;     /* these make a bound exclusive */
+    const char *automatic;         /* a word, such as "auto", that a number takes as OPTION_AUTO */
+    const char *const *choices;    /* ends with NULL; the field holds the index */
+    const Option *inner;           /* a list's one row for all its items, or a map's table */
+    size_t item_size;              /* of a list */
+    int64_t length;                /* of a list; 0 allows any */
+    const char *rival;             /* a key that says the same in another way: giving either makes the other null */
+    bool any_kind;                 /* inherited even when the section's `kind` changes */
+    const char *const *kept_among; /* or only when it changes among these, which end with NULL */
+    bool own;                      /* never inherited from a base file */
     const char *help;
 };
 

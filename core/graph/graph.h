@@ -18,7 +18,7 @@ typedef enum {
     ROLE_MASTER,        /* fp32 */
     ROLE_LOW_PRECISION, /* the bf16 copy that matrix products read */
     ROLE_GRADIENT,      /* fp32, as are the rest */
-    ROLE_FIRST,         /* Adam's first moment, or SGD's momentum */
+    ROLE_FIRST,         /* Adam's first moment, or the momentum of SGD or Muon */
     ROLE_SECOND,
     ROLE_EMA,
     ROLE_COUNT

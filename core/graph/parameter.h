@@ -26,6 +26,7 @@ typedef struct {
     Shape shape;
     Init init;
     bool matrix;   /* multiplied in the run's precision; the others are always read as fp32 */
+    bool linear;   /* the weight of a linear layer */
     bool null_row; /* its last row stands for the null class, which the originals' files lack */
     int block;
     Split split;
@@ -49,4 +50,5 @@ void parameter_initialise(const Parameter *parameter, uint64_t seed, int64_t fir
 typedef struct {
     double rate, weight_decay;
     bool frozen;
+    bool muon; /* it takes the parameter as a matrix, with a row for each index of the first axis */
 } UpdateRule;

@@ -27,43 +27,50 @@ static DType sole_copy_of(const State *state, const Parameter *parameter)
                                            : state->precision;
 }
 
-static int find_bucket(State *state, const Parameter *parameter, bool frozen)
+/* An empty one of the kind that a parameter belongs in, on the ranks that hold it. */
+static Bucket bucket_for(const State *state, int64_t index)
 {
-    const Bucket wanted = {.block = parameter->matrix ? parameter->block : -1,
-                           .matrix = parameter->matrix,
-                           .frozen = frozen,
-                           .sole_copy = sole_copy_of(state, parameter),
-                           .placement = parameter->placement};
+    const Parameter *parameter = &state->parameters->items[index];
+    return (Bucket){.block = parameter->matrix ? parameter->block : -1,
+                    .matrix = parameter->matrix,
+                    .frozen = state->slots[index].frozen,
+                    .optimizer = state->slots[index].optimizer,
+                    .sole_copy = sole_copy_of(state, parameter),
+                    .placement = parameter->placement};
+}
+
+static int find_bucket(State *state, Bucket wanted)
+{
     for (int i = (int)state->buckets.count - 1; i >= 0; i--) {
         const Bucket *bucket = &state->buckets.items[i];
-        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->sole_copy == wanted.sole_copy &&
-            bucket->placement == wanted.placement)
+        if (bucket->block == wanted.block && bucket->frozen == wanted.frozen && bucket->optimizer == wanted.optimizer &&
+            bucket->sole_copy == wanted.sole_copy && bucket->placement == wanted.placement)
             return i;
     }
     LIST_PUSH(state->arena, state->buckets, wanted);
     return (int)state->buckets.count - 1;
 }
 
-static bool keeps(const State *state, bool matrix, bool frozen, DType sole_copy, Role role)
+static bool keeps(const State *state, const Bucket *bucket, Role role)
 {
-    if (sole_copy)
-        return role == (sole_copy == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER);
+    if (bucket->sole_copy)
+        return role == (bucket->sole_copy == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER);
     const Optimizer *optimizer = state->optimizer;
-    const bool rounded = matrix && state->precision == DTYPE_BF16, trained = optimizer && !frozen;
+    const bool rounded = bucket->matrix && state->precision == DTYPE_BF16, trained = optimizer && !bucket->frozen;
     switch (role) {
     case ROLE_MASTER: return optimizer || !rounded; /* even if a group freezes it, since a resumed run may thaw it */
     case ROLE_LOW_PRECISION: return rounded;
     case ROLE_GRADIENT: return trained;
-    case ROLE_FIRST: return trained && (optimizer->kind == OPTIMIZER_ADAMW || optimizer->momentum != 0);
-    case ROLE_SECOND: return trained && optimizer->kind == OPTIMIZER_ADAMW;
+    case ROLE_FIRST: return trained && (bucket->optimizer != OPTIMIZER_SGD || optimizer->momentum != 0);
+    case ROLE_SECOND: return trained && bucket->optimizer == OPTIMIZER_ADAMW;
     default: return trained && optimizer->ema != 0;
     }
 }
 
 bool state_keeps(const State *state, int parameter, Role role)
 {
-    const Parameter *which = &state->parameters->items[parameter];
-    return keeps(state, which->matrix, state->slots[parameter].frozen, sole_copy_of(state, which), role);
+    const Bucket bucket = bucket_for(state, parameter);
+    return keeps(state, &bucket, role);
 }
 
 /* The mildest sharding that includes a role. */
@@ -80,21 +87,26 @@ static void share_out(Bucket *bucket, const StateSharding *sharding, DType preci
     const Group shards = mesh_group(mesh, AXIS_SHARD), tensor = mesh_group(mesh, AXIS_TENSOR);
     const bool sharded = bucket->matrix && shards.size > 1;
     bucket->offloaded = bucket->matrix && sharding->offload;
-    bucket->own = (Range){0, bucket->size};
     if (sharded) {
         bucket->size = round_up(bucket->size, (int64_t)shards.size * UPDATE_GRAIN);
-        bucket->own = range_part(bucket->size, UPDATE_GRAIN, shards.index, shards.size);
         for (Role role = 0; role < ROLE_COUNT; role++)
             bucket->sharded |=
                 (unsigned)(sharding->offload ||
                            sharding->level >= sharded_from(role, bucket->sole_copy ? bucket->sole_copy : precision))
                 << role;
     }
+    bucket->own = bucket_own(bucket, mesh);
     const Group data = mesh_group(mesh, sharded ? AXIS_REPLICA : AXIS_DATA);
     const int twins = bucket->placement == PARAMETER_SPLIT ? 1 : tensor.size;
     const Range duty = range_part(bucket->own.end - bucket->own.begin, UPDATE_GRAIN,
                                   (int64_t)data.index * twins + tensor.index % twins, (int64_t)data.size * twins);
     bucket->duty = (Range){bucket->own.begin + duty.begin, bucket->own.begin + duty.end};
+}
+
+/* Under Muon, AdamW takes what the rules do not give to it. */
+static OptimizerKind optimizer_of(const Optimizer *optimizer, const UpdateRule *rule)
+{
+    return rule->muon ? OPTIMIZER_MUON : optimizer->kind == OPTIMIZER_MUON ? OPTIMIZER_ADAMW : optimizer->kind;
 }
 
 static void fill_buckets(State *state, const UpdateRule *rules, const StateSharding *sharding)
@@ -103,9 +115,11 @@ static void fill_buckets(State *state, const UpdateRule *rules, const StateShard
         const Parameter *parameter = &state->parameters->items[i];
         Slot *slot = &state->slots[i];
         *slot = (Slot){.bucket = -1, .frozen = (rules && rules[i].frozen) || parameter_is_frozen(parameter)};
+        if (!slot->frozen && state->optimizer)
+            slot->optimizer = optimizer_of(state->optimizer, &rules[i]);
         if (sharding->holds && !sharding->holds[i])
             continue;
-        slot->bucket = find_bucket(state, parameter, slot->frozen);
+        slot->bucket = find_bucket(state, bucket_for(state, i));
         slot->start = state->buckets.items[slot->bucket].size;
         slot->count = shape_count(parameter->shape) /
                       (parameter->placement == PARAMETER_SPLIT ? sharding->mesh.size[AXIS_TENSOR] : 1);
@@ -133,7 +147,7 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
         for (int64_t i = 0; i < state->buckets.count; i++) {
             Bucket *bucket = &state->buckets.items[i];
             const Range kept = bucket_kept(bucket, role);
-            bucket->offset[role] = keeps(state, bucket->matrix, bucket->frozen, bucket->sole_copy, role)
+            bucket->offset[role] = keeps(state, bucket, role)
                                        ? reserve(state, bucket->offloaded ? MEMORY_HOST : MEMORY_DEVICE,
                                                  (kept.end - kept.begin) * dtype_bytes(role_dtype(role)))
                                        : NOT_KEPT;
@@ -155,6 +169,13 @@ int64_t state_add_constant(State *state, MemoryKind kind, const void *data, int6
     const Constant constant = {arena_copy(state->arena, data, (size_t)bytes), bytes, reserve(state, kind, bytes)};
     LIST_PUSH(state->arena, state->constants, constant);
     return constant.offset;
+}
+
+Range bucket_own(const Bucket *bucket, const Mesh *mesh)
+{
+    const Group shards = mesh_group(mesh, AXIS_SHARD);
+    return bucket->matrix ? range_part(bucket->size, UPDATE_GRAIN, shards.index, shards.size)
+                          : (Range){0, bucket->size};
 }
 
 Range bucket_kept(const Bucket *bucket, Role role)

@@ -33,10 +33,12 @@ typedef struct {
 } StateSharding;
 
 /* Parameters that are updated by one launch. Each block's matrices have a bucket, and all else shares one that is never
- * rounded, sharded or offloaded. Those that are frozen, or placed otherwise, have buckets of their own. */
+ * rounded, sharded or offloaded. Those that are frozen, placed otherwise or updated by another optimizer have buckets
+ * of their own. */
 typedef struct {
     int block; /* -1 for a shared one */
     bool matrix, frozen;
+    OptimizerKind optimizer;
     DType sole_copy; /* the type in which those of frozen components are kept, once; otherwise DTYPE_NONE */
     ParameterPlacement placement;
     int64_t size; /* elements, padding included */
@@ -52,6 +54,7 @@ typedef struct {
     int bucket;           /* -1 if it belongs to another rank's stage, or no program reads it */
     int64_t start, count; /* elements */
     bool frozen;
+    OptimizerKind optimizer;
 } Slot;
 
 typedef struct {
@@ -90,6 +93,8 @@ int64_t state_offset(const State *state, int parameter, Role role);
 int64_t bucket_offset(const Bucket *bucket, Role role, int64_t element);
 /* The elements kept of a role. */
 Range bucket_kept(const Bucket *bucket, Role role);
+/* The elements that the rank whose mesh this is updates. */
+Range bucket_own(const Bucket *bucket, const Mesh *mesh);
 /* Whether all of a role is on the device, for kernels to use where it lies. */
 bool bucket_is_resident(const Bucket *bucket, Role role);
 

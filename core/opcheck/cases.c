@@ -228,6 +228,7 @@ static double cached(Element element)
 
 #define ADAMW(...) .attributes.optimizer = {.kind = OPTIMIZER_ADAMW, .beta1 = 0.9, .beta2 = 0.999, __VA_ARGS__}
 #define SGD(...) .attributes.optimizer = {.kind = OPTIMIZER_SGD, __VA_ARGS__}
+#define MUON(...) .attributes.optimizer = {.kind = OPTIMIZER_MUON, __VA_ARGS__}
 #define BUCKETS(...) {AT("N640 S3", __VA_ARGS__), AT("N64 S1", __VA_ARGS__), LARGE("N300032 S7", __VA_ARGS__)}
 #define UPDATED(control)                                                                                               \
     F32("N"), F32("N"), F32("7", .content = (control)), FIXED(I64, "S", .content = segment_end),                       \
@@ -270,11 +271,17 @@ const OpRow op_rows[] = {
      .settings = {DRAWS(DISTRIBUTION_NORMAL), DRAWS(DISTRIBUTION_UNIFORM), DRAWS(DISTRIBUTION_LOGIT_NORMAL),
                   AT("B258 T1 D1 N1000", DRAW(.distribution = DISTRIBUTION_TABLE)),
                   AT("B3 T3 D7 N2", DRAW(.distribution = DISTRIBUTION_TABLE)),
+                  AT("B70 T1 D1", DRAW(.distribution = DISTRIBUTION_UNIFORM, .shift = 3)),
+                  AT("B3 T3 D7", DRAW(.distribution = DISTRIBUTION_LOGIT_NORMAL, .shift = 0.4)),
                   LARGE("B7 T257 D131", DRAW(.distribution = DISTRIBUTION_NORMAL))},
      TYPICAL("B128 T256 D64", DRAW(.distribution = DISTRIBUTION_NORMAL))},
     {OP_DROP, .in = {F32("BTD"), SAMPLE_IDS}, .out = {F32("BTD")}, .settings = DROPS,
      TYPICAL("B128 T32 D32", DRAW(.rate = 0.05, .each = true))},
     {OP_DROP, .in = {I32("BTD", .content = below_n), SAMPLE_IDS}, .out = {I32("BTD")}, .settings = DROPS},
+    {OP_CHOOSE, .in = {SAMPLE_IDS}, .out = {I32("BK"), I32("BT")},
+     .settings = {AT("B3 T17 K5", DRAW()), AT("B1 T1 K1", DRAW()), AT("B70 T7 K7", DRAW()), AT("B2 T258 K1", DRAW()),
+                  LARGE("B300 T258 K64", DRAW())},
+     TYPICAL("B128 T256 K64", DRAW())},
     PICKS(.content = NULL),
     PICKS(.content = tied),
     PICKS(.content = mostly_barred),
@@ -282,6 +289,8 @@ const OpRow op_rows[] = {
     {OP_ADD, .in = {REAL("BTD"), REAL("BTD")}, .out = {REAL("BTD")}, .settings = ROWS(.attributes.add = {0.3, -1.7}),
      STREAM(.attributes.add = {1, 1})},
     {OP_MULTIPLY, .in = {REAL("BTD"), REAL("BTD")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},
+    {OP_POWER, .in = {F32("BTD")}, .out = {F32("BTD")}, .settings = ROWS(.attributes.power = {0.05, -0.5}),
+     TYPICAL("B128 T1 D1", .attributes.power = {0.05, -2})},
     {OP_LERP, .in = {REAL("BTD"), REAL("BTD"), F32("B", .content = fraction)}, .out = {REAL("BTD")},
      .settings = ROWS(), TYPICAL("B128 T256 D64")},
     {OP_MIX, .in = {REAL("BTD"), REAL("BTD"), F32(""), F32("")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},
@@ -367,11 +376,15 @@ const OpRow op_rows[] = {
      TYPICAL("S12 N100", ADAMW(.clip = 1, .ema = 0.99))},
     {OP_CONTROL, .in = {F32("S", .content = not_finite), COUNTED}, .out = {F32("7")},
      .settings = {AT("S7 N3", ADAMW(.clip = 0.5)), AT("S1 N1", SGD())}},
+    {OP_MOMENTUM, .in = {F32("N"), F32("N"), F32("7", .content = go_ahead)}, .settings = BUCKETS(MUON(.momentum = 0.95)),
+     TYPICAL("N8388608", MUON(.momentum = 0.95))},
+    {OP_MOMENTUM, .in = {F32("N"), F32("N"), F32("7", .content = skip)}, .settings = {AT("N640", MUON(.momentum = 0.95))}},
     {OP_UPDATE, .in = {UPDATED(go_ahead), MOMENTS, COPIES}, .settings = BUCKETS(ADAMW(.epsilon = 1e-3, .ema = 0.99)),
      TYPICAL("N8388608 S12", ADAMW(.epsilon = 1e-8, .ema = 0.99))},
     {OP_UPDATE, .in = {UPDATED(skip), MOMENTS, COPIES}, .settings = {AT("N640 S3", ADAMW(.ema = 0.99))}},
     {OP_UPDATE, .in = {UPDATED(go_ahead), F32("N"), COPIES}, .settings = BUCKETS(SGD(.momentum = 0.9, .ema = 0.99))},
     {OP_UPDATE, .in = {UPDATED(go_ahead), COPIES}, .settings = {AT("N640 S3", SGD(.ema = 0.99))}},
+    {OP_UPDATE, .in = {UPDATED(go_ahead), COPIES}, .settings = {AT("N640 S3", MUON(.ema = 0.99))}},
 };
 /* clang-format on */
 

@@ -144,10 +144,27 @@ static void embedding_gradient(Backward *backward)
                                            .out = {backward_sum(backward, 0)}});
 }
 
-const OpDescriptor embedding_op = {"embedding", .gradient = embedding_gradient};
+const OpDescriptor embedding_op = {"embedding", .gradient = embedding_gradient,
+                                   .split_rule = {SLOT(0), .column_group = one_column}};
 const OpDescriptor embedding_gradient_op = {"embedding_gradient", .gradient = NULL};
 
 /* ---- Over a sample's tokens ---- */
+
+Value gather_tokens(Value x, TokenChoice choice)
+{
+    require_shapes(shape_equal(value_shape(x), row_for_each("gather_tokens", choice.places, value_extent(x, -1))),
+                   "gather_tokens", x, value_shape(choice.places), "it must have the tokens that were chosen from");
+    return embedding(x, choice.chosen);
+}
+
+Value scatter_tokens(Value x, TokenChoice choice, Value filler)
+{
+    const int64_t width = value_extent(x, -1);
+    require_shapes(shape_equal(value_shape(x), row_for_each("scatter_tokens", choice.chosen, width)), "scatter_tokens",
+                   x, value_shape(choice.chosen), "it must have the tokens that were chosen");
+    const Value rows = reshape(x, SHAPE(shape_rows(value_shape(x)), width));
+    return embedding(CONCAT(0, rows, reshape(filler, SHAPE(1, width))), choice.places);
+}
 
 Value repeat(Value x, int64_t count)
 {

@@ -1,12 +1,6 @@
 /* Ops that work element by element. */
 #include "core/ops/family.h"
 
-static int64_t one_column(const Attributes *attributes)
-{
-    (void)attributes;
-    return 1;
-}
-
 #define ELEMENTWISE .split_rule = {SLOT(0) | SLOT(1), .by_rows = true, .column_group = one_column}
 
 static DType common_dtype(Value a, Value b)
@@ -61,6 +55,14 @@ Value sinusoid(Value t, int64_t width, double scale, double period)
 }
 
 const OpDescriptor sinusoid_op = {"sinusoid", .gradient = NULL};
+
+Value floored_power(Value x, double least, double exponent)
+{
+    require_shape(value_dtype(x) == DTYPE_F32 && least > 0, "floored_power", x, "it must be F32, and `least` above 0");
+    return apply((Node){.op = OP_POWER, .attributes.power = {least, exponent}, .in = {x}}, DTYPE_F32);
+}
+
+const OpDescriptor power_op = {"power", .in_place = {SLOT(0)}};
 
 /* ---- Of two ---- */
 

@@ -45,3 +45,9 @@ Node gradient_node(Backward *backward, OpKind op)
     backward->din[0] = value_like(backward->node.in[0]);
     return (Node){.op = op, .attributes = backward->node.attributes, .out = {backward->din[0]}};
 }
+
+int64_t one_column(const Attributes *attributes)
+{
+    (void)attributes;
+    return 1;
+}

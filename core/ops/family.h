@@ -72,4 +72,6 @@ Node gradient_node(Backward *backward, OpKind op);
 
 /* ---- Descriptors ---- */
 
+/* The `column_group` of an op whose columns are independent. */
+int64_t one_column(const Attributes *attributes);
 double linear_flops(const KernelSpec *spec);

@@ -57,7 +57,7 @@ SHARED_INLINE void update_control(const Optimizer *optimizer, double squares, fl
 
 /* The numbers that all elements of a segment share. */
 typedef struct {
-    bool adamw;
+    OptimizerKind kind;
     float gradient_scale, rate, decay, momentum, epsilon;
     float first_weight, second_weight, first_scale, second_scale, ema_weight;
 } UpdateStep;
@@ -65,7 +65,7 @@ typedef struct {
 SHARED_INLINE UpdateStep update_step(const Optimizer *optimizer, const float *control, const float rates[2])
 {
     UpdateStep step;
-    step.adamw = optimizer->kind == OPTIMIZER_ADAMW;
+    step.kind = optimizer->kind;
     step.gradient_scale = control[CONTROL_GRADIENT_SCALE];
     step.rate = rates[0] * control[CONTROL_RATE];
     step.decay = rates[1];
@@ -86,14 +86,17 @@ typedef struct {
 
 SHARED_INLINE Kept update_element(const UpdateStep *step, Kept kept, Real gradient)
 {
-    gradient *= step->gradient_scale;
-    if (step->adamw) {
+    if (step->kind == OPTIMIZER_MUON) {
+        kept.weight = kept.weight * (1.0F - step->rate * step->decay) - step->rate * gradient;
+    } else if (step->kind == OPTIMIZER_ADAMW) {
+        gradient *= step->gradient_scale;
         kept.first += (gradient - kept.first) * step->first_weight;
         kept.second += (gradient * gradient - kept.second) * step->second_weight;
         const Real spread = real_sqrt(kept.second) * step->second_scale + step->epsilon;
         kept.weight =
             kept.weight * (1.0F - step->rate * step->decay) - step->rate * step->first_scale * kept.first / spread;
     } else {
+        gradient *= step->gradient_scale;
         kept.first = kept.first * step->momentum + (gradient + step->decay * kept.weight);
         kept.weight -= step->rate * kept.first;
     }
@@ -101,9 +104,21 @@ SHARED_INLINE Kept update_element(const UpdateStep *step, Kept kept, Real gradie
     return kept;
 }
 
-/* Four elements of a RANDOM op. */
-SHARED_INLINE void draw_quad(const Draw *how, int64_t sample_id, int64_t quad, const float *cumulative, int64_t points,
-                             float out[4])
+/* What a MOMENTUM op leaves of an element. */
+typedef struct {
+    Real first, ahead;
+} Nesterov;
+
+SHARED_INLINE Nesterov momentum_element(float momentum, Real first, Real gradient)
+{
+    Nesterov after;
+    after.first = first + (gradient - first) * (1.0F - momentum);
+    after.ahead = gradient + (after.first - gradient) * momentum;
+    return after;
+}
+
+SHARED_INLINE void draw_unshifted(const Draw *how, int64_t sample_id, int64_t quad, const float *cumulative,
+                                  int64_t points, float out[4])
 {
     const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)sample_id, (uint64_t)quad);
     if (how->distribution == DISTRIBUTION_NORMAL || how->distribution == DISTRIBUTION_LOGIT_NORMAL) {
@@ -126,6 +141,42 @@ SHARED_INLINE void draw_quad(const Draw *how, int64_t sample_id, int64_t quad, c
         }
         out[i] = (float)low / (float)(points - 1);
     }
+}
+
+/* Four elements of a RANDOM op. */
+SHARED_INLINE void draw_quad(const Draw *how, int64_t sample_id, int64_t quad, const float *cumulative, int64_t points,
+                             float out[4])
+{
+    draw_unshifted(how, sample_id, quad, cumulative, points, out);
+    const float shift = (float)how->shift;
+    for (int i = 0; i < 4; i++)
+        out[i] = shift == 0 ? out[i] : shift * out[i] / (1.0F - out[i] + shift * out[i]);
+}
+
+/* Sample `b` of a CHOOSE op, by selection sampling: each token is taken with the chance that those still wanted have
+ * among those still to come. */
+SHARED_INLINE void choose_tokens_of(const Draw *how, int64_t sample_id, int64_t b, int64_t batch, int64_t tokens,
+                                    int64_t count, int32_t *chosen, int32_t *places)
+{
+    int64_t taken = 0;
+    for (int64_t quad = 0; 4 * quad < tokens; quad++) {
+        const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)sample_id, (uint64_t)quad);
+        for (int i = 0; i < 4; i++) {
+            const int64_t t = 4 * quad + i;
+            if (t >= tokens)
+                continue;
+            const bool takes = (int64_t)(bits.word[i] * (uint64_t)(tokens - t) >> 32) < count - taken;
+            places[b * tokens + t] = (int32_t)(takes ? b * count + taken : batch * count);
+            if (takes)
+                chosen[b * count + taken++] = (int32_t)(b * tokens + t);
+        }
+    }
+}
+
+/* An element of a POWER op. A NaN stays one. */
+SHARED_INLINE float power_element(const Attributes *how, float x)
+{
+    return powf(x < (float)how->power.least ? (float)how->power.least : x, (float)how->power.exponent);
 }
 
 /* Whether a DROP op replaces an element. */

@@ -6,6 +6,22 @@
 
 /* Element by element. F32 if the two differ in type. */
 Value multiply(Value a, Value b);
+/* max(x, least) ^ exponent, of an F32 x. It has no gradient. */
+Value floored_power(Value x, double least, double exponent);
+
+/* ---- Some of each sample's tokens ---- */
+
+/* I32, as OP_CHOOSE gives them. */
+typedef struct {
+    Value chosen, places;
+} TokenChoice;
+
+/* Draws `count` of each sample's `tokens`. */
+TokenChoice choose_tokens(Value sample_ids, int64_t tokens, int64_t count, uint64_t seed);
+/* F32 [B, count, D], from x [B, tokens, D]. */
+Value gather_tokens(Value x, TokenChoice choice);
+/* The reverse, with `filler`, which has D elements, in the place of each token that was left out. */
+Value scatter_tokens(Value x, TokenChoice choice, Value filler);
 
 /* ---- Per-sample scaling, of x [B, ..., D] by operands that are each [B, D] or [B, 1, D], or [D] for all samples ----
  */

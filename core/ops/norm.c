@@ -4,9 +4,10 @@
 Value rope(Value x, Value angles, Rope how)
 {
     require_heads("rope", x, how.head_width);
-    require_shapes(how.head_width % 2 == 0 &&
-                       shape_equal(value_shape(angles), SHAPE(value_extent(x, 1), 2, how.head_width / 2)),
-                   "rope", x, value_shape(angles), "the angles must be [T, 2, head_width / 2]");
+    const int64_t tokens =
+        value_extent(angles, 0) == value_extent(x, 1) ? value_extent(x, 1) : shape_rows(value_shape(x));
+    require_shapes(how.head_width % 2 == 0 && shape_equal(value_shape(angles), SHAPE(tokens, 2, how.head_width / 2)),
+                   "rope", x, value_shape(angles), "the angles must be [T, 2, head_width / 2], or have B * T for T");
     return apply((Node){.op = OP_ROPE, .attributes.rope = how, .in = {x, angles}}, x.graph->precision);
 }
 

@@ -45,9 +45,9 @@ typedef enum {
     OP_PATCHIFY,
     /* y [..., classes] = ONE_HOT(labels [...] I32), real */
     OP_ONE_HOT,
-    /* y [..., D] = EMBEDDING(table [N, D], ids [...] I32), reals: row `id` of the table */
+    /* y [..., D] = EMBEDDING(table [..., D], ids [...] I32), reals: row `id` of the table */
     OP_EMBEDDING,
-    /* sum [N, D] = EMBEDDING_GRADIENT(dy [..., D], ids [...] I32): each row of dy goes to row `id`; the rest get 0 */
+    /* sum [..., D] = EMBEDDING_GRADIENT(dy [..., D], ids [...] I32): each row of dy goes to row `id`; the rest get 0 */
     OP_EMBEDDING_GRADIENT,
     /* y [B, T, D] = REPEAT(x [B, 1, D]), reals */
     OP_REPEAT,
@@ -64,6 +64,11 @@ typedef enum {
     /* y = DROP(x [B, ...], sample_ids), both F32 or both I32. With probability `rate`, that is when the uniform draw is
      * below it, `replacement` stands for a whole sample (by the draw for element 0), or for each element if `each`. */
     OP_DROP,
+    /* chosen [B, K] I32, places [B, T] I32 = CHOOSE(sample_ids): K of each sample's T tokens, in order, with every set
+     * as likely as any other. Both number the rows of the whole batch: chosen[b, k] is b * T + t for the token t that
+     * comes k-th, and places[b, t] is b * K + k for it, and B * K for a token that is left out. See choose_tokens_of.
+     */
+    OP_CHOOSE,
     /* token [B] I32 = PICK(logits [B, V] F32, sample_ids, position [1] I32, tokens! [B, T] I32) draws from the softmax
      * of logits / temperature, among those that are no less than the `top_k`th largest, and also stores the token at
      * tokens[b, position]. It is the first v with the highest pick_score, whose draw is element v of the stream that
@@ -76,6 +81,8 @@ typedef enum {
     OP_ADD,
     /* y = MULTIPLY(a, b): a * b */
     OP_MULTIPLY,
+    /* y = POWER(x): max(x, least) ^ exponent, all F32, where `least` is above 0 */
+    OP_POWER,
     /* y = LERP(a [B, ...], b, t [B] F32): a * (1 - t) + b * t */
     OP_LERP,
     /* y = MIX(a, b, weight_a [] F32, weight_b [] F32): as ADD, with weights that are learned */
@@ -99,7 +106,8 @@ typedef enum {
     /* y [B, 1, D] = POOL(x [B, T, D]): the sum over each sample's tokens */
     OP_POOL,
 
-    /* y [B, T, D] = ROPE(x, angles [T, 2, head_width / 2] F32). `angles` holds each token's cosines, then its sines.
+    /* y [B, T, D] = ROPE(x, angles [T, 2, head_width / 2] F32). `angles` holds each token's cosines, then its sines. It
+     * may have B * T in place of T, with other angles for each sample.
      * In every head, elements i and i + head_width / 2 are a pair (a, b), which becomes (a cos - b sin, b cos + a sin).
      * With `inverse` it turns the other way. With `adjacent`, which NORM does not take, pair i is elements 2 i and
      * 2 i + 1. */
@@ -152,10 +160,15 @@ typedef enum {
     OP_SQUARE_SUM,
     /* control [CONTROL_COUNT] F32 = CONTROL(squares [N] F32, rate [1] F32, updates! [1] I64): see update_control. */
     OP_CONTROL,
+    /* MOMENTUM(gradient!, first!, control), the first two F32 [N], is Muon's step before it orthogonalises: `first`
+     * averages the clipped gradient, which is replaced by Nesterov's look ahead. N is a multiple of UPDATE_GRAIN. In a
+     * skipped step nothing changes. */
+    OP_MOMENTUM,
     /* UPDATE(weight!, gradient, control, ends [S] I64, rates [S, 2] F32, first!?, second!?, ema!?, rounded!? BF16), in
      * the slots named below. The others are F32 [N]. Segment s ends before element ends[s], a multiple of
      * UPDATE_GRAIN, and has the rate and the weight decay rates[s]. AdamW has both moments; SGD has the first if it has
-     * momentum. `rounded` receives the new weights. If the control says to skip the step, nothing changes. */
+     * momentum. Muon has neither, and is given the whole direction as its gradient. `rounded` receives the new weights.
+     * If the control says to skip the step, nothing changes. */
     OP_UPDATE,
 
     /* ---- Collectives, on dense reals of one type, which every rank of `group` launches in the same order. All ranks
@@ -187,7 +200,8 @@ typedef enum {
     X(OP_SINUSOID, sinusoid) X(OP_ACTIVATION, activation) X(OP_ACTIVATION_GRADIENT, activation_gradient)               \
     X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope) X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) \
     X(OP_GROUP_NORM, group_norm) X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error)           \
-    X(OP_CROSS_ENTROPY, cross_entropy) X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)
+    X(OP_CROSS_ENTROPY, cross_entropy) X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)    \
+    X(OP_CHOOSE, choose) X(OP_POWER, power) X(OP_MOMENTUM, momentum)
 #define OTHER_OPS(X)                                                                                         \
     X(OP_RESHAPE, reshape) X(OP_SLICE, slice) X(OP_CONCAT, concat) X(OP_HAND_OVER, hand_over) X(OP_FAN_OUT, fan_out)   \
     X(OP_OWN_ROWS, own_rows) X(OP_ASSIGN, assign) X(OP_HEAD_LOSS, head_loss) X(OP_TRANSFER, transfer)                  \
@@ -249,7 +263,7 @@ typedef enum {
     NORM_CLAMP, /* tanh(alpha * x) */
 } NormKind;
 
-typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
+typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD, OPTIMIZER_MUON } OptimizerKind;
 
 /* PyTorch's arithmetic. 0 switches off `momentum`, `clip` and `ema`. */
 typedef struct {
@@ -289,6 +303,7 @@ typedef struct {
     Distribution distribution;
     double rate, replacement;
     bool each;
+    double shift; /* of RANDOM, unless it is 0: a draw s between 0 and 1 becomes shift s / (1 + (shift - 1) s) */
 } Draw;
 
 typedef struct {
@@ -317,7 +332,7 @@ typedef union {
         int64_t size;
         bool inverse;
     } patch;
-    Draw draw; /* RANDOM, DROP */
+    Draw draw; /* RANDOM, DROP, CHOOSE */
     struct {
         double weight_a, weight_b;
     } add;
@@ -325,6 +340,9 @@ typedef union {
         int64_t first;
         bool doubled;
     } unfold;
+    struct {
+        double least, exponent;
+    } power;
     AffineRows affine;
     Pick pick;
     struct {
@@ -335,7 +353,7 @@ typedef union {
     Norm norm;
     Attention attention;
     Collective collective;
-    Optimizer optimizer; /* CONTROL, UPDATE */
+    Optimizer optimizer; /* CONTROL, MOMENTUM, UPDATE */
 } Attributes;
 
 /* How a kernel finds a tensor's elements: each row is dense, and rows begin `stride` elements apart. An absent operand

@@ -33,3 +33,15 @@ Value pick(Value logits, Value sample_ids, Value position, Value tokens, Pick ho
 }
 
 const OpDescriptor pick_op = {"pick", .changes = SLOT(3)};
+
+TokenChoice choose_tokens(Value sample_ids, int64_t tokens, int64_t count, uint64_t seed)
+{
+    const int64_t batch = value_extent(sample_ids, 0);
+    require_shapes(count > 0 && count <= tokens && batch * tokens <= INT32_MAX, "choose_tokens", sample_ids,
+                   SHAPE(tokens, count), "it must choose from 1 to all of the tokens, of which a batch has under 2^31");
+    Node node = {.op = OP_CHOOSE, .attributes.draw = {.seed = seed, .purpose = PURPOSE_TOKEN_DROP}, .in = {sample_ids}};
+    node.out[1] = graph_new_value(sample_ids.graph, DTYPE_I32, SHAPE(batch, tokens));
+    return (TokenChoice){graph_apply(sample_ids.graph, node, DTYPE_I32, SHAPE(batch, count)), node.out[1]};
+}
+
+const OpDescriptor choose_op = {"choose", .gradient = NULL};

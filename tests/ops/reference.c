@@ -156,11 +156,33 @@ static Number drawn(const Call *call, double sample_id, int64_t element)
     return rounded((double)i / (double)(tensor_count(&call->in[1]) - 1));
 }
 
+static Number shifted(Number share, double shift)
+{
+    if (shift == 0)
+        return share;
+    const double sum = 1 + (shift - 1) * share.value, value = shift * share.value / sum;
+    return (Number){value, share.slack * shift / (sum * sum) + FEW_ULPS * value};
+}
+
 static void random_draw(const Call *call)
 {
     const int64_t size = sample_size(call->out);
     for (int64_t i = 0; i < tensor_count(call->out); i++)
-        put(call->out, i, drawn(call, call->in[0].value[i / size], i % size));
+        put(call->out, i, shifted(drawn(call, call->in[0].value[i / size], i % size), call->attributes->draw.shift));
+}
+
+static void choose(const Call *call)
+{
+    const Draw *how = &call->attributes->draw;
+    const int64_t count = sample_size(call->out), tokens = sample_size(&call->out[1]);
+    for (int64_t row = 0, taken = 0; row < tensor_count(&call->out[1]); row++) {
+        const int64_t b = row / tokens, t = row % tokens;
+        const Philox bits = philox_draw(how->seed, how->purpose, (uint64_t)call->in->value[b], (uint64_t)t / 4);
+        const bool takes = bits.word[t % 4] / 0x1p32 * (double)(tokens - t) < (double)((b + 1) * count - taken);
+        put(&call->out[1], row, exact((double)(takes ? taken : tensor_count(call->out))));
+        if (takes)
+            put(call->out, taken++, exact((double)row));
+    }
 }
 
 static void drop(const Call *call)
@@ -190,6 +212,13 @@ static void multiply(const Call *call)
 {
     for (int64_t i = 0; i < tensor_count(call->out); i++)
         put(call->out, i, rounded(call->in[0].value[i] * call->in[1].value[i]));
+}
+
+static void power(const Call *call)
+{
+    const double least = call->attributes->power.least, *x = call->in->value;
+    for (int64_t i = 0; i < tensor_count(call->out); i++)
+        put(call->out, i, rounded(pow(x[i] < least ? least : x[i], call->attributes->power.exponent)));
 }
 
 static void mix(const Call *call)
@@ -343,80 +372,6 @@ static void squared_error(const Call *call)
     }
 }
 
-/* ---- The optimizer ---- */
-
-static void square_sum(const Call *call)
-{
-    double squares = 0;
-    for (int64_t i = 0; i < tensor_count(call->in); i++)
-        squares += call->in->value[i] * call->in->value[i];
-    put(call->out, 0, positive_sum(squares, tensor_count(call->in)));
-}
-
-static void control(const Call *call)
-{
-    const Optimizer *how = &call->attributes->optimizer;
-    double squares = 0;
-    for (int64_t i = 0; i < tensor_count(call->in); i++)
-        squares += call->in->value[i];
-    const double norm = sqrt(squares), n = call->in[2].value[0] + 1;
-    const bool skip = !isfinite(norm);
-
-    put(call->out, CONTROL_GRADIENT_SCALE, rounded(how->clip > 0 ? fmin(1, how->clip / (norm + 1e-6)) : 1));
-    put(call->out, CONTROL_RATE, exact(call->in[1].value[0]));
-    put(call->out, CONTROL_FIRST_SCALE, rounded(1 / (1 - pow(how->beta1, n))));
-    put(call->out, CONTROL_SECOND_SCALE, rounded(1 / sqrt(1 - pow(how->beta2, n))));
-    put(call->out, CONTROL_EMA_WEIGHT, rounded(1 - fmin(how->ema, n / (n + 9))));
-    /* Nothing reads those in a skipped step. */
-    for (int i = 0; skip && i < CONTROL_COUNT; i++)
-        call->out->slack[i] = INFINITY;
-    put(call->out, CONTROL_NORM, rounded(norm));
-    put(call->out, CONTROL_SKIP, exact(skip));
-    put(&call->changed[2], 0, exact(skip ? n - 1 : n));
-}
-
-/* Each returns what the rate multiplies, to be taken from the weight. */
-static Number adamw_direction(const Call *call, int64_t i, double gradient, Number decay)
-{
-    const Optimizer *how = &call->attributes->optimizer;
-    const double *factors = call->in[UPDATE_CONTROL].value;
-    const Number first =
-        plus(rounded(how->beta1 * call->in[UPDATE_FIRST].value[i]), rounded((1 - how->beta1) * gradient));
-    const double second = how->beta2 * call->in[UPDATE_SECOND].value[i] + (1 - how->beta2) * gradient * gradient;
-    put(&call->changed[UPDATE_FIRST], i, first);
-    put(&call->changed[UPDATE_SECOND], i, rounded(second));
-    const double step = factors[CONTROL_FIRST_SCALE] / (sqrt(second) * factors[CONTROL_SECOND_SCALE] + how->epsilon);
-    return plus(decay, times(first, rounded(step)));
-}
-
-static Number sgd_direction(const Call *call, int64_t i, double gradient, Number decay)
-{
-    const double carried = call->attributes->optimizer.momentum * get_or(&call->in[UPDATE_FIRST], i, 0);
-    const Number velocity = plus(rounded(carried), plus(rounded(gradient), decay));
-    put(&call->changed[UPDATE_FIRST], i, velocity);
-    return velocity;
-}
-
-static void update(const Call *call)
-{
-    const Tensor *in = call->in;
-    const double *factors = in[UPDATE_CONTROL].value;
-    const bool adamw = call->attributes->optimizer.kind == OPTIMIZER_ADAMW;
-    for (int64_t i = 0, segment = 0; factors[CONTROL_SKIP] == 0 && i < tensor_count(in); i++) {
-        while ((double)i >= in[UPDATE_ENDS].value[segment])
-            segment++;
-        const double *rates = &in[UPDATE_RATES].value[2 * segment], old = in[UPDATE_WEIGHT].value[i];
-        const double gradient = in[UPDATE_GRADIENT].value[i] * factors[CONTROL_GRADIENT_SCALE];
-        const Number direction = (adamw ? adamw_direction : sgd_direction)(call, i, gradient, rounded(rates[1] * old));
-        const Number weight = plus(rounded(old), scaled(direction, -rates[0] * factors[CONTROL_RATE]));
-        const Number ema = rounded(get_or(&in[UPDATE_EMA], i, 0));
-        put(&call->changed[UPDATE_WEIGHT], i, weight);
-        put(&call->changed[UPDATE_ROUNDED], i, weight);
-        put(&call->changed[UPDATE_EMA], i,
-            plus(ema, scaled(plus(weight, scaled(ema, -1)), factors[CONTROL_EMA_WEIGHT])));
-    }
-}
-
 static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_RESHAPE] = reshape,
     [OP_SLICE] = slice,
@@ -432,9 +387,11 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_UNFOLD] = unfold,
     [OP_RANDOM] = random_draw,
     [OP_DROP] = drop,
+    [OP_CHOOSE] = choose,
     [OP_PICK] = reference_pick,
     [OP_ADD] = add,
     [OP_MULTIPLY] = multiply,
+    [OP_POWER] = power,
     [OP_LERP] = lerp,
     [OP_MIX] = mix,
     [OP_MIX_GRADIENT] = mix_gradient,
@@ -457,9 +414,10 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_CACHED_ATTENTION] = reference_cached_attention,
     [OP_SQUARED_ERROR] = squared_error,
     [OP_CROSS_ENTROPY] = reference_cross_entropy,
-    [OP_SQUARE_SUM] = square_sum,
-    [OP_CONTROL] = control,
-    [OP_UPDATE] = update,
+    [OP_SQUARE_SUM] = reference_square_sum,
+    [OP_CONTROL] = reference_control,
+    [OP_MOMENTUM] = reference_momentum,
+    [OP_UPDATE] = reference_update,
 };
 
 Problem reference_solve(const Problem *problem, Arena *arena)

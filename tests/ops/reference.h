@@ -93,3 +93,8 @@ void reference_cached_attention(const Call *call);
 void reference_cross_entropy(const Call *call);
 void reference_head_loss(const Call *call);
 void reference_pick(const Call *call);
+
+void reference_square_sum(const Call *call);
+void reference_control(const Call *call);
+void reference_momentum(const Call *call);
+void reference_update(const Call *call);

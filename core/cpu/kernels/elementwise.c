@@ -190,6 +190,15 @@ static void run_sinusoid(const Task *task)
                         sinusoid_element(&task->spec->attributes, t[r], i, shape.dim[1] / 2));
 }
 
+static void run_power(const Task *task)
+{
+    const float *x = task->operands->in[0];
+    float *y = task->operands->out[0];
+    const Range own = share_of(task, shape_count(task->spec->out[0].shape));
+    for (int64_t i = own.begin; i < own.end; i++)
+        y[i] = power_element(&task->spec->attributes, x[i]);
+}
+
 static void run_lerp(const Task *task)
 {
     const Shape shape = task->spec->out[0].shape;
@@ -265,3 +274,4 @@ const CpuOp FOR_ISA(sinusoid) = {.run = run_sinusoid};
 const CpuOp FOR_ISA(lerp) = {.run = run_lerp};
 const CpuOp FOR_ISA(activation) = {.run = run_activation};
 const CpuOp FOR_ISA(activation_gradient) = {.run = run_activation_gradient};
+const CpuOp FOR_ISA(power) = {.run = run_power};

@@ -43,7 +43,7 @@ static void run_embedding_gradient(const Task *task)
     const int64_t width = shape_width(task->spec->out[0].shape), count = shape_count(task->spec->in[1].shape);
     const int32_t *ids = task->operands->in[1];
     float *table = task->operands->out[0];
-    const Range own = share_of(task, task->spec->out[0].shape.dim[0]);
+    const Range own = share_of(task, shape_rows(task->spec->out[0].shape));
     if (!task->spec->accumulate)
         memset(table + own.begin * width, 0, (size_t)((own.end - own.begin) * width) * sizeof *table);
     for (int64_t r = 0; r < count; r++) {

@@ -39,6 +39,21 @@ static void run_control(const Task *task)
     update_control(&task->spec->attributes.optimizer, total, *rate, task->operands->in[2], task->operands->out[0]);
 }
 
+static void run_momentum(const Task *task)
+{
+    const float *control = task->operands->in[2], momentum = (float)task->spec->attributes.optimizer.momentum;
+    if (control[CONTROL_SKIP] != 0)
+        return;
+    const Row gradient = floats(task->operands->in[0]), first = floats(task->operands->in[1]);
+    const Range own = range_part(shape_count(task->spec->in[0].shape), UPDATE_GRAIN, task->part, task->parts);
+    for (Span span = {own.begin, LANES}; span.at < own.end; span.at += LANES) {
+        const Nesterov after =
+            momentum_element(momentum, load(first, span), load(gradient, span) * control[CONTROL_GRADIENT_SCALE]);
+        store(first, span, after.first);
+        store(gradient, span, after.ahead);
+    }
+}
+
 static void update_range(const Task *task, UpdateStep step, Range range)
 {
     void *const *in = task->operands->in;
@@ -71,4 +86,5 @@ static void run_update(const Task *task)
 
 const CpuOp FOR_ISA(square_sum) = {.run = run_square_sum, .scratch = square_sum_scratch, .finish = finish_square_sum};
 const CpuOp FOR_ISA(control) = {.run = run_control};
+const CpuOp FOR_ISA(momentum) = {.run = run_momentum};
 const CpuOp FOR_ISA(update) = {.run = run_update};

@@ -35,6 +35,16 @@ static void run_drop(const Task *task)
             y[b * size + i] = is_dropped(how, sample_ids[b], i) ? replacement : x[b * size + i];
 }
 
+static void run_choose(const Task *task)
+{
+    const Shape shape = task->spec->out[1].shape;
+    const int64_t *sample_ids = task->operands->in[0];
+    const Range samples = share_of(task, shape.dim[0]);
+    for (int64_t b = samples.begin; b < samples.end; b++)
+        choose_tokens_of(&task->spec->attributes.draw, sample_ids[b], b, shape.dim[0], shape.dim[1],
+                         task->spec->out[0].shape.dim[1], task->operands->out[0], task->operands->out[1]);
+}
+
 static int64_t pick_scratch(const KernelSpec *spec)
 {
     return round_up(shape_width(spec->in[0].shape), LANES);
@@ -108,3 +118,4 @@ static void run_pick(const Task *task)
 const CpuOp FOR_ISA(pick) = {.run = run_pick, .scratch = pick_scratch};
 const CpuOp FOR_ISA(random) = {.run = run_random};
 const CpuOp FOR_ISA(drop) = {.run = run_drop};
+const CpuOp FOR_ISA(choose) = {.run = run_choose};

@@ -230,6 +230,19 @@ void queue_sinusoid(const GpuTask *task)
            input_array<float>(task, 0), task->spec->attributes);
 }
 
+static __global__ void power(float *y, const float *x, size_t count, Attributes how)
+{
+    if (thread_index() < count)
+        y[thread_index()] = power_element(&how, x[thread_index()]);
+}
+
+void queue_power(const GpuTask *task)
+{
+    const size_t count = shape_count(task->spec->out[0].shape);
+    launch(power, blocks_for(count), BLOCK, task->stream, output_array<float>(task, 0), input_array<float>(task, 0),
+           count, task->spec->attributes);
+}
+
 static __global__ void activate(Sweep sweep, Matrix y, Matrix x, Matrix gates, Activation activation)
 {
     const Span span = own_span(sweep);

@@ -39,6 +39,23 @@ void queue_control(const GpuTask *task)
            task->spec->attributes.optimizer);
 }
 
+static __global__ void look_ahead(Sweep sweep, Matrix gradients, Matrix firsts, const float *control, float momentum)
+{
+    if (control[CONTROL_SKIP] != 0)
+        return;
+    const Span span = own_span(sweep);
+    const auto [gradient, first] = load_each(span, gradients, firsts).packs;
+    const Nesterov after = momentum_element(momentum, first, gradient * control[CONTROL_GRADIENT_SCALE]);
+    store(firsts, span, after.first);
+    store(gradients, span, after.ahead);
+}
+
+void queue_momentum(const GpuTask *task)
+{
+    launch_sweep(look_ahead, task, sweep_over(1, shape_count(task->spec->in[0].shape)), input(task, 0), input(task, 1),
+                 input_array<float>(task, 2), (float)task->spec->attributes.optimizer.momentum);
+}
+
 static_assert(UPDATE_GRAIN % (int)PACK == 0, "a pack lies within one segment");
 
 struct Bucket {

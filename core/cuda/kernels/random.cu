@@ -41,6 +41,22 @@ void queue_drop(const GpuTask *task)
                  constant_for(&task->spec->out[0], how.replacement));
 }
 
+static __global__ void choose(int32_t *chosen, int32_t *places, size_t batch, int64_t tokens, int64_t count, Draw how,
+                              const int64_t *sample_ids)
+{
+    const size_t b = thread_index();
+    if (b < batch)
+        choose_tokens_of(&how, sample_ids[b], b, batch, tokens, count, chosen, places);
+}
+
+void queue_choose(const GpuTask *task)
+{
+    const Shape shape = task->spec->out[1].shape;
+    launch(choose, blocks_for(shape.dim[0], WARP), WARP, task->stream, output_array<int32_t>(task, 0),
+           output_array<int32_t>(task, 1), shape.dim[0], shape.dim[1], task->spec->out[0].shape.dim[1],
+           task->spec->attributes.draw, input_array<int64_t>(task, 0));
+}
+
 /* ---- Picking a token: a block for each sample ---- */
 
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
