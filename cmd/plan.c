@@ -1,4 +1,5 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
+#include "cmd/common/guides.h"
 #include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
 #include "cmd/plan/report.h"
@@ -37,6 +38,7 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
         !target_open(&planning->target, call, settings, error) ||
         !dataset_describe(&planning->dataset, &settings->data, DATA_TRAIN, error) ||
         !settings_open_model(&planning->model, arena, settings, dataset_schema(planning->dataset), error) ||
+        !guides_add_for_previews(&planning->model, settings, call->world, error) ||
         !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
         return false;

@@ -1,5 +1,6 @@
 /* ftrain sample: feeds a model's sampler with conditions or prompts, shows its progress, and writes what it makes. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/guides.h"
 #include "cmd/common/process.h"
 #include "cmd/common/progress.h"
 #include "cmd/common/request.h"
@@ -7,6 +8,7 @@
 #include "cmd/sample/options.h"
 #include "cmd/sample/prompts.h"
 #include "cmd/sample/record.h"
+#include "models/solvers.h"
 
 #include <inttypes.h>
 
@@ -46,7 +48,12 @@ static void describe_sampling(const Generator *generator, const Engine *engine)
     if (model->traits.size_multiple)
         note(", %" PRId64 "x%" PRId64, options->width * sample_zoom(model), options->height * sample_zoom(model));
     if (model->kind->sampler_reads & SAMPLER_STEPS)
-        note(", %" PRId64 " steps", options->steps);
+        note(", %" PRId64 " %ssteps", options->steps, options->heun ? "Heun " : "");
+    if (options->image)
+        note(", from %s at step %" PRId64, generator->trained.settings.sample.solver.image,
+             flow_steps(model, options).begin);
+    if (options->guide)
+        note(", guided by %s", options->guide->weights);
     if (model->kind->sampler_reads & SAMPLER_TOKENS)
         note(", temperature %g", options->temperature);
     if (options->top_k)
@@ -100,8 +107,10 @@ static void show_progress(void *context, const Batch *given, int64_t done, int64
 
 static bool write_frame(void *context, const Batch *given, int64_t index, const void *samples, Error *error)
 {
-    Sink *sink = ((Generator *)context)->sink;
-    return sink->write_frame(sink, given, index, samples, error);
+    const Generator *generator = context;
+    Sink *sink = generator->sink;
+    return sink->write_frame(sink, given, flow_trajectory_point(&generator->request.sampling.options, index), samples,
+                             error);
 }
 
 static bool write_samples(void *context, const Batch *given, const void *samples, Error *error)
@@ -115,10 +124,12 @@ static bool write_samples(void *context, const Batch *given, const void *samples
 static bool read_inputs(Generator *generator, Error *error)
 {
     const Invocation *call = generator->call;
-    const Trained *trained = &generator->trained;
+    Trained *trained = &generator->trained;
     Sampling *sampling = &generator->request.sampling;
     Conditions *conditions = &generator->conditions;
-    if (!request_sampling(&generator->request, generator->arena, &trained->settings, &trained->model, error) ||
+    if (!guides_add_for_sampling(&trained->model, &trained->settings, call->world, error) ||
+        !request_sampling(&generator->request, generator->arena, &trained->settings, &trained->model, error) ||
+        !agree_on_pictures(call->world, &trained->model, &sampling->options, error) ||
         !prompts_read(&generator->prompts, generator->arena, &trained->model, &trained->settings.sample,
                       &sampling->options, error) ||
         !agree_on_prompts(call->world, &generator->prompts.texts, error) ||
@@ -162,18 +173,18 @@ static bool open_sink(Generator *generator, Error *error)
     const SampleSettings *sample = &trained->settings.sample;
     const SampleOptions *options = &generator->request.sampling.options;
     const Column pictures = {"images", DTYPE_F32, tiling_picture(&generator->generation.segments.tiling), .scale = 1};
-    const SinkRequest request = {.path = sample->out ? sample->out : default_out(arena, trained),
-                                 .is_default = !sample->out,
-                                 .subject = generator->request.decodes ? pictures
-                                                                       : model_sample_column(&trained->model, options),
-                                 .conditions = &generator->conditions.schema,
-                                 .first = sample->first,
-                                 .count = generator->request.sampling.count,
-                                 .period = conditions_period(&generator->conditions),
-                                 .frames = options->trajectory ? options->steps - options->skip_last + 1 : 0,
-                                 .rule = output_rule(arena, &trained->settings, sample->force),
-                                 .caption = is_prompted(generator) ? record_caption : NULL,
-                                 .context = &generator->record};
+    const SinkRequest request = {
+        .path = sample->out ? sample->out : default_out(arena, trained),
+        .is_default = !sample->out,
+        .subject = generator->request.decodes ? pictures : model_sample_column(&trained->model, options),
+        .conditions = &generator->conditions.schema,
+        .first = sample->first,
+        .count = generator->request.sampling.count,
+        .period = conditions_period(&generator->conditions),
+        .frames = options->trajectory ? range_length(flow_steps(&trained->model, options)) + 1 : 0,
+        .rule = output_rule(arena, &trained->settings, sample->force),
+        .caption = is_prompted(generator) ? record_caption : NULL,
+        .context = &generator->record};
     const char *results = NULL;
     return sink_open(&generator->sink, arena, request, error) &&
            (!is_prompted(generator) || request.is_default ||
@@ -226,6 +237,13 @@ static const Flag sample_flags[] = {
     {"--seed", "N", .key = "sample.seed"},
     {"--steps", "N", .key = "sample.steps"},
     {"--cfg", "SCALE", .key = "sample.cfg"},
+    {"--solver", "NAME", .key = "sample.solver"},
+    {"--shift", "K", .key = "sample.shift"},
+    {"--cfg-interval", "LOW,HIGH", .key = "sample.cfg_interval"},
+    {"--guide", "RUN", .key = "sample.guide"},
+    {"--image", "FILE", .key = "sample.image"},
+    {"--strength", "SHARE", .key = "sample.strength"},
+    {"--mask", "FILE", .key = "sample.mask"},
     {"--temperature", "T", .key = "sample.temperature"},
     {"--top-k", "N", .key = "sample.top_k"},
     {"--class", "CLASSES", .key = "sample.class"},

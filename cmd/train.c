@@ -1,5 +1,6 @@
 /* ftrain train: checks all that can be checked, only then touches the run folder, and runs the loop. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/guides.h"
 #include "cmd/common/prepare.h"
 #include "cmd/common/process.h"
 #include "cmd/common/request.h"
@@ -190,10 +191,20 @@ static bool open_model(Trainer *trainer, Error *error)
 {
     const Settings *settings = &trainer->settings;
     return settings_open_model(&trainer->model, trainer->arena, settings, &trainer->now.data, error) &&
+           guides_add_for_previews(&trainer->model, settings, trainer->world, error) &&
            request_shapes(&trainer->training.shapes, &trainer->model, trainer->dataset, error) &&
            (settings->validate.every == 0 ||
             (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->world, error) &&
              agree_on_data(trainer->world, "the validation set", trainer->validation.dataset, error)));
+}
+
+static bool agree_on_preview_pictures(const Trainer *trainer, Error *error)
+{
+    const Samplings *samplings = &trainer->previews.samplings;
+    for (int64_t i = 0; i < samplings->count; i++)
+        if (!agree_on_pictures(trainer->world, &trainer->model, &samplings->items[i].options, error))
+            return false;
+    return true;
 }
 
 /* Everything up to the first step that leaves no trace on disk. */
@@ -206,8 +217,8 @@ static bool prepare(Trainer *trainer, Error *error)
         !find_weights(&weights, trainer, error) ||
         !previews_open(&trainer->previews, trainer->arena, &trainer->settings, &trainer->model, trainer->dataset,
                        trainer->now.step, trainer->last_step, error) ||
-        !find_sources(&sources, trainer, weights, error) || !plan(trainer, error) ||
-        !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
+        !agree_on_preview_pictures(trainer, error) || !find_sources(&sources, trainer, weights, error) ||
+        !plan(trainer, error) || !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
         return false;
     const char *checkpoint = trainer->start.folder;
     return engine_load(&trainer->engine, &sources, error) &&

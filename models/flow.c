@@ -13,6 +13,7 @@ static Shape subject_shape(const Model *model)
 bool flow_configure(Model *model, Flow flow, Error *error)
 {
     model->method = arena_copy(model->arena, &flow, sizeof flow);
+    model->traits.is_flow = true;
     const Column *noise = schema_find(&model->data, "noise"), *t = schema_find(&model->data, "t");
     if (noise && !shape_equal(noise->shape, subject_shape(model)))
         return error_input(error, "%s: a row of 'noise' has the shape %s, but one of '%s' has %s; they must be equal",

@@ -1,4 +1,4 @@
-/* Flow matching, for any network that predicts a velocity: the objective, and the Euler sampler.
+/* Flow matching, for any network that predicts a velocity: the objective, and the sampler with its solvers.
  * A sample moves along the straight line between noise and data. */
 #pragma once
 
@@ -14,8 +14,8 @@ enum { FLOW_MOST_CONDITIONS = 4 };
 typedef struct {
     Value x, t;                             /* F32 [B, C, H, W] and [B] */
     Value conditions[FLOW_MOST_CONDITIONS]; /* those that there are, from the first on */
-    Value step;                             /* of the sampler, I32 [B]; absent in the objective */
-    uint64_t seed;                          /* for its own draws. `graph->training` tells training from validation. */
+    Value step;    /* I32 [B]: `t` is the time at which this step of the sampler begins. Absent in the objective. */
+    uint64_t seed; /* for its own draws. `graph->training` tells training from validation. */
 } FlowInput;
 
 /* What the network predicts. From the data itself follows the velocity (data - x) / max(noise share, 0.05), and the

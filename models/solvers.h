@@ -1,10 +1,22 @@
 /* What the flow-matching objective and its solvers share, and the schedule of the solvers' steps. */
 #pragma once
 
+#include "core/base/integer.h"
 #include "models/flow.h"
 
 /* The share of noise in a sample before step `step`: 1 before the first, and 0 after the last. */
 float flow_noise_share(const Model *model, const SampleOptions *options, int64_t step);
+
+/* The steps that are run: from the first, or that at which a picture is taken up, to the last that is not skipped. */
+Range flow_steps(const Model *model, const SampleOptions *options);
+/* Whether any call in those is guided. */
+bool flow_guides(const Model *model, const SampleOptions *options);
+/* The sampler gives a frame at its start and after each call of the network. This says which point of the trajectory a
+ * frame is. Heun's first call in a step gives a guess at that point, which its second replaces. */
+static inline int64_t flow_trajectory_point(const SampleOptions *options, int64_t frame)
+{
+    return options->heun ? (frame + 1) / 2 : frame;
+}
 
 /* ---- For flow.c and solvers.c ---- */
 

@@ -12,16 +12,22 @@ static void split(GraphStore *store, Graph *graph)
                   request_parallel(store->request).sequence);
 }
 
+static void split_sampler(GraphStore *store, SampleOptions options)
+{
+    const Sampler sampler =
+        segment_sampler(store->request->model, request_segment(store->request), &store->arena, DTYPE_F32, 1, &options);
+    for (int64_t i = 0; i < sampler.phases.count; i++)
+        split(store, sampler.phases.items[i].graph);
+}
+
 /* Those that the objective does not read. For the rest it has the say, since only it has a gradient. */
 static void place_for_sampler(GraphStore *store)
 {
     const Model *model = store->request->model;
-    const SampleOptions options = model_probe_options(model);
-    const Sampler sampler =
-        segment_sampler(model, request_segment(store->request), &store->arena, DTYPE_F32, 1, &options);
     const Parameters before = parameters_copy(&store->arena, &store->parameters);
-    for (int64_t i = 0; i < sampler.phases.count; i++)
-        split(store, sampler.phases.items[i].graph);
+    split_sampler(store, model_probe_options(model));
+    for (int64_t i = 0; i < model->guides.count; i++)
+        split_sampler(store, guide_probe_options(model, i));
     for (int64_t i = 0; i < before.count; i++)
         if (model->objective_reads[i])
             store->parameters.items[i] = before.items[i];

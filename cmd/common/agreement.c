@@ -169,6 +169,19 @@ bool check_weights(World *world, const Model *model, const WeightSources *source
     return true;
 }
 
+bool agree_on_pictures(World *world, const Model *model, const SampleOptions *options, Error *error)
+{
+    if (is_alone(world) || !options->image)
+        return true;
+    const Column sample = model_sample_column(model, options);
+    const size_t bytes = (size_t)column_bytes(&sample);
+    Arena arena = {0};
+    return agree(&arena, world,
+                 text_format(&arena, "image: %016" PRIx64 "\nmask: %016" PRIx64 "\n", XXH64(options->image, bytes, 0),
+                             options->mask ? XXH64(options->mask, bytes, 0) : 0),
+                 "the picture to start from", "Make the copies of the files the same, or share them.", error);
+}
+
 bool agree_on_prompts(World *world, const NameList *prompts, Error *error)
 {
     if (is_alone(world))

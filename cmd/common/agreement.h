@@ -19,3 +19,5 @@ bool agree_on_prompts(World *world, const NameList *prompts, Error *error);
 bool agree_on_weights(World *world, const char *path, Error *error);
 /* That for each of these files, which must also fit the model. This part is done in a world of one too. */
 bool check_weights(World *world, const Model *model, const WeightSources *sources, Error *error);
+/* The picture that a sampler starts from, and its mask. */
+bool agree_on_pictures(World *world, const Model *model, const SampleOptions *options, Error *error);

@@ -2,6 +2,7 @@
 #include "cmd/common/request.h"
 
 #include "cmd/sample/options.h"
+#include "cmd/sample/solver.h"
 #include "cmd/train/rates.h"
 
 #include <inttypes.h>
@@ -74,7 +75,7 @@ bool request_previews(Samplings *out, Arena *arena, const Settings *settings, co
         options.steps = sampler->steps;
         if (drops_guided && sampler->cfg != 1)
             continue;
-        if (!model_check_sampling(model, &options, error))
+        if (!solver_options_read(&options, arena, model, &sampler->solver, error))
             return error_context(error, "preview.samplers[%" PRId64 "]", i);
         LIST_PUSH(arena, *out, (Sampling){options, preview->count, OPTION_AUTO});
     }

@@ -21,6 +21,7 @@ const char *const precision_names[] = {"auto", "fp32", "bf16", NULL};
 static const char *const optimizer_names[] = {"adamw", "sgd", "muon", NULL};
 static const char *const with_adamw[] = {"adamw", "muon", NULL};
 static const char *const group_optimizer_names[] = {"auto", "adamw", "muon", NULL};
+static const char *const solver_names[] = {"euler", "heun", NULL};
 static const char *const shape_names[] = {"linear", "cosine", NULL};
 static const char *const recompute_names[] = {"none", "block", "auto", NULL};
 
@@ -123,10 +124,28 @@ static const Option checkpoint_options[] = {
     {0},
 };
 
+// clang-format off
+#define SOLVER_OPTIONS(Struct)                                                                                         \
+    {"solver", OPTION_CHOICE(Struct, solver.kind, solver_names), .fallback = "euler",                                  \
+     .help = "heun is of second order, and calls the network twice in each step but the last"},                        \
+    {"shift", OPTION_REAL(Struct, solver.shift), .fallback = "null", .min = 0.001, .max = 1000,                        \
+     .help = "above 1, more of the steps are in heavy noise; the default is the model's"},                             \
+    {"cfg_interval", OPTION_LIST(Struct, solver.cfg_interval, .type = TYPE_REAL, .max = 1), .length = 2,               \
+     .fallback = "[0, 1]", .help = "guides only where the share of noise is from the first number to the second"},     \
+    {"guide", OPTION_PATH(Struct, solver.guide), .fallback = "null",                                                   \
+     .help = "a weaker run or checkpoint to guide away from, in place of the null condition (autoguidance)"},          \
+    {"image", OPTION_PATH(Struct, solver.image), .fallback = "null", .help = "a picture to start from"},               \
+    {"strength", OPTION_REAL(Struct, solver.strength), .fallback = "1", .max = 1,                                      \
+     .help = "the share of noise that this picture is given; 1 leaves nothing of it"},                                 \
+    {"mask", OPTION_PATH(Struct, solver.mask), .fallback = "null",                                                     \
+     .help = "for inpainting that picture: white is drawn afresh, and black is kept"}
+// clang-format on
+
 static const Option preview_sampler_options[] = {
     {"cfg", OPTION_REAL(PreviewSampler, cfg), .fallback = "1", .help = "the guidance scale; 1 for none"},
     {"steps", OPTION_INT(PreviewSampler, steps), .fallback = "30", .min = 1, .max = MAX_SAMPLER_STEPS,
      .help = "sampler steps"},
+    SOLVER_OPTIONS(PreviewSampler),
     {0},
 };
 
@@ -153,6 +172,7 @@ static const Option sample_options[] = {
      .help = "sampler steps; the default is the model's"},
     {"cfg", OPTION_REAL(SampleSettings, cfg), .fallback = "null",
      .help = "the guidance scale, 1 for none; the default is the model's"},
+    SOLVER_OPTIONS(SampleSettings),
     {"temperature", OPTION_REAL(SampleSettings, temperature), .fallback = "null", .max = 1000,
      .help = "divides the tokens' logits, and 0 picks the likeliest; the default is the model's"},
     {"top_k", OPTION_INT(SampleSettings, top_k), .fallback = "null", .max = 1e9,

@@ -62,9 +62,20 @@ typedef struct {
     bool overlap;
 } CheckpointSettings;
 
+typedef enum { SOLVER_EULER, SOLVER_HEUN } SolverKind;
+
+/* The keys for flow models that `sample` and each of `preview.samplers` have. */
+typedef struct {
+    SolverKind kind;
+    double shift, strength; /* the first may be OPTION_UNSET */
+    LIST(double) cfg_interval;
+    const char *guide, *image, *mask;
+} SolverSettings;
+
 typedef struct {
     double cfg;
     int64_t steps;
+    SolverSettings solver;
 } PreviewSampler;
 
 typedef struct {
@@ -76,6 +87,7 @@ typedef struct {
     int64_t count, first, batch, seed, skip_last;
     int64_t steps, top_k; /* or OPTION_UNSET, as are the next two */
     double cfg, temperature;
+    SolverSettings solver;
     NameList classes, attributes;
     bool trajectory, ema, force;
     const char *inputs, *out;

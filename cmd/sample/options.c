@@ -1,6 +1,7 @@
 /* Turns the `sample` section into a sampler's options. */
 #include "cmd/sample/options.h"
 
+#include "cmd/sample/solver.h"
 #include "core/config/number.h"
 
 #include <inttypes.h>
@@ -86,6 +87,6 @@ bool sample_options_read(SampleOptions *out, Arena *arena, const Model *model, c
     out->trajectory = sample->trajectory;
     if (!model->sampler)
         return model_check_sampling(model, out, error);
-    return check_keys(model, sample, error) && model_check_sampling(model, out, error) &&
-           (!sample->size || read_size(out, arena, model, sample->size, error));
+    return check_keys(model, sample, error) && (!sample->size || read_size(out, arena, model, sample->size, error)) &&
+           solver_options_read(out, arena, model, &sample->solver, error);
 }

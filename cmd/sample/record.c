@@ -42,6 +42,10 @@ const char *const *record_caption(const void *context, Arena *arena, int64_t fir
                                  precision_names[record->generation->hardware.precision]);
     if (options->skip_last)
         json_object_set_new(settings, "skip_last", json_integer(options->skip_last));
+    if (options->heun)
+        json_object_set_new(settings, "solver", json_string("heun"));
+    if (options->shift != 0)
+        json_object_set_new(settings, "shift", json_real(options->shift));
     const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), NULL};
     return arena_copy(arena, captions, sizeof captions);
 }

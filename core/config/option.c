@@ -208,10 +208,26 @@ static bool read_shape(Shape *field, const Reading *reading)
 
 static bool read_field(void *field, const Reading *reading);
 
+/* A list of a fixed length may be typed as one word, as a flag gives it: 0.1,0.7 or [0.1, 0.7]. */
+static Branch split_at_commas(Arena *arena, Branch given)
+{
+    Tree *list = ARENA_NEW(arena, Tree, 1);
+    list->kind = TREE_LIST;
+    char *rest = text_copy(arena, given.value->text);
+    for (char *word; (word = strsep(&rest, "[], "));)
+        if (*word)
+            LIST_PUSH(arena, list->branches, (Branch){.value = tree_scalar(arena, word), .origin = given.origin});
+    given.value = list;
+    return given;
+}
+
 static bool read_list(void *field, const Reading *reading)
 {
     const Option *option = reading->option;
-    const int64_t count = item_count(reading->given.value);
+    const Branch given = option->length > 1 && reading->given.value->kind == TREE_SCALAR
+                             ? split_at_commas(reading->arena, reading->given)
+                             : reading->given;
+    const int64_t count = item_count(given.value);
     if (option->length && count != option->length)
         return error_input(reading->error, "%s: %s must be %s, but has %" PRId64,
                            origin_text(reading->arena, reading->given.origin), reading->given.key,
@@ -219,7 +235,7 @@ static bool read_list(void *field, const Reading *reading)
     const AnyList list = {arena_alloc(reading->arena, (size_t)count, option->item_size), count, count};
     memcpy(field, &list, sizeof list);
     for (int64_t i = 0; i < count; i++) {
-        Reading item = {reading->arena, reading->error, option->inner, item_at(reading->given, i)};
+        Reading item = {reading->arena, reading->error, option->inner, item_at(given, i)};
         item.given.key = text_format(reading->arena, "%s[%" PRId64 "]", reading->given.key, i);
         if (!read_field(list.items + (size_t)i * option->item_size, &item))
             return false;

@@ -47,10 +47,25 @@ int64_t component_size(const Model *model, const Component *component)
     return size;
 }
 
+static void add_guide_component(Model *model, int64_t index)
+{
+    /* Its file may also hold parameters that only its training reads. */
+    static const char *const any_other[] = {"*", NULL};
+    Guide *guide = &model->guides.items[index];
+    Model *entered = arena_copy(model->arena, guide->model, sizeof *entered);
+    entered->main =
+        model_add_component(model, (Component){index ? text_format(model->arena, "guide%d", (int)index + 1) : "guide",
+                                               entered->main->spec, .frozen = true, .parts = entered->main->parts,
+                                               .path = guide->weights, .unused = any_other, .is_guide = true});
+    guide->model = entered;
+}
+
 void components_begin(Model *model)
 {
     if (!model->main)
         model_add_component(model, (Component){.name = model->kind->name, .spec = model->spec, .main = true});
+    for (int64_t i = 0; i < model->guides.count; i++)
+        add_guide_component(model, i);
     for (int64_t i = 0; i < model->components.count; i++) {
         Component *component = model->components.items[i];
         component->blocks = (Range){i * ROOM_FOR_BLOCKS, i * ROOM_FOR_BLOCKS + 1};

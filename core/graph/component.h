@@ -28,6 +28,7 @@ struct Component {
     bool alone;         /* the model has no other */
     Range blocks;
     bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
+    bool is_guide;      /* it is no part of the model that is trained and saved */
 };
 
 /* For `configure`, in the order in which they run. Unless one is marked as the main one, that comes after them all. */
@@ -47,9 +48,24 @@ static inline bool parameter_is_frozen(const Parameter *parameter)
     return parameter->component && parameter->component->frozen;
 }
 
+/* ---- Guides ---- */
+
+/* Another model, which a sampler may call as the weak branch of guidance. It is a frozen component, after the others.
+ */
+typedef struct Guide {
+    const char *source, *weights; /* as the user named it; its file */
+    const Model *model;           /* of one component. In a model's list, that is the one which it was added as. */
+} Guide;
+
+/* Opens the model again, with this guide after any that it has. */
+bool model_add_guide(Model *model, Guide guide, Error *error);
+/* As model_probe_options, but with one of its guides. */
+SampleOptions guide_probe_options(const Model *model, int64_t guide);
+
 /* ---- For model.c ---- */
 
-/* Before the first graph is written: settles which is the main one, and leaves each room for any number of blocks. */
+/* Before the first graph is written: settles which is the main one, adds the guides, and leaves each room for any
+ * number of blocks. */
 void components_begin(Model *model);
 /* Takes note of the blocks that a graph has, and in what order. */
 void components_survey(Model *model, const Graph *graph, bool shares_layout);

@@ -104,6 +104,14 @@ SampleOptions model_probe_options(const Model *model)
     return options;
 }
 
+SampleOptions guide_probe_options(const Model *model, int64_t guide)
+{
+    SampleOptions options = model_probe_options(model);
+    options.cfg = 2;
+    options.guide = &model->guides.items[guide];
+    return options;
+}
+
 Graph *model_probe(const Model *model, Arena *arena)
 {
     if (model->kind->objective)
@@ -184,7 +192,7 @@ static bool check_size(const Model *model, Error *error)
                        model->kind->name, size, MOST_PARAMETERS);
 }
 
-/* The phases that it has without guidance, and then any that it has with it. */
+/* The phases that it has without guidance, and then any that it has with each kind of it. */
 static Sampler probe_segment(Model *model, Segment *segment)
 {
     segment->component = segment->component ? segment->component : model->main;
@@ -193,7 +201,13 @@ static Sampler probe_segment(Model *model, Segment *segment)
     sampler.options.cfg = 1;
     sampler = write_phases(sampler, model, segment);
     sampler.options.cfg = guided;
-    return guided == 1 ? sampler : write_phases(sampler, model, segment);
+    if (guided != 1)
+        sampler = write_phases(sampler, model, segment);
+    for (int64_t i = 0; segment == model->sampler && i < model->guides.count; i++) {
+        sampler.options = guide_probe_options(model, i);
+        sampler = write_phases(sampler, model, segment);
+    }
+    return sampler;
 }
 
 static void require_main_in_objective(const Model *model)
@@ -236,13 +250,17 @@ static bool probe(Model *model, Error *error)
     return true;
 }
 
-bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
+/* Of `like`, it reads the kind, the arena, the keys, the data and the guides. */
+static bool open_like(Model *out, Model like, Error *error)
 {
+    const ModelKind *kind = like.kind;
     *out = (Model){.kind = kind,
-                   .arena = arena,
-                   .spec = arena_copy(arena, spec, kind->spec_bytes),
-                   .data = *data,
+                   .arena = like.arena,
+                   .spec = arena_copy(like.arena, like.spec, kind->spec_bytes),
+                   .data = like.data,
                    .sample_defaults = kind->sample_defaults};
+    for (int64_t i = 0; i < like.guides.count; i++)
+        LIST_PUSH(like.arena, out->guides, like.guides.items[i]);
     if (!kind->configure(out, error))
         return false;
     for (Column *column = out->data.columns; column < out->data.columns + out->data.column_count; column++)
@@ -261,6 +279,17 @@ bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spe
     return probe(out, error);
 }
 
+bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
+{
+    return open_like(out, (Model){kind, arena, arena_copy(arena, spec, kind->spec_bytes), .data = *data}, error);
+}
+
+bool model_add_guide(Model *model, Guide guide, Error *error)
+{
+    LIST_PUSH(model->arena, model->guides, guide);
+    return open_like(model, *model, error);
+}
+
 static bool check_same_parameters(const Model *model, const Model *other, Error *error)
 {
     for (int64_t i = 0; i < int_max(model->parameters.count, other->parameters.count); i++) {
@@ -276,7 +305,9 @@ static bool check_same_parameters(const Model *model, const Model *other, Error 
 
 bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error)
 {
-    return model_open(out, model->arena, model->kind, model->spec, data, error) &&
+    Model like = *model;
+    like.data = *data;
+    return open_like(out, like, error) &&
            (check_same_parameters(model, out, error) ||
             error_input(error, "%s has samples of several shapes, which model.kind=%s cannot take: %s; use one shape",
                         data->source, model->kind->name, error->message));
@@ -288,10 +319,11 @@ bool model_check_sampling(const Model *model, const SampleOptions *options, Erro
 {
     if (!model->kind->sampler)
         return error_input(error, "model.kind=%s generates nothing, so it cannot be sampled", model->kind->name);
-    if (options->cfg != 1 && !model->traits.condition)
+    const bool needs_null = options->cfg != 1 && !options->guide;
+    if (needs_null && !model->traits.condition)
         return error_input(error, "cfg=%g asks for guidance, but %s has no labels or attributes to guide by; use cfg=1",
                            options->cfg, model->data.source);
-    if (options->cfg != 1 && !model->traits.has_null)
+    if (needs_null && !model->traits.has_null)
         return error_input(error,
                            "cfg=%g asks for guidance, which needs a null condition, and model.cond_dropout=0 trains "
                            "none; use cfg=1, or train with model.cond_dropout=0.1",

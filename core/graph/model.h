@@ -23,6 +23,16 @@ typedef struct {
     int64_t top_k;                      /* 0 allows every token */
     int64_t height, width, text_length; /* where the data does not fix them; in latent cells, and in tokens */
     double guidance;                    /* for a model that takes it as an input */
+
+    /* For a flow model. Zeroed, these give Euler's steps from pure noise. Numbers from 0 to 1 are shares of noise. */
+    bool heun;
+    double shift;     /* of the steps, in place of the model's own */
+    bool cfg_limited; /* only the calls from `cfg_low` to `cfg_high` are guided */
+    double cfg_low, cfg_high;
+    const struct Guide *guide; /* one of the model's, which stands in for the branch without the condition */
+    const float *image;        /* a sample to start from, with noise added up to `strength` */
+    double strength;
+    const float *mask; /* like it: 1 where it is drawn afresh, and 0 where it is kept */
 } SampleOptions;
 
 /* Which of those a model's sampler reads, besides the seed and `cfg`. */
@@ -101,6 +111,7 @@ typedef struct {
      * them. */
     int64_t size_multiple;
     bool takes_guidance; /* its sampler reads the options' `guidance` */
+    bool is_flow;        /* flow_configure sets it */
 } ModelTraits;
 
 struct Model {
@@ -129,6 +140,7 @@ struct Model {
     LIST(struct Segment *) segments;
     const struct Segment *sampler; /* the one that is the kind's */
     LIST(struct TextInput) text_inputs;
+    LIST(struct Guide) guides;
 };
 
 /* Checks that a kind, its keys and the data fit together, and lists the parameters. The model works on its own copy of

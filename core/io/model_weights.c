@@ -69,7 +69,7 @@ bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const We
     *out = (FrozenList){0};
     for (int64_t i = 0; i < model->components.count; i++) {
         const Component *component = model->components.items[i];
-        if (!component->frozen)
+        if (!component->frozen || component->is_guide)
             continue;
         const WeightSource *source = source_of(sources, component);
         uint64_t sum = 0;

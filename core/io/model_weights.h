@@ -10,8 +10,9 @@ typedef LIST(WeightSource) WeightSources;
  * does; those that it skips, or all if it has no path, come from their components. */
 WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run);
 
-/* Lists the frozen components, and reads the files of those among the sources for their checksums. These depend on the
- * tensors alone, and not on how they are shared among files. All ranks call it together, and share the reading. */
+/* Lists the frozen components but for guides, and reads the files of those among the sources for their checksums. These
+ * depend on the tensors alone, and not on how they are shared among files. All ranks call it together, and share the
+ * reading. */
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error);
 /* Refuses weights that differ from those with which the checkpoint in `folder` was trained. */
