@@ -1,30 +1,34 @@
 """Records what PyTorch computes, under tests/recorded/, so that the tests need no Python.
 
     pip install torch torchvision safetensors pyyaml
-    python scripts/record.py
+    python scripts/record.py [FOLDER...]
 
-Each model has a folder there with config.yaml, and adamw.yaml and sgd.yaml over it. This adds the starting weights,
-the data, and for each optimizer the outcome: `loss` and `grad_norm` by step, the weights as `model.*`, their averages
-as `ema.*`, and from a generative model the `samples` that the finished run gives for inputs.safetensors.
+Each model has a folder there with config.yaml, and over it a config for each optimizer, such as adamw.yaml. This adds
+the starting weights, the data, and for each optimizer the outcome: `loss` and `grad_norm` by step, the weights as
+`model.*`, their averages as `ema.*`, and from a generative model the `samples` that the finished run gives for
+inputs.safetensors. solvers/ has cases.yaml, and gets the samples of each case. By default all folders are recorded.
 """
 
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 import yaml
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torchvision.transforms import functional as transforms
 
 import twin
+from twin.layers import pixels
 from twin.model import Generative, Model, Sampling, Shapes, Tensors
 from twin.training import train
 
 RECORDED = Path(__file__).resolve().parent.parent / "tests/recorded"
 ROWS = 12  # not a multiple of the configs' batch, so that a batch spans two epochs
 SAMPLES = 3
+NEAR_ONE = (".alpha", ".scale", ".lamb1", ".lambda1", "_norm.weight")
 
 # The channels, height and width of a picture, and the side of the square that it is fitted to.
 SQUARES = [(1, 218, 178, 32), (3, 17, 40, 6), (1, 28, 28, 32), (1, 5, 3, 8), (1, 9, 4, 4), (1, 4, 11, 4), (3, 7, 7, 1)]
@@ -37,7 +41,7 @@ def random_weights(shapes: Shapes) -> Tensors:
         if len(shape) > 1:
             weights[name] = torch.randn(shape) / math.sqrt(math.prod(shape[1:]))
         else:
-            weights[name] = 0.2 * torch.randn(shape) + (1 if name.endswith((".alpha", ".scale", ".lamb1")) else 0)
+            weights[name] = 0.2 * torch.randn(shape) + (1 if name.endswith(NEAR_ONE) else 0)
     return weights
 
 
@@ -69,11 +73,31 @@ def record_model(folder: Path) -> None:
     files = {"data": data, "init": start}
     if isinstance(model, Generative):
         files["inputs"] = inputs
-    for optimizer in ("adamw", "sgd"):
+    for optimizer in sorted(path.stem for path in folder.glob("*.yaml") if path.stem != "config"):
         config = shared | yaml.safe_load((folder / f"{optimizer}.yaml").read_text())
         files[optimizer] = outcome_of(model, start, data, inputs, config)
     for name, tensors in files.items():
         save_file(tensors, folder / f"{name}.safetensors")
+
+
+def record_solvers(folder: Path) -> None:
+    """A case samples from the adamw run of a model's folder. Its guide is that run's starting weights."""
+    torch.manual_seed(0)
+    image, mask = torch.randint(256, (3, 4, 6), dtype=torch.uint8), torch.rand(1, 4, 6) < 0.5
+    transforms.to_pil_image(image).save(folder / "image.png")
+    transforms.to_pil_image(255 * mask.byte()).save(folder / "mask.png")
+    record = {}
+    for name, keys in yaml.safe_load((folder / "cases.yaml").read_text()).items():
+        source = RECORDED / name.split("/")[0]
+        config = yaml.safe_load((source / "config.yaml").read_text())
+        data, start, inputs, run = (load_file(source / f"{stem}.safetensors") for stem in ("data", "init", "inputs", "adamw"))
+        weights = {key: run.get(f"ema.{key}", run[f"model.{key}"]) for key in start}
+        files = {"guide": start, "image": pixels(image), "mask": mask}
+        config["sample"] |= {key: files.get(key, value) for key, value in keys.items()}
+        model = twin.build(config["model"])
+        assert isinstance(model, Generative)
+        record[name] = samples_of(model, weights, data, inputs, config)
+    save_file(record, folder / "samples.safetensors")
 
 
 def record_resizing() -> None:
@@ -88,9 +112,11 @@ def record_resizing() -> None:
 
 def main() -> None:
     torch.set_num_threads(1)
-    for kind in twin.MODELS:
-        record_model(RECORDED / kind)
-    record_resizing()
+    for name in sys.argv[1:] or [*twin.MODELS, "dit_recipes", "solvers", "resize"]:
+        if name == "resize":
+            record_resizing()
+        else:
+            (record_solvers if name == "solvers" else record_model)(RECORDED / name)
 
 
 if __name__ == "__main__":

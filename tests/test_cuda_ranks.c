@@ -30,12 +30,34 @@ static Scratch *simulated(void **state)
     "train|image_gpt.yaml|model.layers=2|model.heads=2|train={batch: 4, steps: 3}|data.count=5|checkpoint.every=0|"    \
     "validate.every=3|preview={every: 3, count: 2}"
 
+typedef struct {
+    int ranks;
+    const char *keys;
+} Launch;
+
+static void compare_layouts(Scratch *scratch, const char *command, const Launch *layouts, int count)
+{
+    write_small_configs(scratch);
+    Script script = {0};
+    script_add(scratch, &script, 1, "%s|run.dir=one", command);
+    for (int eager = -1; eager < STREAM_COUNT; eager++) {
+        setenv("SIM_EAGER", text_format(&scratch->arena, "%d", eager), 1);
+        for (int i = 0; i < count; i++)
+            script_add(scratch, &script, layouts[i].ranks, "%s|run.device=cuda|run.dir=%d_%d|%s", command, i, eager + 1,
+                       layouts[i].keys);
+        script_run(scratch, &script);
+        for (int i = 0; i < count; i++) {
+            const char *run = text_format(&scratch->arena, "%d_%d", i, eager + 1);
+            assert_agree(compare_runs(scratch, run, "one"));
+            assert_same_files(scratch, path_join(&scratch->arena, run, "checkpoints/latest"),
+                              text_format(&scratch->arena, "%d_0/checkpoints/latest", i));
+        }
+    }
+}
+
 static void layouts_give_one_ranks_results_and_the_same_bits_in_every_stream_order(void **state)
 {
-    static const struct {
-        int ranks;
-        const char *keys;
-    } layouts[] = {
+    static const Launch layouts[] = {
         {1, "parallel.offload=true"},
         {2, "parallel.data=ddp"},
         {2, "parallel.data=zero1|parallel.offload=true"},
@@ -44,23 +66,19 @@ static void layouts_give_one_ranks_results_and_the_same_bits_in_every_stream_ord
         {2, "parallel.tp=2|parallel.sequence=true"},
         {2, "parallel.pp=2|train.micro_batch=2"},
     };
-    Scratch *scratch = simulated(state);
-    write_small_configs(scratch);
-    Script script = {0};
-    script_add(scratch, &script, 1, SHORT_RUN "|run.dir=one");
-    for (int eager = -1; eager < STREAM_COUNT; eager++) {
-        setenv("SIM_EAGER", text_format(&scratch->arena, "%d", eager), 1);
-        for (int i = 0; i < COUNT_OF(layouts); i++)
-            script_add(scratch, &script, layouts[i].ranks, SHORT_RUN "|run.device=cuda|run.dir=%d_%d|%s", i, eager + 1,
-                       layouts[i].keys);
-        script_run(scratch, &script);
-        for (int i = 0; i < COUNT_OF(layouts); i++) {
-            const char *run = text_format(&scratch->arena, "%d_%d", i, eager + 1);
-            assert_agree(compare_runs(scratch, run, "one"));
-            assert_same_files(scratch, path_join(&scratch->arena, run, "checkpoints/latest"),
-                              text_format(&scratch->arena, "%d_0/checkpoints/latest", i));
-        }
-    }
+    compare_layouts(simulated(state), SHORT_RUN, layouts, COUNT_OF(layouts));
+}
+
+/* Under offload, its matrices go from the host's update to the device and back. */
+static void so_does_a_dit_with_muon(void **state)
+{
+    static const Launch layouts[] = {{2, "parallel.offload=true"}, {2, "parallel.tp=2|parallel.sequence=true"}};
+    compare_layouts(simulated(state),
+                    "train|dit.yaml|optim.kind=muon|model={dim: 8, heads: 2, layers: 1, token_drop: 0}|train={batch: "
+                    "4, steps: 3}|data.count=5|"
+                    "checkpoint.every=0|validate.every=0|preview={every: 3, count: 2, samplers: [{cfg: 2, steps: 2, "
+                    "solver: heun}]}",
+                    layouts, COUNT_OF(layouts));
 }
 
 static void a_plan_made_without_a_gpu_is_what_the_gpus_allocate_and_send(void **state)
@@ -272,6 +290,7 @@ int main(int argc, char **argv)
         return ranks_serve(work, argv[1]);
     const struct CMUnitTest tests[] = {
         ENVIRONMENT_TEST(layouts_give_one_ranks_results_and_the_same_bits_in_every_stream_order),
+        ENVIRONMENT_TEST(so_does_a_dit_with_muon),
         ENVIRONMENT_TEST(a_plan_made_without_a_gpu_is_what_the_gpus_allocate_and_send),
         ENVIRONMENT_TEST(axes_get_communicators_of_their_own),
         ENVIRONMENT_TEST(the_host_queues_a_step_while_the_last_is_unfinished_unless_a_save_is_due),

@@ -38,17 +38,23 @@ static const char *draw_model(Arena *arena, Dice *dice, const char *kind, const 
 {
     if (text_equal(kind, "logistic"))
         return "";
-    const int layers = attempt->pp * attempt->virtual_stages + roll(dice, 3), heads = attempt->tp * (1 + roll(dice, 2));
+    const bool is_dit = text_equal(kind, "dit");
+    const int layers = (int)int_max(attempt->pp * attempt->virtual_stages, is_dit ? 5 : 1) + roll(dice, 3),
+              heads = attempt->tp * (1 + roll(dice, 2));
     const int rows = 1 + roll(dice, 3), columns = 1 + roll(dice, 3);
     if (text_equal(kind, "mlp"))
         return text_format(arena, "model={layers: %d, expansion: %d}|data.shape=[%d, %d]", layers, heads, rows,
                            5 + 2 * columns);
     const char *body =
         text_format(arena, "model={layers: %d, heads: %d, dim: %d}", layers, heads, heads * (heads > 2 ? 4 : 12));
-    const char *residual = text_equal(kind, "flow_dit") ? "" : ONE_OF(dice, "", "", "model.value_residual=false");
+    const char *variant = text_equal(kind, "flow_dit") ? "" : ONE_OF(dice, "", "", "model.value_residual=false");
+    if (is_dit) /* whose SwiGLU cannot be cut in three */
+        variant = attempt->tp == 3
+                      ? "model.mlp=gelu"
+                      : ONE_OF(dice, "", "model={token_drop: 0, predict: data}", "model={rope: false, norm: layer}");
     if (text_equal(kind, "image_gpt"))
-        return text_format(arena, "%s|%s|data.shape=[%d, %d]", body, residual, rows, columns);
-    return text_format(arena, "%s|%s|data.shape=[3, %d, %d]", body, residual, 2 * rows, 2 * columns);
+        return text_format(arena, "%s|%s|data.shape=[%d, %d]", body, variant, rows, columns);
+    return text_format(arena, "%s|%s|data.shape=[3, %d, %d]", body, variant, 2 * rows, 2 * columns);
 }
 
 /* What is frozen: whole stages at either end, one part of each layer, or all but the parameters that are not matrices.
@@ -61,12 +67,15 @@ static const char *draw_group(Dice *dice, const char *kind)
         return ONE_OF(dice, "*bias", "*weight", "*.0.up*", "*.0.*[a-z].bias", "*down*");
     if (text_equal(kind, "flow_dit"))
         return ONE_OF(dice, "*bias", "*weight", "[!t]*", "*.0.*", "*attn*", "*out*norm*", "*[!r].weight");
+    if (text_equal(kind, "dit"))
+        return ONE_OF(dice, "*bias", "*.0.*", "*embedder*", "*adaLN*", "blocks.*");
     return ONE_OF(dice, "*c_[qk]*", "*.0.*", "*mlp.*", "transformer.*", "*.h.*");
 }
 
 static const char *draw_optimizer(Arena *arena, Dice *dice, const char *kind)
 {
-    const char *rule = ONE_OF(dice, "", "", "optim={kind: sgd, lr: 0.1}", "optim={kind: sgd, lr: 0.1, momentum: 0.9}");
+    const char *rule = ONE_OF(dice, "", "", "optim={kind: sgd, lr: 0.1}", "optim={kind: sgd, lr: 0.1, momentum: 0.9}",
+                              "optim.kind=muon", "optim.kind=muon");
     const char *clip = ONE_OF(dice, "", "optim.clip=0"), *ema = ONE_OF(dice, "", "optim.ema=0");
     const char *group = draw_group(dice, kind);
     const char *change =
@@ -93,7 +102,7 @@ static Attempt draw_attempt(Arena *arena, Dice *dice)
 {
     static const int rank_counts[] = {2, 3, 4, 4, 4, 6, 8};
     const char *kind = ONE_OF(dice, "flow_dit", "flow_dit", "image_gpt", "image_gpt", "latent_dit", "latent_dit", "mlp",
-                              "mlp", "logistic");
+                              "mlp", "logistic", "dit", "dit", "dit");
     const int most = text_equal(kind, "logistic") ? 1 : 4;
     Attempt attempt = {.ranks = rank_counts[roll(dice, COUNT_OF(rank_counts))]};
     /* Whichever is drawn first is the likelier to be large. */

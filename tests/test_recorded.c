@@ -27,8 +27,12 @@ typedef struct {
     bool reordered;  /* and again with each of the simulator's streams eager, for the same bits */
 } Way;
 
-static const char *const models[] = {"flow_dit", "image_gpt", "latent_dit", "logistic", "mlp"};
-static const char *const optimizers[] = {"adamw", "sgd"};
+/* A folder of tests/recorded, and a config in it. */
+static const char *const runs[][2] = {{"flow_dit", "adamw"},   {"flow_dit", "sgd"},     {"image_gpt", "adamw"},
+                                      {"image_gpt", "sgd"},    {"latent_dit", "adamw"}, {"latent_dit", "sgd"},
+                                      {"logistic", "adamw"},   {"logistic", "sgd"},     {"mlp", "adamw"},
+                                      {"mlp", "sgd"},          {"dit", "adamw"},        {"dit", "muon"},
+                                      {"dit_recipes", "adamw"}};
 static const Way ways[] = {
     {&fp32, .setting = "train.micro_batch=5"},      {&fp32, .setting = "train.micro_batch=1"},
     {&fp32, .setting = "train.micro_batch=2"},      {&fp32, .setting = "train.micro_batch=3"},
@@ -159,11 +163,11 @@ static void train_and_sample(const Case *test, const char *run)
 
 static void assert_same_file(const Case *test, const char *run, const char *name)
 {
-    const char *runs[] = {"run", run}, *bytes[2];
+    const char *both[] = {"run", run}, *bytes[2];
     int64_t sizes[2];
     for (int i = 0; i < 2; i++)
         bytes[i] = scratch_read(
-            test->scratch, scratch_path(test->scratch, path_join(&test->scratch->arena, runs[i], name)), &sizes[i]);
+            test->scratch, scratch_path(test->scratch, path_join(&test->scratch->arena, both[i], name)), &sizes[i]);
     if (sizes[0] != sizes[1] || memcmp(bytes[0], bytes[1], (size_t)sizes[0]) != 0)
         fail_msg("%s differs in %s", name, run);
 }
@@ -230,19 +234,19 @@ int main(int count, char **arguments)
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
     Arena arena = {0};
-    struct CMUnitTest tests[COUNT_OF(models) * COUNT_OF(optimizers) * COUNT_OF(ways)], *next = tests;
-    for (int model = 0; model < COUNT_OF(models); model++)
-        for (int optimizer = 0; optimizer < COUNT_OF(optimizers); optimizer++)
-            for (const Way *way = ways; way < ways + COUNT_OF(ways); way++) {
-                if (way->cuda != (getenv("FTRAIN_CUDA_LIB") != NULL))
-                    continue;
-                Case test = {.model = models[model], .optimizer = optimizers[optimizer], .way = *way};
-                const char *name =
-                    text_format(&arena, "%s matches PyTorch with %s %s %s %s", test.model, test.optimizer,
-                                way->precision->setting, way->setting, way->isa ? way->isa : "");
-                *next++ = (struct CMUnitTest){name, matches_pytorch, begin_case, end_case,
-                                              arena_copy(&arena, &test, sizeof test)};
-            }
+    struct CMUnitTest tests[COUNT_OF(runs) * COUNT_OF(ways)], *next = tests;
+    for (int run = 0; run < COUNT_OF(runs); run++)
+        for (const Way *way = ways; way < ways + COUNT_OF(ways); way++) {
+            /* In bf16, Muon turns the rounding of a gradient of low rank into signal. test_muon.c tries that. */
+            if (way->cuda != (getenv("FTRAIN_CUDA_LIB") != NULL) ||
+                (text_equal(runs[run][1], "muon") && way->precision == &bf16))
+                continue;
+            Case test = {.model = runs[run][0], .optimizer = runs[run][1], .way = *way};
+            const char *name = text_format(&arena, "%s matches PyTorch with %s %s %s %s", test.model, test.optimizer,
+                                           way->precision->setting, way->setting, way->isa ? way->isa : "");
+            *next++ = (struct CMUnitTest){name, matches_pytorch, begin_case, end_case,
+                                          arena_copy(&arena, &test, sizeof test)};
+        }
     const int failures = _cmocka_run_group_tests("recorded", tests, (size_t)(next - tests), NULL, NULL);
     arena_free(&arena);
     return failures;

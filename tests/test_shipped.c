@@ -109,6 +109,11 @@ static const struct {
 } reduced[] = {
     {"celeba_flow.yaml", 1, NARROW "data.size=8"},
     {"celeba_flow_offload.yaml", 2, NARROW "data.size=8"},
+    {"dit_b.yaml", 1, NARROW MADE_UP "[4,4,4]"},
+    {"dit_l.yaml", 1, NARROW MADE_UP "[4,4,4]"},
+    {"dit_s.yaml", 1, NARROW MADE_UP "[4,4,4]"},
+    {"dit_xl.yaml", 1, NARROW MADE_UP "[4,4,4]"},
+    {"fashion_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
     {"fashion_flow.yaml", 1, NARROW MADE_UP "[1,8,8]"},
     {"fashion_gpt.yaml", 1, NARROW MADE_UP "[3,3]"},
     {"fashion_latent_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},

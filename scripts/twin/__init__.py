@@ -14,6 +14,7 @@ from typing import Any
 import yaml
 from safetensors.torch import load_file
 
+from twin.dit import Dit
 from twin.flow_dit import FlowDit
 from twin.image_gpt import ImageGpt
 from twin.latent_dit import LatentDit
@@ -22,6 +23,7 @@ from twin.mlp import Mlp
 from twin.model import Model, Tensors
 
 MODELS: dict[str, Callable[[dict[str, Any]], Model]] = {
+    "dit": Dit,
     "flow_dit": FlowDit,
     "image_gpt": ImageGpt,
     "latent_dit": LatentDit,

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from twin.layers import linear, linear_shapes, pixels
 from twin.model import Sampling, Shapes, Tensors
+from twin.solvers import Velocity, solve
 from twin.transformer import Transformer
 
 PATCHES = "transformer.wte.patch_embedding"
@@ -60,11 +61,12 @@ class LatentDit:
         return (self.velocity(weights, between, t, batch["labels"]) - (data - noise)).square().mean()
 
     def sample(self, weights: Tensors, batch: Tensors, how: Sampling) -> Tensor:
-        """Euler's method. Guidance takes the table's last row for the null class."""
-        x, labels = batch["noise"], batch["labels"]
+        """Guidance takes the table's last row for the null class."""
+
+        def branch(own: Tensors, labels: Tensor) -> Velocity:
+            return lambda x, share: self.velocity(own, x, torch.full((len(x),), share), labels)
+
+        labels = batch["labels"]
         null = torch.full_like(labels, len(weights[CLASSES]) - 1)
-        for step in range(how.steps):
-            t = torch.full((len(x),), 1 - step / how.steps)
-            free, guided = self.velocity(weights, x, t, null), self.velocity(weights, x, t, labels)
-            x = x + torch.lerp(free, guided, how.cfg) / how.steps
-        return x
+        weak = branch(how.guide, labels) if how.guide else branch(weights, null)
+        return solve(branch(weights, labels), weak, batch["noise"], how)

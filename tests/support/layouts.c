@@ -17,8 +17,10 @@ Plan *plan_of_rank(Rig *rig, const Model *model, Arrangement arrangement, int ra
     for (int i = 0; i < COUNT_OF(counts); i++)
         *counts[i] = int_max(1, *counts[i]);
     UpdateRule *rules = rig_rules(rig, &model->parameters);
-    for (int64_t i = 0; i < model->parameters.count; i++)
+    for (int64_t i = 0; i < model->parameters.count; i++) {
         rules[i].frozen = model->parameters.items[i].block < arrangement.frozen_blocks;
+        rules[i].muon = arrangement.muon && model->parameters.items[i].split;
+    }
     const Training training = {
         .batch = arrangement.rows * int_max(1, arrangement.data),
         .optimizer = {.kind = OPTIMIZER_ADAMW, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .clip = 1, .ema = 0.99},

@@ -12,6 +12,7 @@ typedef struct {
     int64_t recompute;
     DType precision;
     int frozen_blocks; /* from the first */
+    bool muon;         /* for the linears that are split */
 } Arrangement;
 
 int arrangement_ranks(Arrangement arrangement);

@@ -94,6 +94,10 @@ Model *rig_small_model(Rig *rig, const char *name)
         {"image_gpt", "{dim: 8, layers: 2, heads: 2, vocab: 7, value_residual: true, token_noise: 0.3}", {2, {2, 3}}},
         /* Uniform times are exact in fp32. The rounding of others grows a thousandfold in the sinusoids. */
         {"latent_dit", "{dim: 8, layers: 2, heads: 2, value_residual: true, t_dist: uniform}", {3, {1, 2, 4}}},
+        {"dit",
+         "{dim: 4, layers: 5, heads: 1, expansion: 1, qk_norm: true, rope: true, value_residual: true, predict: data, "
+         "token_drop: 0.5, learn_sigma: true}",
+         {3, {1, 2, 6}}},
         {"logistic", "{relu: true}", {3, {1, 2, 4}}},
         {"mlp", "{dim: 5, layers: 2, expansion: 2}", {2, {3, 5}}},
     };

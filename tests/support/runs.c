@@ -15,6 +15,11 @@ void write_small_configs(Scratch *scratch)
         {"flow_dit", "dim: 24, layers: 4, heads: 4, expansion: 1, cond_dropout: 0.3", "[3, 2, 6]"},
         {"image_gpt", "dim: 16, layers: 4, heads: 4, vocab: 23, value_residual: true, token_noise: 0.2", "[1, 5]"},
         {"latent_dit", "dim: 16, layers: 4, heads: 4, value_residual: true, cond_dropout: 0.3", "[3, 2, 6]"},
+        {"dit",
+         "dim: 16, layers: 5, heads: 4, expansion: 1, cond_dropout: 0.3, norm: rms, qk_norm: true, rope: true, mlp: "
+         "swiglu, "
+         "value_residual: true, token_drop: 0.5, t_shift: 2",
+         "[3, 2, 10]"},
         {"logistic", "relu: false", "[1, 5, 7]"},
         {"mlp", "layers: 4, expansion: 4", "[5, 9]"},
     };

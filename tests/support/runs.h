@@ -4,8 +4,8 @@
 #include "tests/support/scratch.h"
 
 /* Writes flow_dit.yaml and so on, for each kind of model: 4 steps of 12 samples from 17 shuffled rows, with every
- * random draw on, a checkpoint and a validation every 2 steps, and a preview at the end. The transformers have 4 layers
- * of 4 heads. Few of their sizes divide by anything. */
+ * random draw on, a checkpoint and a validation every 2 steps, and a preview at the end. The transformers have 4 heads
+ * and 4 layers, but for the dit, which has 5 and its recipes on. Few of their sizes divide by anything. */
 void write_small_configs(Scratch *scratch);
 
 /* Each of these compares two things in the scratch folder, and says where they first disagree, or returns NULL. */
