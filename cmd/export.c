@@ -103,9 +103,9 @@ static void describe_export(const Invocation *call, const Trained *trained, cons
 
     for (int64_t i = 0; i < parameters->count; i++)
         if (parameters->items[i].null_row)
-            note("%s ends with the null class, so build the PyTorch model with %" PRId64
-                 " classes, unless it adds that row itself\n",
-                 parameters->items[i].name, trained->model.traits.classes + 1);
+            note("%s ends with the null class, so build the PyTorch model with %" PRId64 " classes, or %" PRId64
+                 " if it adds that row itself, as SiT does\n",
+                 parameters->items[i].name, trained->model.traits.classes + 1, trained->model.traits.classes);
 }
 
 /* The class is the main component's. */

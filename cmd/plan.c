@@ -107,7 +107,7 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
                            .target = target,
                            .request = request,
                            .model = request->model->kind->name,
-                           .parameters = parameters_size(&request->model->parameters)};
+                           .parameters = model_own_size(request->model)};
     if (!settle_layout(planning, report, error))
         return false;
     PlanChoice choice;

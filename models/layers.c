@@ -198,10 +198,10 @@ bool check_heads(int64_t dim, int64_t heads, int64_t multiple, Error *error)
     if (dim / multiple % heads == 0)
         return true;
     Arena arena = {0};
-    error_input(error,
-                "model.heads=%" PRId64 " does not divide model.dim=%" PRId64
-                " into heads whose width is a multiple of %" PRId64 "; use %s",
-                heads, dim, multiple, text_divisors(&arena, dim / multiple, dim / multiple));
+    const char *into =
+        multiple > 1 ? text_format(&arena, " into heads whose width is a multiple of %" PRId64, multiple) : "";
+    error_input(error, "model.heads=%" PRId64 " does not divide model.dim=%" PRId64 "%s; use %s", heads, dim, into,
+                text_divisors(&arena, dim / multiple, dim / multiple));
     arena_free(&arena);
     return false;
 }

@@ -106,9 +106,11 @@ static int64_t layer_count(const Model *model)
 /* One that shares the layout, but cannot be split among so many ranks; or NULL. */
 static const Component *undivided_component(const Model *model, int64_t tp)
 {
-    for (int64_t i = 0; i < model->components.count; i++)
-        if (model->components.items[i]->shares_layout && model->components.items[i]->parts % tp != 0)
-            return model->components.items[i];
+    for (int64_t i = 0; i < model->components.count; i++) {
+        const Component *component = model->components.items[i];
+        if (component->shares_layout && !component->is_guide && component->parts % tp != 0)
+            return component;
+    }
     return NULL;
 }
 

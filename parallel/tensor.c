@@ -1,6 +1,7 @@
 /* The tensor pass. A model marks a linear as split by its outputs or by its inputs, and all else follows: the pass
  * works out how each value lies across the ranks, and puts in a collective wherever an op needs it to lie another way.
  * The backward pass needs nothing more, since each collective's gradient is its dual. */
+#include "core/graph/component.h"
 #include "core/ops/build.h"
 #include "parallel/buckets.h"
 #include "parallel/passes.h"
@@ -146,6 +147,14 @@ static Parameter *parameter_of(const Splitting *splitting, Value value)
     return value_exists(value) && value_info(value)->source == SOURCE_PARAMETER
                ? &splitting->parameters->items[value_info(value)->index]
                : NULL;
+}
+
+/* The weight of a linear that is split; NULL for any other node. */
+static const Parameter *split_weight(const Splitting *splitting, const Node *node)
+{
+    const Parameter *weight = node->op == OP_LINEAR ? parameter_of(splitting, node->in[1]) : NULL;
+    const Component *of = weight ? weight->component : NULL;
+    return weight && weight->split && !(of && of->is_guide && of->parts % splitting->group.size != 0) ? weight : NULL;
 }
 
 /* An operand that is the same on all ranks, of an op whose other operands are not. A parameter needs no collective of
@@ -304,11 +313,11 @@ static const Placed *find_placed(const Splitting *splitting, const Node *node, u
 static bool split_node(const Splitting *splitting, const Node *node)
 {
     const OpDescriptor *op = op_descriptor(node->op);
-    const Parameter *weight = node->op == OP_LINEAR ? parameter_of(splitting, node->in[1]) : NULL;
+    const Parameter *weight = split_weight(splitting, node);
     const Placed *columns = find_placed(splitting, node, op->split_rule.like_output, PLACEMENT_COLUMNS);
     if (node->op == OP_SLICE || node->op == OP_CONCAT)
         return find_placed(splitting, node, 1, PLACEMENT_COLUMNS) && split_sections(splitting, *node);
-    if (weight && weight->split)
+    if (weight)
         split_linear(splitting, *node, weight);
     else if (node->op == OP_HEAD_LOSS)
         split_head(splitting, *node);
@@ -333,7 +342,7 @@ static bool is_partial(const Splitting *splitting, const NodeList *nodes, const 
     if (maker->op == OP_ADD)
         return is_partial(splitting, nodes, uses, index, maker->in[0]) &&
                is_partial(splitting, nodes, uses, index, maker->in[1]);
-    const Parameter *weight = maker->op == OP_LINEAR ? parameter_of(splitting, maker->in[1]) : NULL;
+    const Parameter *weight = split_weight(splitting, maker);
     return weight && weight->split == SPLIT_IN;
 }
 

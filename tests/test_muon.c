@@ -64,8 +64,10 @@ static void what_it_cannot_take_is_refused_by_name(void **state)
     assert_failed(FTRAIN(scratch, "train", "dit.yaml", "optim.kind=sgd",
                          "optim.groups=[{match: '*.w3.weight', optimizer: muon}]"),
                   2, "optim.groups[0].optimizer", "not sgd");
+    assert_failed(FTRAIN(scratch, "train", "dit.yaml", "optim={kind: muon, momentum: 1}"), 2, "optim.momentum=1");
     assert_false(scratch_has(scratch, "runs"));
-    assert_failed(FTRAIN(scratch, "train", "logistic.yaml", "optim.kind=muon"), 0, "finds no matrix",
+    assert_failed(FTRAIN(scratch, "train", "dit.yaml", "optim={kind: muon, momentum: 0}"), 0, "without momentum");
+    assert_failed(FTRAIN(scratch, "train", "logistic.yaml", "optim.kind=muon"), 0, "left with no matrix",
                   "adamw trains everything");
 }
 
@@ -82,6 +84,28 @@ static void adamws_keys_are_kept_when_the_kind_changes_to_muon_but_not_to_sgd(vo
     assert_non_null(strstr(config, "momentum: 0.95"));
     FTRAIN_OK(scratch, "train", "a.yaml", "run.dir=sgd", "optim.kind=sgd");
     assert_null(strstr(text_of(scratch, "sgd/config.yaml"), "weight_decay: 0.25"));
+}
+
+/* Fresh moments make AdamW's first step as long as the rate. With the old count of updates it would be shorter at
+ * first, and for long after several times as long. */
+static void a_matrix_that_passes_to_adamw_restarts_the_optimizer(void **state)
+{
+    static const char *const kinds[] = {"optim.kind=muon", "optim={kind: sgd, momentum: 0.9}"}, *const next[] = {
+                                                                                                    "optim.kind=adamw",
+                                                                                                    "optim.kind=muon"};
+    Scratch *scratch = *state;
+    write_small_configs(scratch);
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        FTRAIN_OK(scratch, "train", "mlp.yaml", "run.dir=run", kinds[i]);
+        const Floats before = read_floats(scratch, "run/checkpoints/latest/model.safetensors", "blocks.3.down.bias");
+        assert_failed(FTRAIN(scratch, "train", "mlp.yaml", "run.dir=run", next[i],
+                             "optim={eps: 1.0e-12, weight_decay: 0}", "train.steps=5", "--resume"),
+                      0, "all moments start at zero");
+        const Floats after = read_floats(scratch, "run/checkpoints/latest/model.safetensors", "blocks.3.down.bias");
+        for (int64_t j = 0; j < shape_count(after.shape); j++)
+            assert_float_equal(fabsf(after.values[j] - before.values[j]), 0.02, 1e-5);
+        remove_path(scratch, "run");
+    }
 }
 
 /* The first step of a matrix that is so many times as tall as wide, over the rate. Its gradient has full rank. */
@@ -226,6 +250,7 @@ int main(int argc, char **argv)
         SCRATCH_TEST(it_takes_the_layers_matrices_unless_a_group_says_otherwise),
         SCRATCH_TEST(what_it_cannot_take_is_refused_by_name),
         SCRATCH_TEST(adamws_keys_are_kept_when_the_kind_changes_to_muon_but_not_to_sgd),
+        SCRATCH_TEST(a_matrix_that_passes_to_adamw_restarts_the_optimizer),
         SCRATCH_TEST(a_step_has_adamws_size_and_in_bf16_nearly_the_direction_of_fp32),
         SCRATCH_TEST(a_dit_trains_and_resumes_in_every_layout_as_on_one_rank),
         SCRATCH_TEST(so_does_a_model_whose_groups_mix_the_optimizers),

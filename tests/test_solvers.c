@@ -206,7 +206,7 @@ static void train_two(Scratch *scratch)
 static void several_ranks_draw_what_one_does_with_every_key(void **state)
 {
     static const char *const layouts[] = {"", "tp: 2, sequence: true, data: fsdp", "tp: 2, pp: 2",
-                                          "pp: 2, offload: true"};
+                                          "pp: 2, offload: true", "tp: 4"}; /* which cannot split the guide */
     static const char *const guides[] = {"null", "weak"};
     Scratch *scratch = *state;
     train_two(scratch);
@@ -228,9 +228,9 @@ static void a_preview_takes_every_key_and_its_guide_leaves_no_trace_in_the_run(v
 {
     Scratch *scratch = *state;
     train_two(scratch);
-    FTRAIN_OK(scratch, "train", "tiny.yaml", "model={kind: dit, dim: 16, heads: 4, layers: 2}",
-              "preview={every: 3, count: 1, samplers: [{" EVERY_KEY
-              ", guide: weak}, {cfg: 2, steps: 1, guide: strong}]}");
+    const Outcome outcome = FTRAIN_OK(scratch, "train", "tiny.yaml", "model={kind: dit, dim: 16, heads: 4, layers: 2}",
+                                      "preview={every: 3, count: 1, samplers: [{" EVERY_KEY
+                                      ", guide: weak}, {cfg: 2, steps: 1, guide: strong}]}");
     FTRAIN_OK(scratch, "sample", "run", "sample={" EVERY_KEY ", guide: weak, count: 1}", "--out", "one.png");
     const Picture preview = picture_at(scratch, "run/previews/latest.png"), one = picture_at(scratch, "one.png");
     for (int64_t row = 0; row < TINY_SIDE; row++)
@@ -239,8 +239,27 @@ static void a_preview_takes_every_key_and_its_guide_leaves_no_trace_in_the_run(v
     assert_true(
         same_bytes(scratch, "run/checkpoints/latest/model.safetensors", "strong/checkpoints/latest/model.safetensors"));
     assert_null(strstr(text_of(scratch, "run/checkpoints/latest/checkpoint.json"), "guide"));
+    assert_null(strstr(outcome.err, "frozen"));
     remove_path(scratch, "weak");
     FTRAIN_OK(scratch, "sample", "run");
+}
+
+/* Previews have the first shape, and mini_dit can have only one. */
+static void a_previews_guide_need_not_take_the_datas_later_shapes(void **state)
+{
+    Scratch *scratch = *state;
+    tiny_setup(scratch, "labels");
+    FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=weak", "model={kind: mini_dit, dim: 8, layers: 1}");
+    static const uint8_t pixels[2 * 3 * 6 * 6];
+    static const int32_t labels[2] = {0, TINY_CLASSES - 1};
+    const StoredTensor tensors[] = {{"0/images", DTYPE_U8, SHAPE(2, 3, TINY_SIDE, TINY_SIDE), pixels},
+                                    {"0/labels", DTYPE_I32, SHAPE(2), labels},
+                                    {"1/images", DTYPE_U8, SHAPE(2, 3, 6, 6), pixels},
+                                    {"1/labels", DTYPE_I32, SHAPE(2), labels}};
+    scratch_tensors(scratch, "shapes.safetensors", tensors, COUNT_OF(tensors));
+    FTRAIN_OK(scratch, "train", "tiny.yaml", "data.path=shapes.safetensors", "train.batch=2",
+              "preview={every: 6, count: 1, samplers: [{cfg: 2, steps: 1, guide: weak}]}");
+    assert_true(scratch_has(scratch, "run/previews/latest.png"));
 }
 
 /* ---- Mistakes ---- */
@@ -313,6 +332,7 @@ int main(int argc, char **argv)
         SCRATCH_TEST(a_picture_is_taken_up_at_the_first_step_within_its_strength),
         SCRATCH_TEST(several_ranks_draw_what_one_does_with_every_key),
         SCRATCH_TEST(a_preview_takes_every_key_and_its_guide_leaves_no_trace_in_the_run),
+        SCRATCH_TEST(a_previews_guide_need_not_take_the_datas_later_shapes),
         SCRATCH_TEST(wrong_combinations_are_refused_by_name),
         SCRATCH_TEST(a_key_that_would_do_nothing_gets_a_warning),
     };

@@ -25,10 +25,12 @@ static bool check_conditions(const Model *model, const Model *guide, Error *erro
 {
     for (int i = 0; i < guide->conditions.column_count; i++) {
         const Column *its = &guide->conditions.columns[i], *own = schema_find(&model->conditions, its->name);
-        if (!own || !shape_equal(own->shape, its->shape))
-            return error_input(
-                error, "it needs '%s' of the shape %s, which the model does not take; use a run on the same data",
-                its->name, shape_text(its->shape).text);
+        if (!own)
+            return error_input(error, "it needs '%s', which the model does not take; use a run on the same data",
+                               its->name);
+        if (!shape_equal(own->shape, its->shape))
+            return error_input(error, "its '%s' has the shape %s, and the model's %s; use a run on the same data",
+                               its->name, shape_text(its->shape).text, shape_text(own->shape).text);
     }
     return !guide->traits.classes || guide->traits.classes == model->traits.classes ||
            error_input(error, "it has %" PRId64 " classes, and the model %" PRId64 "; use a run on the same data",

@@ -131,7 +131,7 @@ static const Option checkpoint_options[] = {
     {"shift", OPTION_REAL(Struct, solver.shift), .fallback = "null", .min = 0.001, .max = 1000,                        \
      .help = "above 1, more of the steps are in heavy noise; the default is the model's"},                             \
     {"cfg_interval", OPTION_LIST(Struct, solver.cfg_interval, .type = TYPE_REAL, .max = 1), .length = 2,               \
-     .fallback = "[0, 1]", .help = "guides only where the share of noise is from the first number to the second"},     \
+     .fallback = "[0, 1]", .help = "the least and the greatest share of noise at which to guide, as in 0.1,0.7"},     \
     {"guide", OPTION_PATH(Struct, solver.guide), .fallback = "null",                                                   \
      .help = "a weaker run or checkpoint to guide away from, in place of the null condition (autoguidance)"},          \
     {"image", OPTION_PATH(Struct, solver.image), .fallback = "null", .help = "a picture to start from"},               \

@@ -100,6 +100,8 @@ bool record_write_results(const Record *record, Arena *arena, const SinkRequest 
                   thousandths(generation->seconds), "step_s",
                   thousandths(generation->seconds / (double)(generation->batches * steps)), "peak_vram_per_gpu_gb",
                   peaks, "peak_max_gpu_gb", thousandths(most), "total_vram_gb", thousandths(total));
+    if (record->request->sampling.options.heun)
+        json_object_set_new(results, "solver", json_string("heun"));
     const char *text = text_format(arena, "%s\n", json_text(arena, results, JSON_INDENT(2)));
     const char *target = NULL;
     return record_check_results(&target, record, arena, pictures, error) &&

@@ -72,8 +72,8 @@ static bool read_pictures(SampleOptions *options, Arena *arena, const Model *mod
         return true;
     if (!read_picture(&mask, arena, "mask", solver->mask, error))
         return false;
-    /* A copy at another scale has its sides rounded, by up to a pixel. */
-    if (llabs(mask.width * image.height - mask.height * image.width) >
+    /* A copy at another scale has its sides rounded, by less than a pixel. */
+    if (llabs(mask.width * image.height - mask.height * image.width) >=
         int_max(int_max(mask.width, mask.height), int_max(image.width, image.height)))
         return error_input(error,
                            "mask: %s is %" PRId64 "x%" PRId64 ", and %s is %" PRId64 "x%" PRId64

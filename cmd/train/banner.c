@@ -27,10 +27,11 @@ static void print_run(const Trainer *trainer)
 static void print_model(const Trainer *trainer)
 {
     const Parameters *parameters = &trainer->model.parameters;
-    int64_t frozen = 0;
+    const int64_t own = model_own_size(&trainer->model);
+    int64_t frozen = own;
     for (int64_t i = 0; i < parameters->count; i++)
-        frozen += trainer->training.rules[i].frozen ? shape_count(parameters->items[i].shape) : 0;
-    note("model   %s, %" PRId64 " parameters", trainer->model.kind->name, parameters_size(parameters));
+        frozen -= trainer->training.rules[i].frozen ? 0 : shape_count(parameters->items[i].shape);
+    note("model   %s, %" PRId64 " parameters", trainer->model.kind->name, own);
     if (frozen)
         note(", %" PRId64 " of them frozen", frozen);
     note("\n");

@@ -101,6 +101,19 @@ static bool choose_optimizer(UpdateRule *rule, const OptimSettings *optim, int64
     return true;
 }
 
+static bool check_muon(const OptimSettings *optim, bool has_matrices, Error *error)
+{
+    if (optim->kind == OPTIMIZER_MUON && !has_matrices)
+        warning(
+            "optim.kind=muon is left with no matrix of the model's layers, so adamw trains everything; a group with "
+            "optimizer: muon gives it some");
+    /* As the config.yaml of a run with AdamW has it. */
+    if (has_matrices && optim->momentum == 0)
+        warning("optim.momentum=0 leaves muon without momentum; null gives the usual 0.95");
+    return !has_matrices || optim->momentum < 1 ||
+           error_input(error, "optim.momentum=1 would keep muon's momentum at zero for ever; use less, such as 0.95");
+}
+
 bool rates_rules(const UpdateRule **out, Arena *arena, const OptimSettings *optim, const Model *model, Error *error)
 {
     UpdateRule *rules = ARENA_NEW(arena, UpdateRule, model->parameters.count);
@@ -118,9 +131,8 @@ bool rates_rules(const UpdateRule **out, Arena *arena, const OptimSettings *opti
         any_trained |= !rules[i].frozen;
         any_muon |= rules[i].muon;
     }
-    if (optim->kind == OPTIMIZER_MUON && any_trained && !any_muon)
-        warning("optim.kind=muon finds no matrix to train in this model's layers, so adamw trains everything; a group "
-                "with optimizer: muon gives it others");
+    if (any_trained && !check_muon(optim, any_muon, error))
+        return false;
     for (int64_t i = 0; i < optim->groups.count; i++) {
         const char *key = text_format(arena, "optim.groups[%" PRId64 "]", i), *glob = optim->groups.items[i].match;
         if (!taken[i] && !warn_if_unmatched(key, glob, &model->parameters))

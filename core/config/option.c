@@ -229,9 +229,10 @@ static bool read_list(void *field, const Reading *reading)
                              : reading->given;
     const int64_t count = item_count(given.value);
     if (option->length && count != option->length)
-        return error_input(reading->error, "%s: %s must be %s, but has %" PRId64,
+        return error_input(reading->error, "%s: %s must be %s, but has %" PRId64 "%s",
                            origin_text(reading->arena, reading->given.origin), reading->given.key,
-                           option_expects(reading->arena, option), count);
+                           option_expects(reading->arena, option), count,
+                           reading->given.value->kind == TREE_SCALAR ? "; put a comma between them" : "");
     const AnyList list = {arena_alloc(reading->arena, (size_t)count, option->item_size), count, count};
     memcpy(field, &list, sizeof list);
     for (int64_t i = 0; i < count; i++) {

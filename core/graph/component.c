@@ -47,6 +47,14 @@ int64_t component_size(const Model *model, const Component *component)
     return size;
 }
 
+int64_t model_own_size(const Model *model)
+{
+    int64_t size = parameters_size(&model->parameters);
+    for (int64_t i = 0; i < model->guides.count; i++)
+        size -= component_size(model, model->guides.items[i].model->main);
+    return size;
+}
+
 static void add_guide_component(Model *model, int64_t index)
 {
     /* Its file may also hold parameters that only its training reads. */

@@ -28,7 +28,7 @@ struct Component {
     bool alone;         /* the model has no other */
     Range blocks;
     bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
-    bool is_guide;      /* it is no part of the model that is trained and saved */
+    bool is_guide; /* it is no part of the model that is trained and saved, and runs whole where it cannot be split */
 };
 
 /* For `configure`, in the order in which they run. Unless one is marked as the main one, that comes after them all. */
@@ -59,6 +59,8 @@ typedef struct Guide {
 
 /* Opens the model again, with this guide after any that it has. */
 bool model_add_guide(Model *model, Guide guide, Error *error);
+/* Elements in all of its parameters but those of guides. */
+int64_t model_own_size(const Model *model);
 /* As model_probe_options, but with one of its guides. */
 SampleOptions guide_probe_options(const Model *model, int64_t guide);
 

@@ -290,24 +290,27 @@ bool model_add_guide(Model *model, Guide guide, Error *error)
     return open_like(model, *model, error);
 }
 
+/* `other` has no guides. */
 static bool check_same_parameters(const Model *model, const Model *other, Error *error)
 {
-    for (int64_t i = 0; i < int_max(model->parameters.count, other->parameters.count); i++) {
-        if (i == int_min(model->parameters.count, other->parameters.count))
+    int64_t next = 0;
+    for (const Parameter *own = model->parameters.items; own < model->parameters.items + model->parameters.count;
+         own++) {
+        if (own->component->is_guide)
+            continue;
+        if (next == other->parameters.count)
             return error_input(error, "it would have other parameters");
-        const Parameter *own = &model->parameters.items[i], *its = &other->parameters.items[i];
+        const Parameter *its = &other->parameters.items[next++];
         if (!text_equal(own->name, its->name) || !shape_equal(own->shape, its->shape))
             return error_input(error, "'%s' would be %s for one and %s for another", own->name,
                                shape_text(own->shape).text, shape_text(its->shape).text);
     }
-    return true;
+    return next == other->parameters.count || error_input(error, "it would have other parameters");
 }
 
 bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error)
 {
-    Model like = *model;
-    like.data = *data;
-    return open_like(out, like, error) &&
+    return model_open(out, model->arena, model->kind, model->spec, data, error) &&
            (check_same_parameters(model, out, error) ||
             error_input(error, "%s has samples of several shapes, which model.kind=%s cannot take: %s; use one shape",
                         data->source, model->kind->name, error->message));

@@ -146,7 +146,8 @@ struct Model {
 /* Checks that a kind, its keys and the data fit together, and lists the parameters. The model works on its own copy of
  * `spec`, and lives in `arena`. */
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error);
-/* Opens the same model for data whose samples have another shape. Refuses one whose parameters depend on that. */
+/* Opens the same model for data whose samples have another shape, without its guides. Refuses one whose parameters
+ * depend on that. */
 bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error);
 /* Refuses what this model's sampler cannot do, such as guidance without a null condition. */
 bool model_check_sampling(const Model *model, const SampleOptions *options, Error *error);

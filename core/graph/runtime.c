@@ -315,11 +315,20 @@ static void add_span(Runtime *runtime, const Program *program, const Instruction
     LIST_PUSH(runtime->timeline->arena, runtime->timeline->spans, span);
 }
 
+/* Other ranks' hosts may be waiting for this one's last messages, as under Muon. A host that has had to wait for its
+ * own device loses nothing by seeing those leave, before it turns to anything else. */
+static void see_messages_off(Runtime *runtime)
+{
+    runtime->backend->record(runtime->backend, STREAM_COMMUNICATION, runtime->ended[STREAM_COMMUNICATION]);
+    await_event(runtime, runtime->ended[STREAM_COMMUNICATION]);
+}
+
 void runtime_launch(Runtime *runtime, const Executable *executable, int64_t program)
 {
     const BoundExecutable *bound = find_executable(runtime, executable);
     Event *const *events = bound->programs[program].events;
     bool host_is_ahead = runtime->busy; /* of the programs before this one */
+    bool host_has_worked = false;
     if (runtime->busy)
         join_streams(runtime);
     runtime->busy = true;
@@ -334,11 +343,14 @@ void runtime_launch(Runtime *runtime, const Executable *executable, int64_t prog
             for (Stream stream = 0; stream < STREAM_COUNT && host_is_ahead; stream++)
                 await_event(runtime, runtime->ended[stream]);
             host_is_ahead = false;
+            host_has_worked = true;
             run_on_host(runtime, launch, &operands, events);
         }
         if (timed)
             add_span(runtime, executable->programs.items[program], launch->instruction, began);
     }
+    if (host_has_worked)
+        see_messages_off(runtime);
     for (Stream stream = 0; stream < STREAM_COUNT && executable->runs_ahead; stream++)
         runtime->backend->record(runtime->backend, stream, bound->used[bound->set][stream]);
 }

@@ -22,7 +22,7 @@ const char *staging_name(Staging *staging, int parameter, Role role)
     const char *name = staging->state->parameters->items[parameter].name;
     if (role != ROLE_FIRST && role != ROLE_SECOND)
         return name;
-    const char *first = staging->state->slots[parameter].optimizer == OPTIMIZER_ADAMW ? "exp_avg" : "momentum_buffer";
+    const char *first = staging->state->slots[parameter].optimizer == OPTIMIZER_ADAMW ? "exp_avg" : MOMENTUM_NAME;
     return text_format(&staging->arena, "%s.%s", name, role == ROLE_FIRST ? first : "exp_avg_sq");
 }
 

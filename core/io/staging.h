@@ -3,6 +3,8 @@
 
 #include "core/graph/runtime.h"
 
+#define MOMENTUM_NAME "momentum_buffer" /* what PyTorch calls that of SGD, and of Muon */
+
 enum { CHUNK = 1 << 18 }; /* elements */
 
 #define ROLE_BIT(role) (1U << (role))

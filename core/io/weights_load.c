@@ -96,9 +96,27 @@ bool weights_load(Runtime *runtime, const WeightSource *source, Error *error)
     return loaded;
 }
 
+/* NULL unless AdamW now has a parameter that another optimizer had. */
+static const char *new_to_adamw(Staging *staging, const Safetensors *file)
+{
+    const Parameters *parameters = staging->state->parameters;
+    for (int i = 0; i < parameters->count; i++)
+        if (state_keeps(staging->state, i, ROLE_SECOND) &&
+            safetensors_find(file, text_format(&staging->arena, "%s." MOMENTUM_NAME, parameters->items[i].name)))
+            return parameters->items[i].name;
+    return NULL;
+}
+
 static bool restore_moments(Staging *staging, const Safetensors *file, Error *error)
 {
     const State *state = staging->state;
+    /* All of AdamW's moments share one age, so it cannot go on with some and begin with others. */
+    const char *changed = new_to_adamw(staging, file);
+    if (changed) {
+        warning("%s has another optimizer's momentum for %s, which adamw now trains; all moments start at zero",
+                file->path, changed);
+        return true;
+    }
     int64_t kept = 0, found = 0;
     for (int i = 0; i < state->parameters->count; i++) {
         for (Role role = ROLE_FIRST; role <= ROLE_SECOND; role++) {
