@@ -90,7 +90,9 @@ def record_solvers(folder: Path) -> None:
     for name, keys in yaml.safe_load((folder / "cases.yaml").read_text()).items():
         source = RECORDED / name.split("/")[0]
         config = yaml.safe_load((source / "config.yaml").read_text())
-        data, start, inputs, run = (load_file(source / f"{stem}.safetensors") for stem in ("data", "init", "inputs", "adamw"))
+        data, start, inputs, run = (
+            load_file(source / f"{stem}.safetensors") for stem in ("data", "init", "inputs", "adamw")
+        )
         weights = {key: run.get(f"ema.{key}", run[f"model.{key}"]) for key in start}
         files = {"guide": start, "image": pixels(image), "mask": mask}
         config["sample"] |= {key: files.get(key, value) for key, value in keys.items()}

@@ -252,8 +252,8 @@ static void a_previews_guide_need_not_take_the_datas_later_shapes(void **state)
     FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=weak", "model={kind: mini_dit, dim: 8, layers: 1}");
     static const uint8_t pixels[2 * 3 * 6 * 6];
     static const int32_t labels[2] = {0, TINY_CLASSES - 1};
-    const StoredTensor tensors[] = {{"0/images", DTYPE_U8, SHAPE(2, 3, TINY_SIDE, TINY_SIDE), pixels},
-                                    {"0/labels", DTYPE_I32, SHAPE(2), labels},
+    const StoredTensor tensors[] = {{"images", DTYPE_U8, SHAPE(2, 3, TINY_SIDE, TINY_SIDE), pixels},
+                                    {"labels", DTYPE_I32, SHAPE(2), labels},
                                     {"1/images", DTYPE_U8, SHAPE(2, 3, 6, 6), pixels},
                                     {"1/labels", DTYPE_I32, SHAPE(2), labels}};
     scratch_tensors(scratch, "shapes.safetensors", tensors, COUNT_OF(tensors));

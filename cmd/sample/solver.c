@@ -63,7 +63,7 @@ static bool read_pictures(SampleOptions *options, Arena *arena, const Model *mod
         return error_input(
             error, "image: this model's pictures have %" PRId64 " channels, and a file gives 1 or 3; leave it out",
             subject.shape.dim[0]);
-    Picture image, mask;
+    Picture image = {0}, mask = {0};
     if (!read_picture(&image, arena, "image", solver->image, error))
         return false;
     options->image = image_sample(arena, image, subject.shape);
