@@ -52,18 +52,21 @@ typedef struct {
     float to_x, to_base;
 } Call;
 
-typedef LIST(Call) Calls;
+typedef struct {
+    Call *items;
+    int64_t count;
+} Calls;
 
 static Calls list_calls(Arena *arena, const Model *model, const SampleOptions *options)
 {
-    Calls calls = {0};
+    Calls calls = {.items = ARENA_NEW(arena, Call, 2 * options->steps)};
     for (int64_t step = 0; step < options->steps; step++) {
         const Shares from = shares_before(model, options, step), to = shares_before(model, options, step + 1);
         const float stride = (float)flow_toward_data(flow_of(model)) * ((float)from.noise - (float)to.noise);
         const bool corrects = options->heun && step + 1 < options->steps;
-        LIST_PUSH(arena, calls, (Call){from, to, stride, corrects ? stride / 2 : stride});
+        calls.items[calls.count++] = (Call){from, to, stride, corrects ? stride / 2 : stride};
         if (corrects)
-            LIST_PUSH(arena, calls, (Call){to, to, stride / 2, stride / 2});
+            calls.items[calls.count++] = (Call){to, to, stride / 2, stride / 2};
     }
     return calls;
 }

@@ -228,10 +228,10 @@ static void a_preview_takes_every_key_and_its_guide_leaves_no_trace_in_the_run(v
 {
     Scratch *scratch = *state;
     train_two(scratch);
-    const Outcome outcome = FTRAIN_OK(scratch, "train", "tiny.yaml", "model={kind: dit, dim: 16, heads: 4, layers: 2}",
-                                      "preview={every: 3, count: 1, samplers: [{" EVERY_KEY
-                                      ", guide: weak}, {cfg: 2, steps: 1, guide: strong}]}");
-    FTRAIN_OK(scratch, "sample", "run", "sample={" EVERY_KEY ", guide: weak, count: 1}", "--out", "one.png");
+    const Outcome outcome = FTRAIN_OK(
+        scratch, "train", "tiny.yaml", "model={kind: dit, dim: 16, heads: 4, layers: 2}",
+        ("preview={every: 3, count: 1, samplers: [{" EVERY_KEY ", guide: weak}, {cfg: 2, steps: 1, guide: strong}]}"));
+    FTRAIN_OK(scratch, "sample", "run", ("sample={" EVERY_KEY ", guide: weak, count: 1}"), "--out", "one.png");
     const Picture preview = picture_at(scratch, "run/previews/latest.png"), one = picture_at(scratch, "one.png");
     for (int64_t row = 0; row < TINY_SIDE; row++)
         assert_memory_equal(preview.pixels + (GRID_BORDER + row) * preview.width + GRID_BORDER,

@@ -115,7 +115,7 @@ static void fill_buckets(State *state, const UpdateRule *rules, const StateShard
         const Parameter *parameter = &state->parameters->items[i];
         Slot *slot = &state->slots[i];
         *slot = (Slot){.bucket = -1, .frozen = (rules && rules[i].frozen) || parameter_is_frozen(parameter)};
-        if (!slot->frozen && state->optimizer)
+        if (rules && !slot->frozen && state->optimizer)
             slot->optimizer = optimizer_of(state->optimizer, &rules[i]);
         if (sharding->holds && !sharding->holds[i])
             continue;
