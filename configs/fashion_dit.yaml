@@ -1,9 +1,47 @@
-model: {kind: dit, dim: 128, layers: 4, heads: 4, patch: 4}
+# A small DiT that learns Fashion-MNIST in a minute or two on two cores, with the recipes that helped there.
+# docs/dit.md has what each of them adds.
+#
+#     ftrain train configs/fashion_dit.yaml
+#     ftrain sample configs/fashion_dit.yaml
+
+model:
+  kind: dit
+  dim: 64
+  layers: 6
+  heads: 2
+  patch: 4
+  predict: data  # these three help together, and only the second alone
+  t_dist: logit_normal
+  t_shift: 3
+  token_drop: 0.75
+
 data:
   kind: idx
-  path: /usr/share/datasets/fashion-mnist
-optim: {lr: 2.0e-3, clip: 1}
-schedule: {warmup: 20}
-train: {batch: 64, steps: 100}
-checkpoint: {every: 0}
-preview: {every: 0}
+  path: /usr/share/datasets/fashion-mnist  # from the package dataset-fashion-mnist
+
+optim:
+  kind: muon
+  lr: 1.0e-2
+  betas: [0.9, 0.95]
+  clip: 1
+
+schedule:
+  warmup: 100
+  warmdown: 1000
+
+train:
+  batch: 32
+  steps: 2000
+
+checkpoint:
+  every: 500
+
+preview:  # few and small, to leave the time for training
+  every: 500
+  count: 16
+  samplers: [{cfg: 2, steps: 20}]
+
+sample:
+  count: 80  # a column for each of the ten classes
+  cfg: 2
+  steps: 20

@@ -113,7 +113,7 @@ static const struct {
     {"dit_l.yaml", 1, NARROW MADE_UP "[4,4,4]"},
     {"dit_s.yaml", 1, NARROW MADE_UP "[4,4,4]"},
     {"dit_xl.yaml", 1, NARROW MADE_UP "[4,4,4]"},
-    {"fashion_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
+    {"fashion_dit.yaml", 1, NARROW MADE_UP "[1,8,8]|model.layers=5"},
     {"fashion_flow.yaml", 1, NARROW MADE_UP "[1,8,8]"},
     {"fashion_gpt.yaml", 1, NARROW MADE_UP "[3,3]"},
     {"fashion_latent_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
