@@ -1,5 +1,5 @@
-# DiT-B/2, trained as SiT is, on ImageNet as the 4 x 32 x 32 latents of Stable Diffusion's VAE. docs/dit.md has recipes
-# that learn sooner.
+# DiT-B/2, trained as SiT is, on ImageNet as the 4 x 32 x 32 latents of Stable Diffusion's VAE. docs/dit.md has later
+# recipes.
 #
 #     ftrain train configs/dit_b.yaml data.path=FILE
 #     ftrain sample configs/dit_b.yaml --out latents.safetensors
