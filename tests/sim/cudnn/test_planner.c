@@ -58,9 +58,13 @@ static char *data_shape(const char *config)
     static const struct {
         const char *prefix;
         char *shape;
-    } shapes[] = {{"configs/celeba_", "data.shape=[3,32,32]"},           {"configs/fashion_gpt", "data.shape=[14,14]"},
-                  {"configs/fashion_", "data.shape=[1,28,28]"},          {"configs/imagenet_gpt", "data.shape=[32,32]"},
-                  {"configs/imagenet_latent_", "data.shape=[16,32,32]"}, {"configs/photos_", "data.shape=[3,64,64]"}};
+    } shapes[] = {{"configs/celeba_", "data.shape=[3,32,32]"},
+                  {"configs/fashion_gpt", "data.shape=[14,14]"},
+                  {"configs/fashion_", "data.shape=[1,28,28]"},
+                  {"configs/imagenet_gpt", "data.shape=[32,32]"},
+                  {"configs/imagenet_latent_", "data.shape=[16,32,32]"},
+                  {"configs/photos_", "data.shape=[3,64,64]"},
+                  {"configs/dit_", "data.shape=[4,32,32]"}};
     for (int i = 0; i < COUNT_OF(shapes); i++)
         if (text_starts_with(config, shapes[i].prefix))
             return shapes[i].shape;
