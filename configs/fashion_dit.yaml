@@ -10,7 +10,7 @@ model:
   layers: 6
   heads: 2
   patch: 4
-  predict: data  # alone, this and t_shift do harm; with logit-normal times they gain the most
+  predict: data  # this and t_shift do not help alone; with logit-normal times they gain the most
   t_dist: logit_normal
   t_shift: 3
   token_drop: 0.75
