@@ -1,4 +1,5 @@
 # make                 builds build/ftrain. It installs nothing, and names any package that is missing.
+# make stb             fetches stb_image.h into deps/, where no package has it; under conda, make does so by itself
 # make demo            installs what it needs, trains on Fashion-MNIST and draws samples
 # make test            installs what it needs, builds the tests and runs them
 # make install         puts ftrain under PREFIX, /usr/local by default; `make uninstall` takes it away
@@ -25,13 +26,13 @@ MPI_FLAGS := $(shell $(MPICC) -show 2>/dev/null)
 export MPICC
 
 # Assertions stay, although conda and some distributions define NDEBUG for everything.
-ALL_CPPFLAGS := -I. -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) $(CPPFLAGS) -UNDEBUG
+ALL_CPPFLAGS := -I. -idirafter deps/stb -D_GNU_SOURCE $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS))) $(CPPFLAGS) -UNDEBUG
 LANGUAGE_FLAGS := -std=c11 -Wall -Wextra -Wshadow -fopenmp -pthread
 # gcc 11 forgets that an initializer names its fields once it has met a compound literal within it.
 OLD_GCC_FLAGS := $(if $(filter 11,$(shell $(CC) -dumpversion 2>/dev/null || true)),-Wno-missing-field-initializers)
 ALL_CFLAGS := $(LANGUAGE_FLAGS) $(OLD_GCC_FLAGS) $(CFLAGS)
-LDLIBS += -ldnnl -lyaml -ljansson -lpng -lturbojpeg -lwebp -lz -lzip -lxxhash -lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ \
-	-lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
+LDLIBS += -ldnnl -lyaml -ljansson -lpng -ljpeg -lwebp -ltiff -lz -lzip -larchive -lxxhash -lutf8proc -lpcre2-8 \
+	-lsentencepiece -lstdc++ -lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 
 # The CPU kernels are compiled once for each instruction set, and one set is chosen at run time.
 ISAS := portable $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null || true)),avx2 avx512)
@@ -60,7 +61,7 @@ show = $(if $(filter 1,$(V)),,@printf '%-8s%s\n' $(1) $(@:$(BUILD)/obj/%=%) && )
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 FETCH = $(MAKE) --silent cudnn-frontend QUIET=1
 
-.PHONY: all demo test run-tests test-programs bench docs clean FORCE
+.PHONY: all demo test run-tests test-programs bench stb docs clean FORCE
 .SECONDARY: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/test_*.c))
 .DELETE_ON_ERROR:
 
@@ -100,6 +101,9 @@ $(BUILD)/bench/bin/python: scripts/requirements-bench.txt
 	@scripts/packages.sh install bench
 	python3 -m venv --clear --copies $(BUILD)/bench
 	$(BUILD)/bench/bin/pip install --disable-pip-version-check -r $<
+
+stb:
+	@scripts/stb_image.sh
 
 docs: $(BUILD)/ftrain
 	scripts/keys_page.sh $< >$(BUILD)/keys.md

@@ -21,12 +21,16 @@ dependencies:
   - libpng
   - libjpeg-turbo
   - libwebp-base
+  - libtiff
   - libzip
+  - libarchive
   - zlib
   - xxhash
   - libutf8proc
   - pcre2
   - libsentencepiece
+  # To fetch stb_image.h, which conda-forge lacks
+  - curl
   # For the tests
   - cmocka
   - python

@@ -3,6 +3,7 @@
 #include "data/image_files.h"
 
 #include "core/base/integer.h"
+#include "data/litter.h"
 #include "data/table.h"
 
 #include <string.h>
@@ -26,7 +27,7 @@ typedef struct {
     Arena arena;
     ImageFiles pictures;
     NameList all; /* the files in the store */
-    bool hq;
+    bool hq, first_rules;
     Table attributes, partitions;
     const char **present; /* for each row of the attributes, its picture's name in the store, or NULL */
 } Celeba;
@@ -72,7 +73,7 @@ static NameList subfolders(Arena *arena, NameList folders)
         const bool listed = folder_list(&names, arena, folders.items[i], &ignored) && names.count <= MOST_ENTRIES;
         for (int64_t j = 0; listed && j < names.count; j++) {
             const char *path = path_join(arena, folders.items[i], names.items[j]);
-            if (!name_is_hidden(names.items[j]) && path_is_folder(path))
+            if (!name_is_hidden(names.items[j], false) && path_is_folder(path))
                 LIST_PUSH(arena, inner, path);
         }
     }
@@ -109,7 +110,7 @@ static bool open_pictures(Celeba *celeba, const char *root, Error *error)
         return false;
     /* Kaggle doubles the folder, and so does unpacking a zip into a folder of its name. */
     const char *inner = path_join(arena, path, path_name(path));
-    if (!file_store_open(&celeba->pictures.store, path_is_folder(inner) ? inner : path, error) ||
+    if (!file_store_open(&celeba->pictures.store, path_is_folder(inner) ? inner : path, celeba->first_rules, error) ||
         !file_store_list(&celeba->all, arena, celeba->pictures.store, error))
         return false;
     celeba->hq = strcasecmp(path_name(path), HQ_PICTURES) == 0;
@@ -169,7 +170,7 @@ static bool read_table(Table *out, Celeba *celeba, const char *stem, TableFormat
 static bool read_tables(Celeba *celeba, Error *error)
 {
     return read_table(&celeba->attributes, celeba, celeba->hq ? HQ_ATTRIBUTES : ATTRIBUTES,
-                      (TableFormat){.named = true, .lowest = -1, .highest = 1}, error) &&
+                      (TableFormat){.named = true, .lowest = -1, .highest = 1, .first_rules = celeba->first_rules}, error) &&
            (celeba->hq || read_table(&celeba->partitions, celeba, PARTITIONS, (TableFormat){.highest = 2}, error));
 }
 
@@ -252,11 +253,12 @@ bool celeba_open(Dataset *dataset, const DataOptions *options, DataSplit split, 
 {
     if (dataset->only_shapes)
         return describe(dataset, options, split, error);
-    Celeba celeba = {0};
+    Celeba celeba = {.first_rules = options->first_rules};
     bool opened = open_pictures(&celeba, dataset->schema.source, error) &&
                   (!celeba.hq || dataset_note_unsplit(dataset, options, split, error));
-    celeba.pictures.reported = celeba.hq && split == DATA_VALIDATION && !options->val_path;
-    opened = opened && read_tables(&celeba, error) && match_pictures(&celeba, error) &&
+    opened = opened && read_tables(&celeba, error);
+    dataset->is_of_another_kind = !opened && !celeba.attributes.path && !is_picture_folder(path_name(celeba.pictures.store ? file_store_path(celeba.pictures.store) : ""));
+    opened = opened && match_pictures(&celeba, error) &&
              choose_rows(&celeba, split, error) && image_files_open(dataset, &celeba.pictures, options, error);
     file_store_close(celeba.pictures.store);
     arena_free(&celeba.arena);

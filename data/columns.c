@@ -3,11 +3,11 @@
 #include "data/reader.h"
 
 #include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
-
-/* Far beyond any real set, but low enough to keep a mistake from asking for all memory. */
-enum { MAX_CLASSES = 1 << 20 };
+#include <string.h>
 
 static const ColumnSpec usual_columns[] = {
     {"images", DTYPE_F32, .form = COLUMN_IMAGE},
@@ -67,9 +67,25 @@ static bool row_shape(Shape *out, const StoredTensor *array, const ColumnSpec *r
     case COLUMN_GRID: *out = row.rank == 3 && row.dim[0] == 1 ? shape_tail(row) : row; break;
     case COLUMN_IMAGE: *out = row.rank == 2 ? shape_prepend(1, row) : row; break;
     }
-    const bool channels_last = text_equal(array->name, "images") && out->dim[0] >= 8 && out->dim[2] == 3;
-    return (out->rank == ranks[rule->form] && !channels_last) ||
+    return out->rank == ranks[rule->form] ||
            refuse_shape(array, rule->stored_as ? rule->stored_as : forms[rule->form], error);
+}
+
+/* Pictures have 1, 3 or 4 channels, and more lines and columns than that. Latents may have any number, so a square
+ * before another extent is only a sign. */
+static bool has_channel_last(const Dataset *dataset, const StoredTensor *array, Shape row, const char *path)
+{
+    enum { MOST_CHANNELS = 4, SHORTEST_SIDE = 8 };
+    const int64_t first = row.dim[0], last = row.dim[2];
+    const bool is_plain = text_equal(array->name, "images") && last <= MOST_CHANNELS && last != 2 &&
+                          int_min(first, row.dim[1]) >= SHORTEST_SIDE;
+    if (is_plain && (last == 3 || !dataset->first_rules))
+        return true;
+    if (!dataset->is_quiet && first > MOST_CHANNELS && last < first && (first == row.dim[1] || last <= MOST_CHANNELS) && row.dim[1] > last)
+        warning("%s: '%s' has the shape %s, which is taken as [N, C, H, W], with %" PRId64 " channels; if the channel is "
+                "its last axis, store it as the second",
+                path, array->name, shape_text(array->shape).text, first);
+    return false;
 }
 
 static bool count_classes(int64_t *classes, const StoredTensor *labels, Error *error)
@@ -104,14 +120,18 @@ static bool add_column(Dataset *dataset, const StoredTensor *array, Source sourc
 
     if (labels && source.array && !count_classes(&schema->classes, array, error))
         return false;
-    if (text_equal(array->name, "images") && !dtype_is_float(array->dtype)) {
+    source.has_channel_last = rule->form == COLUMN_IMAGE && source.path && has_channel_last(dataset, array, column.shape, source.path);
+    if (source.has_channel_last)
+        column.shape = SHAPE(column.shape.dim[2], column.shape.dim[0], column.shape.dim[1]);
+    source.white = text_equal(array->name, "images") ? dataset->white_level : 0;
+    if (text_equal(array->name, "images") && !dtype_is_float(array->dtype) && source.white <= 0) {
         if (array->dtype != DTYPE_U8)
-            return error_input(error, "'images' is %s; store it as U8 from 0 to 255, or as floats from -1 to 1",
+            return error_input(error, "'images' is %s; set data.white_level to the value of white, or store it as U8 from 0 to 255, or as floats from -1 to 1",
                                dtype_name(array->dtype));
         column = pixel_column(column.shape);
     }
     assert(schema->column_count < SCHEMA_MAX_COLUMNS);
-    dataset->rows = array->shape.dim[0];
+    dataset->rows = dataset->stored_rows = array->shape.dim[0];
     /* Token files say I16 and mean U16, which safetensors and PyTorch long lacked. */
     source.dtype = indices && array->dtype == DTYPE_I16 ? DTYPE_U16 : array->dtype;
     source.shape = column.shape;
@@ -124,6 +144,16 @@ bool dataset_add_array(Dataset *dataset, StoredTensor array, const char *path, E
 {
     const Source source = {.array = array.data, .path = text_copy(&dataset->arena, path)};
     return add_column(dataset, &array, source, error) || error_context(error, "%s", path);
+}
+
+bool dataset_stream_last(Dataset *dataset, const char *path, int64_t offset, Error *error)
+{
+    Stream *stream = dataset->sources[dataset->schema.column_count - 1].stream = ARENA_NEW(&dataset->arena, Stream, 1);
+    stream->path = text_copy(&dataset->arena, path);
+    stream->offset = offset;
+    stream->descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    return (stream->descriptor >= 0 && fstat(stream->descriptor, &stream->as_opened) == 0) ||
+           error_input(error, "cannot read %s: %s", path, strerror(errno));
 }
 
 bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow *draw, uint64_t seed, Error *error)

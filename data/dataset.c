@@ -20,10 +20,12 @@ static const struct {
     int64_t size;
 } readers[] = {DATA_KINDS(KIND_READER)};
 
+static const char *const label_sources[] = {"auto", "folders", "none", NULL};
+
 const Option data_options[] = {
     {"kind", OPTION_CHOICE(DataOptions, kind, data_kind_names), .fallback = "celeba", .help = "how the data is stored"},
     {"path", OPTION_PATH(DataOptions, path), .fallback = "celeba", .any_kind = true,
-     .help = "the folder, or for tensors the file"},
+     .help = "the folder or file; for images also a zip, a tar, or a pattern such as shards/train-*.tar"},
     {"val_path", OPTION_PATH(DataOptions, val_path), .fallback = "null",
      .help = "the same for the validation set; null takes the test or validation split of path"},
     {"val_fraction", OPTION_REAL(DataOptions, val_fraction), .fallback = "0", .max = 1, .below_max = true,
@@ -36,6 +38,12 @@ const Option data_options[] = {
     {"flip", OPTION_BOOL(DataOptions, flip), .fallback = "false", .any_kind = true,
      .help = "mirror half of the images, at random"},
     {"divide_by", OPTION_REAL(DataOptions, divide_by), .fallback = "1", .help = "what stored latents are divided by"},
+    {"white_level", OPTION_REAL(DataOptions, white_level), .fallback = "null", .above_min = true,
+     .help = "the stored value of white, where black is 0: for tensors, and for picture files with over 8 bits"},
+    {"labels", OPTION_CHOICE(DataOptions, labels, label_sources), .fallback = "auto",
+     .help = "images: where classes come from; auto takes .cls files, else the folders, and warns if those look wrong"},
+    {"exclude", OPTION_LIST(DataOptions, exclude, .type = TYPE_TEXT), .fallback = "[]",
+     .help = "images: globs for files and folders to leave out, such as \"*_mask.png\""},
     {"cache", OPTION_PATH(DataOptions, cache), .fallback = "auto", .any_kind = true,
      .help = "the folder for decoded pictures; auto is ftrain in $XDG_CACHE_HOME or ~/.cache"},
     {"max_skipped", OPTION_REAL(DataOptions, max_skipped), .fallback = "0.2", .max = 1, .any_kind = true,
@@ -125,6 +133,19 @@ static bool apply_options(Schema *schema, const DataOptions *options, Error *err
     return apply_size(schema, dataset_size(options), error);
 }
 
+static void warn_of_idle_options(const DataOptions *options)
+{
+    OpenReader *reader = readers[options->kind].open;
+    const char *idle = reader != images_open && options->exclude.count                ? "exclude"
+                       : reader != images_open && options->labels != LABELS_AUTO      ? "labels"
+                       : reader != images_open && reader != tensors_open && options->white_level > 0 ? "white_level"
+                                                                                      : NULL;
+    if (idle)
+        warning("data.%s has no effect on data.kind=%s", idle, data_kind_names[options->kind]);
+    if (options->val_path && options->val_fraction > 0)
+        warning("data.val_path is validated on, so the rows that data.val_fraction holds out are never used; set it to 0");
+}
+
 static bool check_options(const DataOptions *options, Error *error)
 {
     const bool synthetic = readers[options->kind].open == synthetic_open;
@@ -145,7 +166,6 @@ static Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
     Arena arena = {0};
     Dataset *dataset = ARENA_NEW(&arena, Dataset, 1);
     dataset->schema.source = text_copy(&arena, path);
-    dataset->descriptor = -1;
     dataset->rules = column_rules(own_columns);
     dataset->shape_count = 1;
     dataset->arena = arena;
@@ -180,6 +200,8 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
         if (!readers[options->kind].open(dataset, options, split, error) ||
             !check_same_columns(&first->schema, dataset, error))
             return false;
+        if (!dataset->is_quiet)
+            dataset_warn_of_values(dataset);
         if (!apply_options(&dataset->schema, options, error) || !hold_out(dataset, options, split, error))
             return first->shape_count > 1 && error_context(error, "shape %" PRId64, dataset->shape);
         classes = int_max(classes, dataset->schema.classes);
@@ -187,6 +209,8 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
             dataset->next = dataset_new(path, options->own_columns);
             dataset->next->shape = dataset->shape + 1;
             dataset->next->only_shapes = first->only_shapes;
+ dataset->next->is_quiet = first->is_quiet;
+ dataset->next->first_rules = first->first_rules;
         }
     }
     for (Dataset *dataset = first; dataset; dataset = dataset->next)
@@ -194,16 +218,44 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
     return true;
 }
 
+/* For a reader that found nothing of its own: tries the others that read files. */
+static bool suggest_kind(const char *path, const DataOptions *options, Error *error)
+{
+    for (unsigned kind = COUNT_OF(readers); kind-- > 0;) {
+        if (kind == options->kind || readers[kind].open == synthetic_open || readers[kind].open == celeba_open)
+            continue;
+        Dataset *trial = dataset_new(path, options->own_columns);
+        trial->only_shapes = trial->is_quiet = true;
+        Error ignored;
+        const bool fits = readers[kind].open(trial, &(DataOptions){kind, path, .labels = LABELS_NONE}, DATA_TRAIN, &ignored);
+        dataset_close(trial);
+        if (fits)
+            return error_input(error, "data.kind is %s, but %s looks like a set for data.kind=%s; set that. As it is: %s",
+                               data_kind_names[options->kind], path, data_kind_names[kind], error->message);
+    }
+    return false;
+}
+
 static bool open_set(Dataset **out, const DataOptions *options, DataSplit split, bool only_shapes, Error *error)
 {
     *out = NULL;
     if (!check_options(options, error))
         return false;
-    const char *path = split == DATA_VALIDATION && options->val_path ? options->val_path : options->path;
+    if (split == DATA_TRAIN)
+        warn_of_idle_options(options);
+    const bool is_apart = split == DATA_VALIDATION && options->val_path;
+    const char *path = is_apart ? options->val_path : options->path;
     Dataset *dataset = dataset_new(path ? path : "", options->own_columns);
     dataset->only_shapes = only_shapes;
+    dataset->is_quiet = split == DATA_VALIDATION && !is_apart && options->val_fraction > 0;
+    dataset->first_rules = options->first_rules;
     path_refresh(dataset->schema.source);
-    return keep_if_opened(out, dataset, open_shapes(dataset, options, split, error));
+    if (!open_shapes(dataset, options, split, error))
+        return keep_if_opened(out, dataset, dataset->is_of_another_kind && suggest_kind(path, options, error));
+    return keep_if_opened(
+        out, dataset,
+        !options->trained || dataset_follow_names(dataset, options->trained, "the training set", NEW_NAMES_REFUSED, error) ||
+            error_input(error, "%s; give both sets the same names", error->message));
 }
 
 bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Error *error)
@@ -229,8 +281,9 @@ void dataset_close(Dataset *dataset)
 {
     if (!dataset)
         return;
-    if (dataset->descriptor >= 0)
-        close(dataset->descriptor);
+    for (const Source *source = dataset->sources; source < dataset->sources + SCHEMA_MAX_COLUMNS; source++)
+        if (source->stream && source->stream->descriptor >= 0)
+            close(source->stream->descriptor);
     safetensors_close(&dataset->mapped);
     dataset_close(dataset->next);
     arena_free(&dataset->arena);
@@ -271,6 +324,11 @@ const char *dataset_later_shapes(Arena *arena, const Dataset *dataset)
 int64_t dataset_total_rows(const Dataset *dataset)
 {
     return dataset->rows + (dataset->next ? dataset_total_rows(dataset->next) : 0);
+}
+
+int64_t dataset_stored_rows(const Dataset *dataset)
+{
+    return dataset->stored_rows + (dataset->next ? dataset_stored_rows(dataset->next) : 0);
 }
 
 const Schema *dataset_schema(const Dataset *dataset)

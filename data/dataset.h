@@ -12,9 +12,12 @@ typedef struct {
     World *world;                                                 /* all its ranks must then open the set together */
     void (*progress)(void *context, int64_t done, int64_t total); /* first with 0 done, and last with all */
     void *context;
-    /* For each file that is left out, in place of warnings: its folder or zip, then its name there and the reason. */
+    /* For files that are left out, in place of warnings: their folder or archive, then a name there and the reason. */
     void (*skipped)(const char *source, const char *line);
+    bool in_full; /* each file gets a line of its own */
 } Decoding;
+
+typedef enum { LABELS_AUTO, LABELS_FOLDERS, LABELS_NONE } LabelSource;
 
 /* The `data` section of a config. */
 typedef struct {
@@ -23,7 +26,9 @@ typedef struct {
     double val_fraction, max_skipped;
     Shape size; /* [N] or [H, W]; rank 0 leaves it to the kind */
     bool shuffle, flip;
-    double divide_by;
+    double divide_by, white_level; /* the second counts if it is above 0 */
+    LabelSource labels;
+    NameList exclude;
     /* Of synthetic data. `columns` is no key: the model names them, and the list ends with NULL. */
     Shape shape;
     int64_t count;
@@ -31,6 +36,10 @@ typedef struct {
     const ColumnSpec *own_columns; /* the model's, or NULL; no key either */
     /* No keys either. A validation set numbers its classes as `trained` does, if that is not NULL. */
     const Schema *trained;
+    /* For a run that began under the first release's rules for which files are rows and how they are read: only JPEG,
+     * PNG, WebP and BMP, less litter, no .cls files, and the channel always first. Under other rules its rows would
+     * move. */
+    bool first_rules;
     Decoding decoding;
 } DataOptions;
 
@@ -48,7 +57,7 @@ typedef struct Dataset Dataset;
 bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Error *error);
 /* For its schema and its size alone. Nothing is decoded, and `celeba` needs no files. */
 bool dataset_describe(Dataset **out, const DataOptions *options, DataSplit split, Error *error);
-/* A safetensors file with a row per sample, as it is stored. */
+/* A `tensors` file, as it is stored. */
 bool dataset_open_tensors(Dataset **out, const char *path, const ColumnSpec *own_columns, Error *error);
 /* Takes NULL too. */
 void dataset_close(Dataset *dataset);
@@ -68,8 +77,22 @@ const char *dataset_later_shapes(Arena *arena, const Dataset *dataset);
 const Schema *dataset_schema(const Dataset *dataset);
 /* At least 1. */
 int64_t dataset_rows(const Dataset *dataset);
+/* Of all shapes, and with those that data.val_fraction gives to the other split. */
+int64_t dataset_stored_rows(const Dataset *dataset);
+/* Of those rows: every picture file's pixels and every label, and 64 rows of any other column. 0 for synthetic data. */
+uint64_t dataset_fingerprint(const Dataset *dataset);
 /* The file that its pictures were decoded into, or NULL. */
 const char *dataset_cache(const Dataset *dataset);
+
+typedef enum {
+    NEW_NAMES_REFUSED,
+    NEW_NAMES_REPLACE, /* with a warning, each takes the number of a name that the set lacks, if there are enough */
+} NewNames;
+
+/* Gives classes and attributes the numbers that their names have in `known`, which messages call `whose`. The set may
+ * lack classes, and have more attributes. Where either has no names, numbers stay. The caller adds the remedy. At most
+ * once for a set, and not if it was opened with `trained`. */
+bool dataset_follow_names(Dataset *dataset, const Schema *known, const char *whose, NewNames rule, Error *error);
 
 /* The metadata by which a `tensors` file names the classes of its "labels", or the attributes of its "cond". */
 Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count);

@@ -3,6 +3,7 @@
 
 #include "core/base/integer.h"
 #include "data/idx_file.h"
+#include "data/litter.h"
 
 #include <inttypes.h>
 
@@ -25,15 +26,36 @@ static const char *find_file(Arena *arena, const char *folder, DataSplit split, 
     return NULL;
 }
 
+/* torchvision downloads each set to a folder of its own under the root that it is given, as in MNIST/raw. */
+static bool find_folder(const char **folder, Arena *arena, DataSplit split, Error *error)
+{
+    const StoredTensor images = {"images", .shape.rank = 3};
+    NameList names = {0}, sets = {0};
+    Error unlisted;
+    if (!find_file(arena, *folder, split, &images))
+        folder_list(&names, arena, *folder, &unlisted);
+    for (int64_t i = 0; i < names.count; i++) {
+        const char *inner = path_join(arena, *folder, names.items[i]);
+        if (!name_is_hidden(names.items[i], false) && path_is_folder(inner) && find_file(arena, inner, split, &images))
+            LIST_PUSH(arena, sets, inner);
+    }
+    if (sets.count > 1)
+        return error_input(error, "%s holds several sets; name %s", *folder, text_join(arena, sets.items, sets.count, " or "));
+    *folder = sets.count ? sets.items[0] : *folder;
+    return true;
+}
+
 bool idx_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
     (void)options;
     const char *folder = dataset->schema.source;
+    if (!find_folder(&folder, &dataset->arena, split, error))
+        return false;
     StoredTensor columns[] = {{"images", DTYPE_U8, .shape.rank = 3}, {"labels", DTYPE_U8, .shape.rank = 1}};
     for (StoredTensor *column = columns; column < columns + COUNT_OF(columns); column++) {
         const char *path = find_file(&dataset->arena, folder, split, column);
-        if (!path)
-            return error_input(error,
+        dataset->is_of_another_kind = !path && column == columns;
+        if (!path) return error_input(error,
                                "found no %s-%s-idx%" PRId64 "-ubyte[.gz] in %s%s; set %s to a folder of "
                                "MNIST-style files. Debian's and Ubuntu's package dataset-fashion-mnist puts one at "
                                "/usr/share/datasets/fashion-mnist",

@@ -3,6 +3,8 @@
 #include "data/image_files.h"
 
 #include "core/base/integer.h"
+#include "core/base/names.h"
+#include "data/skipped.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -11,13 +13,14 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* A U8 tensor of lines, each ended by a zero. */
+/* U8 tensors of lines, each ended by a zero. */
 #define SKIPPED "skipped"
+#define DOUBTED "doubted"
 /* An I64 tensor: the checksum of each picture, and last that of all else in the file. */
 #define CHECKSUMS "checksums"
 
 /* Raise the version whenever the same files would give other pixels. */
-enum { CACHE_VERSION = 1, COPY_BYTES = 4 << 20, MOST_WARNINGS = 10 };
+enum { CACHE_VERSION = 2, FIRST_RULES_VERSION = 1, COPY_BYTES = 4 << 20 };
 
 typedef struct {
     Arena arena;
@@ -26,6 +29,7 @@ typedef struct {
     World *world;
     Shape shape; /* of a picture */
     const char *folder, *path;
+    bool is_quiet;
 } Cache;
 
 /* ---- Its name ---- */
@@ -42,10 +46,11 @@ static bool compute_key(uint64_t *out, Cache *cache, Error *error)
 {
     const ImageFiles *pictures = cache->pictures;
     const RankInfo info = world_rank_info(cache->world);
-    const int64_t settings[] = {CACHE_VERSION, cache->shape.dim[1], cache->shape.dim[2]};
+    const int64_t settings[] = {cache->options->first_rules ? FIRST_RULES_VERSION : CACHE_VERSION, cache->shape.dim[1], cache->shape.dim[2]};
     uint64_t listed = hash_names(pictures->names, hash_names(pictures->files, XXH3_64bits(settings, sizeof settings)));
-    if (pictures->labels.name)
-        listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
+    if (cache->options->white_level > 0)
+        listed = XXH3_64bits_withSeed(&cache->options->white_level, sizeof(double), listed);
+    if (pictures->labels.name) listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
     uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * info.size);
     const Range share = range_part(pictures->files.count, 1, info.rank, info.size);
     for (int64_t i = share.begin; i < share.end; i++)
@@ -139,18 +144,12 @@ static bool report(Cache *cache, NameList skipped, int64_t kept, Error *error)
     const ImageFiles *pictures = cache->pictures;
     const Decoding *decoding = &cache->options->decoding;
     const char *source = file_store_path(pictures->store);
-    const int64_t total = skipped.count + kept, count = skipped.count + pictures->ignored.count;
-    for (int64_t i = 0; i < count; i++) {
-        const char *line = i < skipped.count ? skipped.items[i] : pictures->ignored.items[i - skipped.count];
-        if (decoding->skipped)
-            decoding->skipped(source, line);
-        else if (!pictures->reported && i < int_min(skipped.count, MOST_WARNINGS))
-            warning("skipping %s", path_join(&cache->arena, source, line));
-    }
-    const int64_t untold = count - int_min(skipped.count, MOST_WARNINGS);
-    if (untold && !decoding->skipped && !pictures->reported)
-        warning("skipping %" PRId64 "%s file%s of %s; `ftrain data` gives the reasons", untold,
-                untold < count ? " more" : "", untold == 1 ? "" : "s", source);
+    const int64_t total = skipped.count + kept;
+    NameList lines = {0};
+    for (int64_t i = 0; i < skipped.count + pictures->ignored.count; i++)
+        LIST_PUSH(&cache->arena, lines, i < skipped.count ? skipped.items[i] : pictures->ignored.items[i - skipped.count]);
+    if (decoding->skipped || !cache->is_quiet)
+        report_skipped(source, lines, decoding);
     if (skipped.count == 0 || (kept && (double)skipped.count / (double)total <= cache->options->max_skipped))
         return true;
     return error_input(
@@ -159,13 +158,26 @@ static bool report(Cache *cache, NameList skipped, int64_t kept, Error *error)
         kept ? text_format(&cache->arena, ", or raise data.max_skipped from %g", cache->options->max_skipped) : "");
 }
 
-static StoredTensor pack_lines(Arena *arena, NameList lines)
+static void warn_of_empty_classes(Arena *arena, Dataset *dataset)
+{
+    enum { MOST_SHOWN = 5 };
+    const Schema *schema = &dataset->schema;
+    const bool *used = schema->class_names ? dataset_classes_in_use(dataset) : NULL;
+    NameList empty = {0};
+    for (int64_t i = 0; used && i < schema->classes; i++)
+        if (!used[i])
+            LIST_PUSH(arena, empty, schema->class_names[i]);
+    if (empty.count)
+        warning("%s has no usable picture of the class %s", schema->source, names_brief(arena, empty.items, empty.count, MOST_SHOWN));
+}
+
+static StoredTensor pack_lines(Arena *arena, const char *name, NameList lines)
 {
     LIST(char) text = {0};
     for (int64_t i = 0; i < lines.count; i++)
         for (size_t at = 0, length = strlen(lines.items[i]); at <= length; at++)
             LIST_PUSH(arena, text, lines.items[i][at]);
-    return (StoredTensor){SKIPPED, DTYPE_U8, SHAPE(text.count), text.items};
+    return (StoredTensor){name, DTYPE_U8, SHAPE(text.count), text.items};
 }
 
 static NameList unpack_lines(Arena *arena, const StoredTensor *tensor)
@@ -193,17 +205,19 @@ static StoredTensor kept_labels(Arena *arena, const StoredTensor *all, const Dec
 }
 
 /* The spool gives its disk space back as it is copied, where the file system can do that. */
-static bool copy_spool(const SafetensorsWriter *writer, Arena *arena, const NewFile *spool, int64_t bytes, Error *error)
+static bool copy_spool(const SafetensorsWriter *writer, Arena *arena, const NewFile *spool, const Decoded *decoded,
+                       int64_t size, Error *error)
 {
-    uint8_t *buffer = ARENA_NEW(arena, uint8_t, int_min(bytes, COPY_BYTES));
-    for (int64_t at = 0; at < bytes;) {
-        const int64_t got = pread(spool->descriptor, buffer, (size_t)int_min(bytes - at, COPY_BYTES), at);
-        if (got <= 0)
+    const int64_t *files = decoded->kept.items, most = int_min(decoded->kept.count, divide_up(COPY_BYTES, size));
+    uint8_t *buffer = ARENA_NEW(arena, uint8_t, most * size);
+    for (int64_t row = 0, count = 1; row < decoded->kept.count; row += count) {
+        for (count = 1; count < most && row + count < decoded->kept.count && files[row + count] == files[row] + count;)
+            count++;
+        if (pread(spool->descriptor, buffer, (size_t)(count * size), files[row] * size) != count * size)
             return error_system(error, "cannot read back %s", spool->path);
-        if (!safetensors_write(writer, 0, at, got, buffer, error))
+        if (!safetensors_write(writer, 0, row * size, count * size, buffer, error))
             return false;
-        fallocate(spool->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, got);
-        at += got;
+        fallocate(spool->descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, files[row] * size, count * size);
     }
     return true;
 }
@@ -212,23 +226,25 @@ static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spo
 {
     Arena *arena = &cache->arena;
     const ImageFiles *pictures = cache->pictures;
-    StoredTensor tensors[4] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
+    StoredTensor tensors[5] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
     Metadatum names = {0};
     Contents contents = {tensors, 1, &names, 0};
     if (pictures->labels.name) {
         tensors[contents.count++] = kept_labels(arena, &pictures->labels, decoded);
         names = tensors_names(arena, pictures->labels.name, pictures->names.items, pictures->names.count);
-        contents.metadata_count = 1;
+        contents.metadata_count = pictures->names.count > 0;
     }
     if (decoded->skipped.count)
-        tensors[contents.count++] = pack_lines(arena, decoded->skipped);
+        tensors[contents.count++] = pack_lines(arena, SKIPPED, decoded->skipped);
+    if (decoded->doubted.count)
+        tensors[contents.count++] = pack_lines(arena, DOUBTED, decoded->doubted);
     uint64_t *sums = ARENA_NEW(arena, uint64_t, decoded->kept.count + 1);
     memcpy(sums, decoded->checksums.items, (size_t)decoded->kept.count * sizeof *sums);
     tensors[contents.count++] = (StoredTensor){CHECKSUMS, DTYPE_I64, SHAPE(decoded->kept.count + 1), sums};
     sums[decoded->kept.count] = checksum_of_the_rest(contents);
     SafetensorsWriter writer;
     bool written = safetensors_create(&writer, cache->path, contents, error) &&
-                   copy_spool(&writer, arena, spool, stored_bytes(&tensors[0]), error);
+                   copy_spool(&writer, arena, spool, decoded, shape_count(cache->shape), error);
     for (int64_t i = 1; written && i < contents.count; i++)
         written = safetensors_write(&writer, i, 0, shape_count(tensors[i].shape), tensors[i].data, error);
     written = written && safetensors_commit(&writer, error);
@@ -250,12 +266,12 @@ static bool make_cache(Cache *cache, Error *error)
     const bool leads = world_is_root(cache->world);
     NewFile spool = {.descriptor = -1};
     Decoded decoded;
-    Decoding decoding = cache->options->decoding;
-    decoding.world = cache->world;
+    DataOptions options = *cache->options;
+    options.decoding.world = cache->world;
     arenas_hoard(true);
     const bool made =
         (!leads || open_spool(&spool, cache, error)) &&
-        image_files_decode(&decoded, &cache->arena, cache->pictures, cache->shape, &spool, &decoding, error) &&
+        image_files_decode(&decoded, &cache->arena, cache->pictures, cache->shape, &spool, &options, error) &&
         (!leads ||
          (decoded.kept.count ? write_cache(cache, &decoded, &spool, error) : report(cache, decoded.skipped, 0, error)));
     arenas_hoard(false);
@@ -359,8 +375,14 @@ static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
         return error_system(error, "%s was replaced while this run started; run the command again", dataset->cache);
     dataset->sources[schema_index(&dataset->schema, "images")].checksums =
         arena_copy(&dataset->arena, sums->data, (size_t)stored_bytes(sums));
-    return report(cache, unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, SKIPPED)), dataset->rows,
-                  error);
+    if (!report(cache, unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, SKIPPED)), dataset->rows, error))
+        return false;
+    if (!cache->is_quiet) {
+        report_doubted(file_store_path(cache->pictures->store),
+                       unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, DOUBTED)), &cache->options->decoding);
+        warn_of_empty_classes(&cache->arena, dataset);
+    }
+    return true;
 }
 
 /* As if every picture were sound. */
@@ -368,8 +390,9 @@ static bool describe(Dataset *dataset, const ImageFiles *pictures, Shape shape, 
 {
     const StoredTensor images = {"images", DTYPE_U8, shape_prepend(pictures->files.count, shape), NULL};
     StoredTensor labels = pictures->labels;
-    labels.data = NULL;
-    if (labels.name && text_equal(labels.name, "labels")) {
+    const bool has_classes = labels.name && text_equal(labels.name, "labels");
+    labels.data = has_classes ? arena_copy(&dataset->arena, labels.data, (size_t)stored_bytes(&labels)) : NULL;
+    if (has_classes && pictures->names.count) {
         const char **names = ARENA_NEW(&dataset->arena, const char *, pictures->names.count);
         for (int64_t i = 0; i < pictures->names.count; i++)
             names[i] = text_copy(&dataset->arena, pictures->names.items[i]);
@@ -385,7 +408,7 @@ bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOp
     const Shape size = dataset_size(options), shape = SHAPE(3, size.dim[0], size.dim[size.rank - 1]);
     if (dataset->only_shapes)
         return describe(dataset, pictures, shape, error);
-    Cache cache = {.pictures = pictures, .options = options, .shape = shape};
+    Cache cache = {.pictures = pictures, .options = options, .shape = shape, .is_quiet = dataset->is_quiet};
     cache.world = options->decoding.world ? options->decoding.world : world_alone(&cache.arena);
     const bool opened = open_cache(dataset, &cache, error);
     arena_free(&cache.arena);

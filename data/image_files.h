@@ -8,10 +8,9 @@ typedef struct {
     FileStore *store;
     NameList files;      /* in the store, one for each row; they may be damaged or missing */
     StoredTensor labels; /* `labels` or `cond`, with a row for each file; or zeroed */
-    NameList names;      /* of the classes, or of the attributes */
+    NameList names;      /* of the classes, or of the attributes; classes may have none */
     NameList ignored;    /* a line for each other file that the store has: its name and why it is no row */
-    bool reported;       /* what is left out has been warned of, for the training split of the same files */
-} ImageFiles;
+    } ImageFiles;
 
 /* Gives the set its columns, from the cache, which is made if need be. All ranks call it together. */
 bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error);
@@ -22,8 +21,9 @@ typedef struct {
     LIST(int64_t) kept;       /* which of the set's files made the rows */
     LIST(uint64_t) checksums; /* of those rows */
     NameList skipped;         /* a line for each of the others: its name and the reason */
+    NameList doubted;         /* the same for those kept whose pixels may not be the ones meant */
 } Decoded;
 
-/* All ranks decode, and the first gets the result: `out`, and in `spool` the kept pictures, each of the given shape. */
+/* All ranks decode, and the first gets the result: `out`, and in `spool` each kept picture, of the given shape, at the place of its file. */
 bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
-                        const Decoding *decoding, Error *error);
+                        const DataOptions *options, Error *error);

@@ -1,5 +1,5 @@
-/* Decodes image files in rounds. In each, every rank's threads take a stretch of the files, and the first rank collects
- * the results in order, so they do not depend on the ranks or the threads. */
+/* Decodes image files in rounds. In each, every rank's threads take a stretch of the files, in the order in which they
+ * are stored, and the first rank puts each result in its place. So they do not depend on the ranks or the threads. */
 #include "data/image_files.h"
 
 #include "core/base/host.h"
@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A longer round would waste less time at its end, but show progress less often. */
@@ -16,46 +17,66 @@ enum { PICTURES_PER_THREAD = 32, MOST_ROUND_BYTES = 64 << 20, MOST_THREADS = 256
 
 typedef struct {
     Fault fault; /* 0 if all is well */
-    char reason[252];
+    char reason[252]; /* of the fault, or else of a doubt */
 } Verdict;
+
+/* One of the set's files, and for the first rank what became of it. */
+typedef struct {
+    int64_t file, position;
+    bool is_kept;
+    uint64_t checksum;
+    const char *line;
+} Job;
 
 /* One rank's part of a round. */
 typedef struct {
     const ImageFiles *pictures;
+    PictureOptions options;
     Shape shape;
-    Range files;
+    Job *jobs;
+    Range files; /* of the jobs */
     Verdict *verdicts;
     uint8_t *pixels;
     _Atomic int64_t next;
+    pthread_mutex_t turn; /* an archive is read in order, so a thread keeps this from taking a file until it has it */
 } Stretch;
 
-static void decode_one(const Stretch *stretch, int64_t slot)
+static void decode_one(const Stretch *stretch, int64_t slot, const StoredFile *file, Error *error)
 {
     const Shape shape = stretch->shape;
     Arena arena = {0};
-    StoredFile file;
     Picture picture;
-    Error error;
+    const char *doubt = NULL;
     Verdict *verdict = memset(&stretch->verdicts[slot], 0, sizeof *verdict);
-    if (file_store_read(&file, stretch->pictures->store, stretch->pictures->files.items[stretch->files.begin + slot],
-                        &error) &&
-        picture_decode(&picture, &arena, file.contents, &error)) {
+    if (file && picture_decode_with(&picture, &doubt, &arena, file->contents, stretch->options, error))
         memcpy(stretch->pixels + slot * shape_count(shape),
                picture_fit(&arena, picture, shape.dim[1], shape.dim[2]).pixels, (size_t)shape_count(shape));
-    } else {
-        verdict->fault = error.fault;
-        snprintf(verdict->reason, sizeof verdict->reason, "%.*s", (int)sizeof verdict->reason - 1, error.message);
-    }
-    file_store_release(&file);
+    else
+        verdict->fault = error->fault;
+    snprintf(verdict->reason, sizeof verdict->reason, "%.*s", (int)sizeof verdict->reason - 1,
+             verdict->fault ? error->message : doubt ? doubt : "");
     arena_free(&arena);
 }
 
 static void *work(void *argument)
 {
     Stretch *stretch = argument;
-    for (int64_t slot; (slot = stretch->next++) < stretch->files.end - stretch->files.begin;)
-        decode_one(stretch, slot);
-    return NULL;
+    FileStore *store = stretch->pictures->store;
+    for (const bool in_turn = file_store_is_archived(store);;) {
+        if (in_turn)
+            pthread_mutex_lock(&stretch->turn);
+        const int64_t slot = stretch->next++, job = stretch->files.begin + slot;
+        StoredFile file = {0};
+        Error error = {0};
+        const bool read = job < stretch->files.end &&
+                          file_store_read(&file, store, stretch->pictures->files.items[stretch->jobs[job].file], &error);
+        if (in_turn)
+            pthread_mutex_unlock(&stretch->turn);
+        if (job >= stretch->files.end)
+            return NULL;
+        decode_one(stretch, slot, read ? &file : NULL, &error);
+        file_store_release(&file);
+    }
 }
 
 /* This thread works too, so one that cannot be started only costs time. */
@@ -86,37 +107,79 @@ static void hand_over(const Stretch *stretch, World *world, int from)
     world_wait(world);
 }
 
-static bool collect(Decoded *out, Arena *arena, const Stretch *stretch, const NewFile *spool, Error *error)
+static bool collect(Arena *arena, const Stretch *stretch, const NewFile *spool, Error *error)
 {
-    const int64_t size = shape_count(stretch->shape), first = out->kept.count;
-    for (int64_t file = stretch->files.begin, slot = 0; file < stretch->files.end; file++, slot++) {
+    const int64_t size = shape_count(stretch->shape), count = range_length(stretch->files);
+    Job *jobs = stretch->jobs + stretch->files.begin;
+    for (int64_t slot = 0, first = 0; slot < count; slot++) {
         const Verdict *verdict = &stretch->verdicts[slot];
+        Job *job = &jobs[slot];
         if (verdict->fault == FAULT_SYSTEM)
             return error_system(error, "%s", verdict->reason);
-        if (verdict->fault) {
-            LIST_PUSH(arena, out->skipped,
-                      text_format(arena, "%s: %s", stretch->pictures->files.items[file], verdict->reason));
+        job->is_kept = !verdict->fault;
+        job->checksum = row_checksum(stretch->pixels + slot * size, size);
+        if (*verdict->reason)
+            job->line = text_format(arena, "%s: %s", stretch->pictures->files.items[job->file], verdict->reason);
+        /* Neighbours in the set are written together. */
+        if (slot + 1 < count && job[1].file == job->file + 1)
             continue;
-        }
-        memmove(stretch->pixels + (out->kept.count - first) * size, stretch->pixels + slot * size, (size_t)size);
-        LIST_PUSH(arena, out->checksums, row_checksum(stretch->pixels + (out->kept.count - first) * size, size));
-        LIST_PUSH(arena, out->kept, file);
+        if (!file_write_at(spool, jobs[first].file * size, stretch->pixels + first * size, (slot + 1 - first) * size, error))
+            return false;
+        first = slot + 1;
     }
-    return file_write_at(spool, first * size, stretch->pixels, (out->kept.count - first) * size, error);
+    return true;
+}
+
+static int compare_files(const void *a, const void *b)
+{
+    const int64_t order = ((const Job *)a)->file - ((const Job *)b)->file;
+    return (order > 0) - (order < 0);
+}
+
+static int compare_positions(const void *a, const void *b)
+{
+    const int64_t order = ((const Job *)a)->position - ((const Job *)b)->position;
+    return order ? (order > 0) - (order < 0) : compare_files(a, b);
+}
+
+/* In the first rank's order, since another machine's copy of an archive may have been packed in another. */
+static Job *list_jobs(Arena *arena, const ImageFiles *pictures, World *world)
+{
+    Job *jobs = ARENA_NEW(arena, Job, pictures->files.count);
+    for (int64_t i = 0; i < pictures->files.count; i++)
+        jobs[i] = (Job){i, .position = file_store_position(pictures->store, pictures->files.items[i])};
+    qsort(jobs, (size_t)pictures->files.count, sizeof *jobs, compare_positions);
+    world_broadcast(world, jobs, pictures->files.count * (int64_t)sizeof *jobs);
+    return jobs;
+}
+
+static Decoded sum_up(Arena *arena, Job *jobs, int64_t count)
+{
+    Decoded decoded = {0};
+    qsort(jobs, (size_t)count, sizeof *jobs, compare_files);
+    for (const Job *job = jobs; job < jobs + count; job++) {
+        if (job->line)
+            LIST_PUSH(arena, *(job->is_kept ? &decoded.doubted : &decoded.skipped), job->line);
+        if (job->is_kept) {
+            LIST_PUSH(arena, decoded.checksums, job->checksum);
+            LIST_PUSH(arena, decoded.kept, job->file);
+        }
+    }
+    return decoded;
 }
 
 bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
-                        const Decoding *decoding, Error *error)
+                        const DataOptions *options, Error *error)
 {
+    const Decoding *decoding = &options->decoding;
     World *world = decoding->world;
     const RankInfo info = world_rank_info(world);
     const int64_t cores = int_min(host_cores(), divide_up(host_unbound_cores(), info.local_size));
     const int64_t threads = world_min(world, int_min(cores, MOST_THREADS)), total = pictures->files.count;
     const int64_t most =
         int_max(threads, int_min(threads * PICTURES_PER_THREAD, MOST_ROUND_BYTES / shape_count(shape)));
-    Stretch stretch = {pictures, shape, .verdicts = ARENA_NEW(arena, Verdict, most),
+    Stretch stretch = {pictures, {options->white_level, options->first_rules}, shape, list_jobs(arena, pictures, world), .turn = PTHREAD_MUTEX_INITIALIZER, .verdicts = ARENA_NEW(arena, Verdict, most),
                        .pixels = ARENA_NEW(arena, uint8_t, most * shape_count(shape))};
-    *out = (Decoded){0};
     for (int64_t done = 0; done < total;) {
         if (decoding->progress)
             decoding->progress(decoding->context, done, total);
@@ -128,12 +191,13 @@ bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, 
                 decode_stretch(&stretch, threads);
             if (rank != 0)
                 hand_over(&stretch, world, rank);
-            if (info.rank == 0 && !collect(out, arena, &stretch, spool, error))
+            if (info.rank == 0 && !collect(arena, &stretch, spool, error))
                 return false;
         }
         done += round;
     }
     if (decoding->progress)
         decoding->progress(decoding->context, total, total);
+    *out = sum_up(arena, stretch.jobs, total);
     return true;
 }

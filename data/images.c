@@ -1,144 +1,187 @@
-/* A folder of pictures, either flat or with a subfolder for each class. */
+/* Pictures in a folder or in archives. Their classes are the folders at the top, or as in WebDataset, the numbers in
+ * .cls files beside them. */
+#include "data/picture_list.h"
+
 #include "core/base/escape.h"
-#include "data/image_files.h"
+#include "core/base/names.h"
+#include "core/config/number.h"
+#include "data/layout_advice.h"
 
-#include "data/picture.h"
-
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-/* A file with one of these endings is meant as a picture, so it counts against data.max_skipped if it is none. */
-static const char *const picture_endings[] = {"jpg",  "jpeg", "jpe",  "jfif", "png", "webp", "bmp", "gif", "heic",
-                                              "heif", "avif", "tiff", "tif",  "jxl", "jp2",  "ppm", "pgm", NULL};
-/* Captions and the like, of which there may be too many to look into at each start. */
-static const char *const text_endings[] = {"txt", "json", "xml", "xmp", "caption", NULL};
-static const char *const split_names[] = {"train", "training", "val", "valid", "validation", "test", "testing", NULL};
+typedef struct {
+    Arena arena;
+    PictureList list;
+    ImageFiles pictures;
+    int32_t *labels;
+    bool *is_label; /* for each of the list's other files */
+} Images;
 
-static bool is_among(const char *word, const char *const *words)
+static void add_labels(Images *images)
 {
-    while (*words && strcasecmp(word, *words) != 0)
-        words++;
-    return *words;
+    images->pictures.labels = (StoredTensor){"labels", DTYPE_I32, SHAPE(images->pictures.files.count), images->labels};
 }
 
-static bool is_picture(FileStore *store, const char *name)
-{
-    const char *dot = strrchr(path_name(name), '.'), *ending = dot ? dot + 1 : "";
-    if (is_among(ending, picture_endings) || is_among(ending, text_endings))
-        return is_among(ending, picture_endings);
-    StoredFile file;
-    Error ignored;
-    const bool recognised = file_store_read(&file, store, name, &ignored) && picture_is_recognised(file.contents);
-    file_store_release(&file);
-    return recognised;
-}
+/* ---- Classes from .cls files ---- */
 
-static bool list_pictures(ImageFiles *pictures, Arena *arena, Error *error)
+static bool read_class(int32_t *out, FileStore *store, const char *name, Error *error)
 {
-    NameList all;
-    if (!file_store_list(&all, arena, pictures->store, error))
-        return false;
-    for (int64_t i = 0; i < all.count; i++) {
-        if (is_picture(pictures->store, all.items[i]))
-            LIST_PUSH(arena, pictures->files, all.items[i]);
-        else
-            LIST_PUSH(arena, pictures->ignored, text_format(arena, "%s: it is not a picture", all.items[i]));
-    }
-    return pictures->files.count ||
-           error_input(error, "%s holds no pictures; name a folder of JPEG, PNG or WebP files, or of folders of them",
-                       file_store_path(pictures->store));
-}
-
-/* A slash sorts first, so that the folder "a" comes before "a-b", as its class does. */
-static int compare_paths(const void *a, const void *b)
-{
-    const unsigned char *left = *(const unsigned char *const *)a, *right = *(const unsigned char *const *)b;
-    for (; *left && *left == *right; left++)
-        right++;
-    return *left == '/' && *right ? -1 : *right == '/' && *left ? 1 : *left - *right;
-}
-
-/* Every folder at the top that has a picture anywhere below it is a class. */
-static bool find_classes(ImageFiles *pictures, Arena *arena, int32_t *labels, Error *error)
-{
-    const char *loose = NULL, *prefix = NULL;
-    qsort(pictures->files.items, (size_t)pictures->files.count, sizeof *pictures->files.items, compare_paths);
-    for (int64_t i = 0; i < pictures->files.count; i++) {
-        const char *file = pictures->files.items[i];
-        const int length = (int)strcspn(file, "/");
-        if (!file[length]) {
-            loose = file;
-        } else if (!prefix || !text_starts_with(file, prefix)) {
-            prefix = text_format(arena, "%.*s/", length, file);
-            LIST_PUSH(arena, pictures->names, escape_bytes(arena, text_format(arena, "%.*s", length, file)));
-        }
-        labels[i] = (int32_t)pictures->names.count - 1;
-    }
-    return !loose || !prefix ||
-           error_input(error,
-                       "%s has pictures both at the top (%s) and in folders (%s), so it is unclear whether it has "
-                       "classes; move the one kind or the other",
-                       file_store_path(pictures->store), loose, prefix);
-}
-
-static bool check_not_splits(const ImageFiles *pictures, Error *error)
-{
-    const char *folder = file_store_path(pictures->store), *training = NULL;
-    for (int64_t i = 0; i < pictures->names.count; i++) {
-        if (!is_among(pictures->names.items[i], split_names))
-            return true;
-        if (strncasecmp(pictures->names.items[i], "train", strlen("train")) == 0)
-            training = pictures->names.items[i];
-    }
-    return !training || error_input(error,
-                                    "the folders in %s look like splits, not classes; set data.path=%s/%s, and "
-                                    "data.val_path to the validation folder",
-                                    folder, folder, training);
-}
-
-/* A validation folder may lack some classes, and the rest must keep their numbers. */
-static bool renumber(ImageFiles *pictures, Arena *arena, int32_t *labels, const Schema *trained, Error *error)
-{
-    int32_t *numbers = ARENA_NEW(arena, int32_t, pictures->names.count);
-    for (int64_t i = 0; i < pictures->names.count; i++) {
-        while (numbers[i] < trained->classes && !text_equal(trained->class_names[numbers[i]], pictures->names.items[i]))
-            numbers[i]++;
-        if (numbers[i] == trained->classes)
-            return error_input(error, "%s has the class '%s', which the training set has not; rename or remove it",
-                               file_store_path(pictures->store), pictures->names.items[i]);
-    }
-    for (int64_t i = 0; i < pictures->files.count; i++)
-        labels[i] = numbers[labels[i]];
-    pictures->names = (NameList){(const char **)trained->class_names, trained->classes, trained->classes};
+    FileStart start;
+    file_store_peek(&start, store, name);
+    char *text = start.bytes + (text_starts_with(start.bytes, "\uFEFF") ? strlen("\uFEFF") : 0);
+    text += strspn(text, " \t");
+    char *rest = text + strcspn(text, " \t\r\n");
+    const bool is_alone = !rest[strspn(rest, " \t\r\n")] && strlen(start.bytes) == (size_t)start.size && start.size < MEMBER_START_BYTES;
+    Label number = {{0}};
+    memcpy(number.text, text, (size_t)(rest - text));
+    int64_t label = 0;
+    if (!is_alone || !number_parse_whole(&label, number.text) || label < 0 || label >= MAX_CLASSES)
+        return error_input(error,
+                           "%s/%s holds '%.*s', and not one class's number, from 0 and below %d; mend it, or set "
+                           "data.labels=none",
+                           file_store_path(store), name, (int)strcspn(text, "\r\n"), text, MAX_CLASSES);
+    *out = (int32_t)label;
     return true;
 }
 
-static bool add_labels(ImageFiles *pictures, Arena *arena, const Schema *trained, Error *error)
+/* WebDataset's key for a sample is its files' name up to the first dot. Others take off only the last ending. */
+static const Occurrence *find_class_file(Arena *arena, const Occurrences *others, const char *picture)
 {
-    int32_t *labels = ARENA_NEW(arena, int32_t, pictures->files.count);
-    if (!find_classes(pictures, arena, labels, error) || !check_not_splits(pictures, error))
-        return false;
-    if (pictures->names.count == 0)
+    const char *name = path_name(picture), *dots[] = {strrchr(name, '.'), strchr(name, '.')};
+    const Occurrence *found = NULL;
+    for (int i = 0; i < 2 && dots[i] && !found; i++)
+        found = occurrences_find(others, text_format(arena, "%.*s.cls", (int)(dots[i] - picture), picture));
+    return found;
+}
+
+static int compare_files(const void *a, const void *b)
+{
+    return strcmp(((const Occurrence *)a)->text, ((const Occurrence *)b)->text);
+}
+
+static bool read_class_files(Images *images, Error *error)
+{
+    Arena *arena = &images->arena;
+    const NameList files = images->pictures.files, others = images->list.others;
+    bool any = false;
+    for (int64_t i = 0; i < others.count; i++)
+        any |= text_ends_with(others.items[i], ".cls");
+    const Occurrences index = names_count(arena, others.items, any ? others.count : 0);
+    Occurrences wanted = {0}; /* each .cls file, and its picture's row */
+    const char *lacking = NULL;
+    for (int64_t row = 0; any && row < files.count; row++) {
+        const Occurrence *found = find_class_file(arena, &index, files.items[row]);
+        lacking = lacking || found ? lacking : files.items[row];
+        if (found) {
+            images->is_label[found->first] = true;
+            LIST_PUSH(arena, wanted, (Occurrence){found->text, .first = row});
+        }
+    }
+    if (!wanted.items)
         return true;
-    pictures->labels = (StoredTensor){"labels", DTYPE_I32, SHAPE(pictures->files.count), labels};
-    return !trained || !trained->class_names || renumber(pictures, arena, labels, trained, error);
+    if (lacking)
+        return error_input(error,
+                           "%s/%s has no .cls file, though %" PRId64 " other pictures have; add it, leave the picture out "
+                           "with data.exclude, or set data.labels=none",
+                           file_store_path(images->pictures.store), lacking, wanted.count);
+    /* One archive after another. */
+    qsort(wanted.items, (size_t)wanted.count, sizeof *wanted.items, compare_files);
+    for (int64_t i = 0; i < wanted.count; i++)
+        if (!read_class(&images->labels[wanted.items[i].first], images->pictures.store, wanted.items[i].text, error))
+            return false;
+    add_labels(images);
+    return true;
+}
+
+/* ---- Classes from folders ---- */
+
+/* Every folder at the top that has a picture anywhere below it is a class. */
+static bool read_folders(Images *images, Error *error)
+{
+    Arena *arena = &images->arena;
+    NameList *names = &images->pictures.names;
+    const char *loose = NULL, *prefix = NULL;
+    for (int64_t i = 0; i < images->list.pictures.count; i++) {
+        const char *path = images->list.pictures.items[i].path;
+        const int length = (int)strcspn(path, "/");
+        if (!path[length]) {
+            loose = path;
+        } else if (!prefix || !text_starts_with(path, prefix)) {
+            prefix = text_format(arena, "%.*s/", length, path);
+            LIST_PUSH(arena, *names, escape_bytes(arena, text_format(arena, "%.*s", length, path)));
+        }
+        images->labels[i] = (int32_t)names->count - 1;
+    }
+    if (loose && prefix)
+        return error_input(error,
+                           "%s has pictures both at the top (%s) and in folders (%s), so it is unclear whether it has "
+                           "classes; move the one kind or the other, name it in data.exclude, or set data.labels=none",
+                           images->list.root, loose, prefix);
+    if (prefix)
+        add_labels(images);
+    return true;
+}
+
+/* ---- The set ---- */
+
+static bool find_classes(Images *images, const Dataset *dataset, const DataOptions *options, const char *key, Error *error)
+{
+    const PictureList *list = &images->list;
+    ImageFiles *pictures = &images->pictures;
+    const bool automatic = options->labels == LABELS_AUTO;
+    if ((automatic && !options->first_rules && !read_class_files(images, error)) ||
+        (options->labels != LABELS_NONE && !pictures->labels.name && !read_folders(images, error)))
+        return false;
+    Layout layout = {list->root, key, .others = list->others, .has_classes = pictures->names.count > 0};
+    for (int64_t i = 0; i < list->pictures.count; i++)
+        LIST_PUSH(&images->arena, layout.paths, list->pictures.items[i].path);
+    if (automatic && !layout_check_splits(&layout, error))
+        return false;
+    if (pictures->labels.name)
+        layout.others.count = 0;
+    if (automatic && !dataset->is_quiet)
+        layout_warn(&layout);
+    return true;
+}
+
+static bool gather(Images *images, Dataset *dataset, const DataOptions *options, DataSplit split, const char *key, Error *error)
+{
+    Arena *arena = &images->arena;
+    const PictureList *list = &images->list;
+    ImageFiles *pictures = &images->pictures;
+    if (!picture_list(&images->list, arena, pictures->store, dataset, options, split, error))
+        return false;
+    for (int64_t i = 0; i < list->pictures.count; i++)
+        LIST_PUSH(arena, pictures->files, list->pictures.items[i].name);
+    images->labels = ARENA_NEW(arena, int32_t, list->pictures.count);
+    images->is_label = ARENA_NEW(arena, bool, list->others.count);
+    if (!find_classes(images, dataset, options, key, error))
+        return false;
+    pictures->ignored = list->left_out;
+    for (int64_t i = 0; i < list->others.count; i++)
+        if (!images->is_label[i])
+            LIST_PUSH(arena, pictures->ignored, text_format(arena, "%s: it is not a picture", list->others.items[i]));
+    return true;
 }
 
 bool images_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
-    const char *folder = dataset->schema.source;
-    if (!path_is_folder(folder))
-        return error_input(error, "%s %s; set %s to a folder of pictures, flat or with a subfolder for each class",
-                           folder, path_is_file(folder) ? "is not a folder" : path_absence(&dataset->arena, folder),
-                           split == DATA_VALIDATION && options->val_path ? "data.val_path" : "data.path");
-    Arena arena = {0};
-    ImageFiles pictures = {.reported = split == DATA_VALIDATION && !options->val_path};
+    const char *path = dataset->schema.source;
+    const char *key = split == DATA_VALIDATION && options->val_path ? "data.val_path" : "data.path";
+    if (!file_store_exists(path))
+        return error_input(error, "%s %s; set %s to %s", path, path_absence(&dataset->arena, path), key,
+                           strstr(path, "..") && strchr(path, '{')
+                               ? "a pattern with * in place of the braces"
+                               : "a folder, zip or tar of pictures, flat or with a subfolder for each class");
+    Images images = {0};
+    dataset->is_of_another_kind = path_is_file(path) && !archive_stem(path);
     const bool opened = dataset_note_unsplit(dataset, options, split, error) &&
-                        file_store_open(&pictures.store, folder, error) && list_pictures(&pictures, &arena, error) &&
-                        add_labels(&pictures, &arena, options->trained, error) &&
-                        image_files_open(dataset, &pictures, options, error);
-    file_store_close(pictures.store);
-    arena_free(&arena);
+                        file_store_open(&images.pictures.store, path, options->first_rules, error) &&
+                        gather(&images, dataset, options, split, key, error) &&
+                        image_files_open(dataset, &images.pictures, options, error);
+    file_store_close(images.pictures.store);
+    arena_free(&images.arena);
     return opened;
 }

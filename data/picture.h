@@ -13,11 +13,22 @@ typedef struct {
 /* More than any camera takes: a phone's 200 million pixels are within them. */
 enum { PICTURE_MAX_SIDE = 65535, PICTURE_MAX_PIXELS = 1 << 28 };
 
-/* Decodes a JPEG, PNG, WebP or BMP file to RGB: upright, and on white where it is transparent. It takes any bytes.
- * The message is only the reason, without the file's name. */
+#define PICTURE_FORMATS "JPEG, PNG, WebP, TIFF, BMP, GIF, TGA or PNM"
+
+/* Zeroed, these are the defaults. */
+typedef struct {
+    double white_level; /* as data.white_level, for files with more than 8 bits */
+    bool first_rules;   /* takes just the files that the first release took: see DataOptions */
+} PictureOptions;
+
+/* Decodes a file to RGB: upright, and on white where it is transparent. It takes any bytes. The message is only the
+ * reason, without the file's name. So is `*doubt`, which is NULL unless the pixels may not be those that were meant. */
+bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping file, PictureOptions options,
+                         Error *error);
+/* With the defaults, where doubts do not matter. */
 bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error);
-/* Whether it starts like a picture, even in a format that is not decoded. */
-bool picture_is_recognised(Mapping file);
+/* Whether a file's first 32 bytes are like a picture's, even in a format that is not decoded. */
+bool picture_is_recognised(Mapping start, bool first_rules);
 /* Whether the name ends in .png, .jpg or .jpeg, in any case. */
 bool picture_can_write(const char *path);
 /* Writes a grey or RGB picture in the format that the name gives, whole or not at all. The folder must exist. */

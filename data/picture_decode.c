@@ -4,64 +4,60 @@
 #include "data/exif.h"
 #include "data/formats/format.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
-
-bool check_extent(Extent extent, Error *error)
-{
-    if (extent.width < 1 || extent.height < 1)
-        return refuse_damaged(error);
-    if (int_max(extent.width, extent.height) > PICTURE_MAX_SIDE || extent.width * extent.height > PICTURE_MAX_PIXELS)
-        return error_input(error,
-                           "it has %" PRId64 " by %" PRId64 " pixels, and the limit is %d on a side and %d in all; "
-                           "shrink it",
-                           extent.width, extent.height, PICTURE_MAX_SIDE, PICTURE_MAX_PIXELS);
-    return true;
-}
 
 typedef struct {
     int64_t at;
     const char *signature;
     const Codec *codec; /* NULL for one that is only named */
     const char *name;
+    enum { DECODED_BY_ALL_RULES, NAMED_BY_FIRST_RULES, UNKNOWN_TO_FIRST_RULES } age;
 } Format;
 
 static const Format formats[] = {
-    {0, "\xFF\xD8\xFF", &jpeg_codec, "JPEG"},
-    {0, "\x89PNG", &png_codec, "PNG"},
-    {8, "WEBPVP8", &webp_codec, "WebP"},
-    {0, "BM", &bmp_codec, "BMP"},
-    {4, "ftyphe", NULL, "HEIC"},
-    {4, "ftypmif1", NULL, "HEIC"},
-    {4, "ftypmsf1", NULL, "HEIC"},
-    {4, "ftypavi", NULL, "AVIF"},
-    {0, "II*", NULL, "TIFF"},
-    {0, "II+", NULL, "TIFF"},
-    {0, "MM", NULL, "TIFF"},
-    {0, "GIF8", NULL, "GIF"},
-    {0, "\xFF\x0A", NULL, "JPEG XL"},
-    {4, "JXL ", NULL, "JPEG XL"},
-    {4, "jP  ", NULL, "JPEG 2000"},
-    {0, "8BPS", NULL, "Photoshop"},
-    {0, "P5\n", NULL, "PGM"},
-    {0, "P6\n", NULL, "PPM"},
+    {0, "\xFF\xD8\xFF", &jpeg_codec, .name = "JPEG"},
+    {0, "\x89PNG", &png_codec, .name = "PNG"},
+    {8, "WEBPVP8", &webp_codec, .name = "WebP"},
+    {0, "BM", &bmp_codec, .name = "BMP"},
+    {0, "II*", &tiff_codec, "TIFF", NAMED_BY_FIRST_RULES},
+    {0, "II+", &tiff_codec, "TIFF", NAMED_BY_FIRST_RULES},
+    {0, "MM", &tiff_codec, "TIFF", NAMED_BY_FIRST_RULES},
+    {0, "GIF8", &gif_codec, "GIF", NAMED_BY_FIRST_RULES},
+    {0, "P5\n", &pnm_codec, "PGM", NAMED_BY_FIRST_RULES},
+    {0, "P6\n", &pnm_codec, "PPM", NAMED_BY_FIRST_RULES},
+    {0, "P5 ", &pnm_codec, "PGM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P6 ", &pnm_codec, "PPM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P5\r", &pnm_codec, "PGM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P6\r", &pnm_codec, "PPM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P1\n", NULL, "plain-text PBM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P2\n", NULL, "plain-text PGM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P3\n", NULL, "plain-text PPM", UNKNOWN_TO_FIRST_RULES},
+    {0, "P4\n", NULL, "1-bit PBM", UNKNOWN_TO_FIRST_RULES},
+    {4, "ftyphe", .name = "HEIC"},
+    {4, "ftypmif1", .name = "HEIC"},
+    {4, "ftypmsf1", .name = "HEIC"},
+    {4, "ftypavi", .name = "AVIF"},
+    {0, "\xFF\x0A", .name = "JPEG XL"},
+    {4, "JXL ", .name = "JPEG XL"},
+    {4, "jP  ", .name = "JPEG 2000"},
+    {0, "8BPS", .name = "Photoshop"},
 };
 
-static const Format *find_format(Mapping file)
+static const Format *find_format(Mapping file, bool first_rules)
 {
-    for (const Format *format = formats; format < formats + COUNT_OF(formats); format++) {
+    for (const Format *format = formats; file.size && format < formats + COUNT_OF(formats); format++) {
         /* Two letters may as well start a text, but a zero among the next bytes rules that out. */
         const bool is_word = strlen(format->signature) == 2 && !memchr(file.bytes, 0, (size_t)int_min(file.size, 18));
         if (holds(file, format->at, format->signature) && (!is_word || *format->signature == '\xFF'))
-            return format;
+            return first_rules && format->age == UNKNOWN_TO_FIRST_RULES ? NULL : format;
     }
     return NULL;
 }
 
-bool picture_is_recognised(Mapping file)
+bool picture_is_recognised(Mapping start, bool first_rules)
 {
-    return file.size > 0 && find_format(file);
+    return find_format(start, first_rules);
 }
 
 static bool refuse_unknown(Mapping file, Error *error)
@@ -74,7 +70,7 @@ static bool refuse_unknown(Mapping file, Error *error)
     if (strcasestr(start, "<html") || strcasestr(start, "<!doctype html") || strcasestr(start, "<head"))
         return error_input(error, "it is a saved web page (HTML), as a failed download leaves; download it again");
     return file_refuse_lfs_pointer(&file, error) &&
-           error_input(error, "it is damaged, or no JPEG, PNG, WebP or BMP picture");
+           error_input(error, "it is damaged, or no " PICTURE_FORMATS " picture");
 }
 
 /* ---- Pixels ---- */
@@ -102,22 +98,33 @@ static Picture develop(Arena *arena, const uint8_t *rgba, Extent stored, int ori
     return (Picture){RGB, transposed ? stored.width : stored.height, width, planes};
 }
 
-bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error)
+bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping file, PictureOptions options,
+                         Error *error)
 {
-    const Format *format = file.size ? find_format(file) : NULL;
+    static const Format tga = {.codec = &tga_codec, .name = "TGA", .age = UNKNOWN_TO_FIRST_RULES};
+    const Format *format = find_format(file, options.first_rules);
+    format = !format && may_be_tga(file) ? &tga : format;
     if (!format)
         return refuse_unknown(file, error);
     if (!format->codec)
         return error_input(error, "it is in the %s format" CONVERT, format->name);
+    if (options.first_rules && format->age != DECODED_BY_ALL_RULES)
+        return error_input(error, "this run began before ftrain read the %s format; a new run takes it", format->name);
     if (file.size > INT_MAX)
         return error_input(error, "the file is larger than 2 GiB; shrink it");
-    Extent claimed = {0};
-    if (!format->codec->check(&claimed, file, error))
-        return false;
-    uint8_t *rgba = calloc((size_t)(claimed.width * claimed.height), RGBA);
-    const bool decoded = rgba && format->codec->decode(rgba, file, claimed);
+    Canvas canvas = {.options = options};
+    const bool decoded = format->codec->decode(&canvas, file, error) && canvas_check_levels(&canvas, error);
     if (decoded)
-        *out = develop(arena, rgba, claimed, exif_orientation(file.bytes, file.size));
-    free(rgba);
-    return decoded || refuse_damaged(error);
+        *out = develop(arena, canvas.pixels, canvas.extent,
+                       canvas.orientation ? canvas.orientation : exif_orientation(file.bytes, file.size));
+    *doubt = canvas.doubt;
+    free(canvas.pixels);
+    arena_free(&canvas.arena);
+    return decoded;
+}
+
+bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error)
+{
+    const char *doubt = NULL;
+    return picture_decode_with(out, &doubt, arena, file, (PictureOptions){0}, error);
 }

@@ -23,14 +23,34 @@ typedef void DrawRow(void *out, const Column *column, uint64_t seed, int64_t row
 /* A column up to this size is cheap to scan, and is kept in memory, where nothing that happens to its file matters. */
 enum { MOST_RESIDENT_BYTES = 32 << 20 };
 
-/* Where a column's rows are: in an array, or nowhere until they are drawn. */
+/* Far beyond any real set, but low enough to keep a mistake from asking for all memory. */
+enum { MAX_CLASSES = 1 << 20 };
+
+#define TENSORS_FILE "a safetensors, .npz or .npy file with one row per sample"
+#define NOT_FINITE_ROW "holds NaN or an infinity, so every step that meets it is skipped; mend or remove it"
+
+/* The file of a column that is read a row at a time, and never scanned. */
+typedef struct {
+    const char *path;
+    int descriptor;
+    int64_t offset; /* of the first row */
+    struct stat as_opened;
+    _Atomic int warnings; /* given so far */
+} Stream;
+
+/* Where a column's rows are: in an array, in a file, or nowhere until they are drawn. */
 typedef struct {
     DType dtype;
-    Shape shape; /* of one row of the array */
+    Shape shape; /* of one row as it is stored, but with the channel first */
+    bool has_channel_last;
+    double white; /* if above 0, images go from 0 to this */
+    /* NULL, or of labels each stored class's number, and of attributes the place where each is stored. */
+    const int32_t *order;
+    int64_t order_count; /* of the stored classes */
     const uint8_t *array;
     const char *path; /* of the array's file, for messages */
-    bool streamed;    /* the array is in `mapped`, but its rows are read through `descriptor` and never scanned */
-    const uint64_t *checksums; /* of each row, if it is streamed from a cache */
+    Stream *stream;
+    const uint64_t *checksums; /* of each row, if it is from a cache */
     DrawRow *draw;
     uint64_t seed; /* for `draw` */
 } Source;
@@ -53,14 +73,16 @@ struct Dataset {
      * many there are if that is more than one. */
     int64_t shape, shape_count;
     Dataset *next; /* shape */
-    int64_t rows;
+    int64_t rows, stored_rows;
     const int64_t *chosen; /* the stored row of each, where data.val_fraction leaves some out; otherwise NULL */
     bool unsplit;          /* the files have no validation split of their own */
     bool only_shapes;      /* no row will be read, so nothing need be decoded */
+    bool is_quiet;         /* these files have been warned of, or are only being tried */
+    bool is_of_another_kind; /* the reader failed because it found nothing of its own */
+    bool first_rules;      /* as in DataOptions */
+    double white_level;    /* of the images that are added as an array, if above 0 */
     const char *cache;
     Safetensors mapped;    /* closed with the set */
-    int descriptor;        /* of the same file, or -1; closed likewise */
-    struct stat as_opened; /* that file */
 };
 
 /* `<name>_open` adds the columns that it finds at `dataset->schema.source`, which is data.path or data.val_path. */
@@ -70,12 +92,23 @@ DATA_KINDS(DECLARE_READER)
 
 /* Adds an array whose first axis is the rows, and checks it against its name's rules. `path` is for messages. */
 bool dataset_add_array(Dataset *dataset, StoredTensor array, const char *path, Error *error);
+/* Has the last one's rows read from a file when they are needed. Its array need not have had data. */
+bool dataset_stream_last(Dataset *dataset, const char *path, int64_t offset, Error *error);
 /* Adds a column that is drawn. `shape` is that of all its rows, as for an array. */
 bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow *draw, uint64_t seed, Error *error);
 /* Adds the columns of a safetensors file, with their names. */
 bool tensors_attach(Dataset *dataset, const char *path, Error *error);
+/* For the tensors of a file that are no columns: refuses a set that has nothing else, and otherwise warns of them. */
+bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t count, Error *error);
+/* The part of `tensors` that reads NumPy's files. */
+OpenReader numpy_open;
 /* For files with no validation split of their own. It refuses if the options give nothing to validate on. */
 bool dataset_note_unsplit(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
+/* One stored row of an array or a stream, as it is stored. It may be put in the arena. */
+bool source_read_row(const uint8_t **out, Arena *arena, const Source *source, int64_t row, Error *error);
+/* Whether each class has a stored row, before any renumbering. NULL if the labels are drawn. */
+const bool *dataset_classes_in_use(Dataset *first);
+void dataset_warn_of_values(const Dataset *dataset);
 /* As Source has them. */
 uint64_t row_checksum(const void *row, int64_t size);
 /* data.size, or the kind's default; of rank 0 for the stored size. */

@@ -14,16 +14,17 @@ uint64_t row_checksum(const void *row, int64_t size)
     return XXH3_64bits(row, (size_t)size);
 }
 
-static bool check_unchanged(const Dataset *dataset, const Source *source, int64_t row, Mapping bytes, Error *error)
+static bool check_unchanged(const Source *source, int64_t row, Mapping bytes, Error *error)
 {
+    const Stream *stream = source->stream;
     if (source->checksums)
         return row_checksum(bytes.bytes, bytes.size) == source->checksums[row] ||
                error_input(error,
                            "row %" PRId64 " of %s is damaged; remove that file, and the same command makes it again",
-                           row, dataset->mapped.path);
+                           row, stream->path);
     struct stat now;
-    const struct timespec then = dataset->as_opened.st_mtim;
-    return (fstat(dataset->descriptor, &now) == 0 && now.st_size == dataset->as_opened.st_size &&
+    const struct timespec then = stream->as_opened.st_mtim;
+    return (fstat(stream->descriptor, &now) == 0 && now.st_size == stream->as_opened.st_size &&
             now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec) ||
            error_input(error,
                        "%s has changed since it was opened; if it still holds the same rows, run the command again",
@@ -31,24 +32,37 @@ static bool check_unchanged(const Dataset *dataset, const Source *source, int64_
 }
 
 /* Pages touched through a mapping stay resident, so an epoch would draw a whole large file into the process. */
-static bool find_stored(const uint8_t **out, Arena *arena, const Dataset *dataset, const Source *source, int64_t row,
-                        Error *error)
+bool source_read_row(const uint8_t **out, Arena *arena, const Source *source, int64_t row, Error *error)
 {
     const int64_t size = shape_count(source->shape) * dtype_bytes(source->dtype);
-    *out = source->array + row * size;
-    if (!source->streamed)
+    const Stream *stream = source->stream;
+    if (!stream) {
+        *out = source->array + row * size;
         return true;
-    const int64_t offset = *out - dataset->mapped.mapping.bytes;
+    }
     uint8_t *copy = ARENA_NEW(arena, uint8_t, size);
     *out = copy;
     for (int64_t done = 0; done < size;) {
-        const ssize_t got = pread(dataset->descriptor, copy + done, (size_t)(size - done), offset + done);
+        const ssize_t got = pread(stream->descriptor, copy + done, (size_t)(size - done), stream->offset + row * size + done);
         if (got == 0 || (got < 0 && errno != EINTR))
-            return error_input(error, "cannot read row %" PRId64 " of %s: %s", row, dataset->mapped.path,
+            return error_input(error, "cannot read row %" PRId64 " of %s: %s", row, stream->path,
                                got ? strerror(errno) : "the file has shrunk since it was opened; restore it");
         done += got > 0 ? got : 0;
     }
-    return check_unchanged(dataset, source, row, (Mapping){copy, size}, error);
+    return check_unchanged(source, row, (Mapping){copy, size}, error);
+}
+
+/* Puts the channel first, or attributes in the order that the model knows them by. */
+static const uint8_t *rearrange(Arena *arena, const Column *column, const Source *source, const uint8_t *stored)
+{
+    if (!source->has_channel_last && !(source->order && column->dtype != DTYPE_I32))
+        return stored;
+    const int64_t size = dtype_bytes(source->dtype), count = shape_count(source->order ? column->shape : source->shape);
+    const int64_t channels = source->shape.dim[0], area = count / channels;
+    uint8_t *moved = ARENA_NEW(arena, uint8_t, count * size);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(moved + i * size, stored + (source->order ? source->order[i] : i % area * channels + i / area) * size, (size_t)size);
+    return moved;
 }
 
 static void read_pixels(uint8_t *out, Arena *arena, const Column *column, const Source *source, const uint8_t *stored)
@@ -80,7 +94,9 @@ static bool read_integers(int32_t *out, const Column *column, const Source *sour
 {
     const double limit = column->limit ? (double)column->limit : INT32_MAX;
     for (int64_t i = 0, count = shape_count(column->shape); i < count; i++) {
-        const double value = dtype_get(source->dtype, stored, i);
+        double value = dtype_get(source->dtype, stored, i);
+        if (source->order && value >= 0 && value < (double)source->order_count)
+            value = source->order[(int64_t)value];
         if (!(value >= 0 && value < limit && value == (int32_t)value))
             return refuse_integer(value, limit, column, source, row, error);
         out[i] = (int32_t)value;
@@ -95,6 +111,8 @@ static void read_reals(float *out, const Column *column, const Source *source, c
     if (column->scale != 1)
         for (int64_t i = 0; i < count; i++)
             out[i] /= (float)column->scale;
+    for (int64_t i = 0; source->white > 0 && i < count; i++)
+        out[i] = (float)(out[i] / (source->white / 2) - 1);
 }
 
 static void read_halves(uint16_t *out, const Column *column, const Source *source, const uint8_t *stored)
@@ -104,6 +122,15 @@ static void read_halves(uint16_t *out, const Column *column, const Source *sourc
     else
         for (int64_t i = 0, count = shape_count(column->shape); i < count; i++)
             out[i] = bf16_from_float((float)dtype_get(source->dtype, stored, i));
+}
+
+static void warn_if_not_finite(const void *cell, const Column *column, const Source *source, int64_t row)
+{
+    enum { MOST_WARNINGS = 5 };
+    if (dtype_find_non_finite(column->dtype, cell, shape_count(column->shape)) >= 0 && source->stream->warnings < MOST_WARNINGS) {
+        source->stream->warnings++;
+        warning_of_this_rank("%s: row %" PRId64 " of '%s' " NOT_FINITE_ROW, source->path, row, column->name);
+    }
 }
 
 /* `arena` is for whatever is needed on the way. */
@@ -116,8 +143,9 @@ static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Col
     }
     const uint8_t *stored = NULL;
     row = dataset->chosen ? dataset->chosen[row] : row;
-    if (!find_stored(&stored, arena, dataset, source, row, error))
+    if (!source_read_row(&stored, arena, source, row, error))
         return false;
+    stored = rearrange(arena, column, source, stored);
     if (column->dtype == DTYPE_I32)
         return read_integers(out, column, source, stored, row, error);
     if (column->dtype == DTYPE_U8)
@@ -126,6 +154,8 @@ static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Col
         read_halves(out, column, source, stored);
     else
         read_reals(out, column, source, stored);
+    if (source->stream && dtype_is_float(source->dtype))
+        warn_if_not_finite(out, column, source, row);
     return true;
 }
 
@@ -201,7 +231,7 @@ bool dataset_check(const Dataset *dataset, const Schema *wanted, Error *error)
                                schema->source, column->name, dtype_name(own->dtype), shape_text(own->shape).text,
                                dtype_name(column->dtype), shape_text(column->shape).text);
         const Source *source = &dataset->sources[index];
-        if (column->dtype == DTYPE_I32 && source->array && !source->streamed && !scan(dataset, column, source, error))
+        if (column->dtype == DTYPE_I32 && source->array && !source->stream && !scan(dataset, column, source, error))
             return false;
     }
     return true;

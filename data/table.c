@@ -1,119 +1,66 @@
-/* Splits a label file into lines and cells, in place. The first line that names a picture starts the rows, and the one
- * before it is the header. */
+/* The first line that names a picture starts the rows, and the one before it is the header. Which columns hold values
+ * is known only when all rows have been seen. */
 #include "data/table.h"
 
+#include "core/base/integer.h"
+#include "core/base/names.h"
 #include "core/base/text.h"
+#include "data/table_text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <utf8proc.h>
 
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define MINUS_SIGN "\u2212"
-#define NO_BREAK_SPACE "\u00A0"
+#define DIGITS "0123456789"
 
-enum { MOST_CELLS = 4096, MOST_BYTES = 128 << 20 };
+/* What has been seen at one place in the rows. */
+typedef struct {
+    const char *name; /* NULL where the pictures' names are, or pandas' row numbers */
+    int64_t values, others; /* counts of cells; an empty one is neither */
+    int64_t zero_line, negative_line;
+    /* The first cell that is no value; without text if its line ended before it. */
+    int64_t bad_line, bad_line_cells;
+    const char *bad;
+} Place;
 
 typedef struct {
     Table *table;
     Arena *arena;
     TableFormat format;
     NameList cells, header;
-    int64_t line;
-    int64_t file_cell, width;  /* of a row */
-    LIST(int64_t) value_cells; /* one for each column */
-    int64_t zero_line, negative_line;
+    char *header_line; /* as it was */
+    bool by_tabs;
+    int64_t line, file_cell, cell_count;
+    LIST(Place) places;
+    int64_t nameless_line; /* of a row without a picture, which may be totals if it is the last */
 } Parser;
-
-/* ---- Text ---- */
-
-/* As Excel's "Unicode text" and PowerShell's redirection write it. */
-static char *from_utf16(Arena *arena, Mapping file, int64_t *length)
-{
-    const int high = file.bytes[0] == 0xFF;
-    char *text = ARENA_NEW(arena, char, file.size / 2 * 3 + 1);
-    *length = 0;
-    for (int64_t at = 0; at + 2 <= file.size; at += 2)
-        *length += utf8proc_encode_char(file.bytes[at + high] << 8 | file.bytes[at + !high], (uint8_t *)text + *length);
-    return text;
-}
-
-static void blank_out(char *text, const char *part)
-{
-    for (char *found = text; (found = strstr(found, part));)
-        memset(found, ' ', strlen(part));
-}
-
-static bool read_text(char **out, Arena *arena, Mapping file, Error *error)
-{
-    if (file.size > MOST_BYTES)
-        return error_input(error, "it is larger than %s, which no label file is", text_bytes(MOST_BYTES).text);
-    if (!file_refuse_lfs_pointer(&file, error))
-        return false;
-    int64_t length = file.size;
-    const bool wide = length >= 2 && (memcmp(file.bytes, "\xFF\xFE", 2) == 0 || memcmp(file.bytes, "\xFE\xFF", 2) == 0);
-    char *text = *out = wide ? from_utf16(arena, file, &length) : ARENA_NEW(arena, char, length + 1);
-    if (!wide && length)
-        memcpy(text, file.bytes, (size_t)length);
-    if (text_starts_with(text, "PK\3\4"))
-        return error_input(error, "it is a workbook or a zip, not text; save it as CSV");
-    if (strlen(text) != (size_t)length)
-        return error_input(error, "it is not plain text; save it as UTF-8, or download it again");
-    blank_out(text, BYTE_ORDER_MARK);
-    blank_out(text, NO_BREAK_SPACE);
-    if (text[strspn(text, " \t\r\n")] == '<')
-        return error_input(error, "it is a web page, as a failed download leaves; download it again");
-    return true;
-}
-
-/* Cuts the next line off `*text`. Control-Z ends a DOS file. */
-static char *next_line(char **text)
-{
-    char *line = *text, *end = line + strcspn(line, "\r\n\x1A");
-    *text = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
-    *end = '\0';
-    return line;
-}
-
-static char *trim(char *cell)
-{
-    static const char padding[] = " \t\"'";
-    cell += strspn(cell, padding);
-    for (char *end = cell + strlen(cell); end > cell && strchr(padding, end[-1]);)
-        *--end = '\0';
-    return cell;
-}
-
-/* The first separator on a line is the line's, so a decimal comma further on is none. Empty cells at the end are
- * dropped. */
-static void split_cells(NameList *cells, Arena *arena, char *line)
-{
-    line += strspn(line, " \t");
-    const char *first = line + strcspn(line, ",;|\t");
-    const bool spaced = *first == '\t' || *first == '\0';
-    const char *separators = spaced ? " \t" : (char[]){*first, '\0'};
-    cells->count = 0;
-    while (line && cells->count <= MOST_CELLS) {
-        const char *cell = trim(strsep(&line, separators));
-        if (*cell || !spaced)
-            LIST_PUSH(arena, *cells, cell);
-    }
-    while (!line && cells->count && !*cells->items[cells->count - 1])
-        cells->count--;
-}
 
 /* ---- Cells ---- */
 
-/* A digit, perhaps with a sign and with zeros after a point, a comma or an E; or a truth value. */
+static const char *const partition_headings[] = {"partition", "split", NULL};
+
+static bool parse_word(int8_t *out, const char *cell, TableFormat format)
+{
+    static const char *const truths[2][9] = {{"false", "no", "n", "falsch", "nein", "faux", "non", "falso"},
+                                             {"true", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero"}};
+    static const char *const partitions[3][4] = {{"train", "training"}, {"val", "valid", "validation"}, {"test"}};
+    for (*out = 0; *out < COUNT_OF(truths); ++*out)
+        if (name_is_among(cell, truths[*out]))
+            return true;
+    for (*out = 0; !format.named && *out < COUNT_OF(partitions); ++*out)
+        if (name_is_among(cell, partitions[*out]))
+            return true;
+    return false;
+}
+
+/* A digit, perhaps with a sign and with zeros after a point, a comma or an E; or a word for one. */
 static bool parse_value(int8_t *out, const char *cell, TableFormat format)
 {
-    if (isalpha((unsigned char)*cell)) {
-        *out = (int8_t)(strcasecmp(cell, "true") == 0);
-        return *out || strcasecmp(cell, "false") == 0;
-    }
+    if (isalpha((unsigned char)*cell))
+        return parse_word(out, cell, format);
     const size_t minus = *cell == '-' ? 1 : text_starts_with(cell, MINUS_SIGN) ? strlen(MINUS_SIGN) : 0;
     const char *digit = cell + minus + (*cell == '+');
     if (!isdigit((unsigned char)*digit))
@@ -124,20 +71,22 @@ static bool parse_value(int8_t *out, const char *cell, TableFormat format)
     return !*rest && format.lowest <= *out && *out <= format.highest;
 }
 
-static bool names_picture(const char *cell)
+static const char *without_folder(const char *cell)
 {
-    const char *dot = strrchr(cell, '.');
-    return dot && (strcasecmp(dot, ".jpg") == 0 || strcasecmp(dot, ".jpeg") == 0 || strcasecmp(dot, ".png") == 0 ||
-                   strcasecmp(dot, ".webp") == 0);
+    cell = path_name(cell);
+    return strrchr(cell, '\\') ? strrchr(cell, '\\') + 1 : cell;
 }
 
-/* -1 if there is none. */
-static int64_t find_picture(NameList cells)
+static bool has_picture_ending(const char *cell)
 {
-    for (int64_t i = 0; i < cells.count; i++)
-        if (names_picture(cells.items[i]))
-            return i;
-    return -1;
+    static const char *const endings[] = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", NULL};
+    return strrchr(cell, '.') && name_is_among(strrchr(cell, '.'), endings);
+}
+
+static bool is_number(const char *cell)
+{
+    cell = without_folder(cell);
+    return *cell && !cell[strspn(cell, DIGITS)];
 }
 
 /* pandas heads its row numbers so. */
@@ -146,83 +95,109 @@ static bool is_unnamed(const char *heading)
     return !*heading || text_starts_with(heading, "Unnamed:");
 }
 
-static bool heads_files(const char *heading)
+/* How surely: 2 for "image_id", 1 for "id", or 0. */
+static int heads_files(const char *heading)
 {
-    return is_unnamed(heading) || strncasecmp(heading, "image", 5) == 0 || strncasecmp(heading, "file", 4) == 0 ||
-           strcasecmp(heading, "id") == 0 || strcasecmp(heading, "name") == 0;
+    static const char *const vague[] = {"id", "name", "img", "path", "picture", "photo", NULL};
+    return strncasecmp(heading, "image", 5) == 0 || strncasecmp(heading, "file", 4) == 0 ? 2 : name_is_among(heading, vague);
 }
 
-/* ---- Lines ---- */
-
-static bool add_column(Parser *parser, const char *name, int64_t cell, Error *error)
+/* The cell that names a picture, if the line is the first row; otherwise -1. A bare number names one only under such a
+ * heading or under none, or with zeros before it: row numbers are one too few. */
+static int64_t find_picture(const Parser *parser)
 {
-    NameList *names = &parser->table->names;
-    for (int64_t i = 0; i < names->count; i++)
-        if (text_equal(names->items[i], name))
-            return error_input(error, "two columns are called '%.40s'; rename or remove one", name);
-    LIST_PUSH(parser->arena, *names, name);
-    LIST_PUSH(parser->arena, parser->value_cells, cell);
-    return true;
+    const NameList cells = parser->cells, header = parser->header;
+    for (int64_t i = 0; i < cells.count; i++)
+        if (has_picture_ending(cells.items[i]))
+            return i;
+    int64_t found = -1;
+    bool has_value = false;
+    for (int64_t i = 0; header.count >= cells.count && i < cells.count; i++)
+        found = heads_files(header.items[i]) > (found < 0 ? 0 : heads_files(header.items[found])) ? i : found;
+    if (found < 0 && (header.count == cells.count - 1 || (!parser->format.named && cells.count == 2 && header.count != 2) ||
+                      (*without_folder(cells.items[0]) == '0' && without_folder(cells.items[0])[1])))
+        found = 0;
+    for (int64_t i = 0; i < cells.count; i++)
+        has_value |= i != found && parse_value(&(int8_t){0}, cells.items[i], parser->format);
+    return found >= 0 && has_value && is_number(cells.items[found]) ? found : -1;
+}
+
+/* ---- The header ---- */
+
+static NameList split_copy(Parser *parser, const char *line, bool by_tabs)
+{
+    NameList cells = {0};
+    table_split(&cells, parser->arena, text_copy(parser->arena, line), by_tabs);
+    return cells;
+}
+
+/* A spreadsheet's tabs part cells that may be empty or have spaces in them. A person's only line the columns up. */
+static bool is_by_tabs(Parser *parser, const char *line)
+{
+    if (!parser->header_line || !strchr(parser->header_line, '\t') || !strchr(line, '\t'))
+        return false;
+    const NameList header = split_copy(parser, parser->header_line, true), row = split_copy(parser, line, true);
+    bool by_tabs = row.count <= header.count && header.count <= TABLE_MAX_CELLS;
+    for (int64_t i = 1; i < header.count; i++)
+        by_tabs &= *header.items[i] != '\0';
+    for (int64_t i = 0; i < row.count; i++)
+        by_tabs &= !strchr(row.items[i], ' ') || row.items[i][strspn(row.items[i], " +-" DIGITS)];
+    return by_tabs;
 }
 
 /* At the first row. The official header has no cell above the file names, and a CSV's has. */
-static bool find_columns(Parser *parser, Error *error)
+static bool find_places(Parser *parser, Error *error)
 {
     const NameList header = parser->header;
-    const int64_t file = parser->file_cell = find_picture(parser->cells);
-    const bool aligned = file < header.count && heads_files(header.items[file]);
-    if (!parser->format.named && !(aligned && header.count == parser->cells.count)) {
-        parser->width = 2;
-        LIST_PUSH(parser->arena, parser->value_cells, file == 0);
-        return true;
-    }
-    parser->width = header.count + !aligned;
+    const int64_t file = parser->file_cell;
+    const bool aligned = file < header.count && (file > 0 || is_unnamed(header.items[0]) || heads_files(header.items[0]) ||
+                                                 header.count >= parser->cells.count);
+    const bool is_headed = parser->format.named || (aligned && header.count >= parser->cells.count);
     bool named = aligned || file == 0;
-    for (int64_t i = 0; named && i < header.count; i++) {
-        const char *name = header.items[i];
-        named = name[strspn(name, "+-0123456789")] || !*name;
-        if (named && !(aligned && i == file) && !(i < file && is_unnamed(name)) &&
-            !add_column(parser, name, i + !aligned, error))
-            return false;
+    for (int64_t i = 0; i < (is_headed ? header.count + !aligned : int_max(2, file + 1)); i++) {
+        const char *name = i == file ? NULL : is_headed ? header.items[i - !aligned] : partition_headings[0];
+        named &= !name || !*name || name[strspn(name, "+-" DIGITS)];
+        LIST_PUSH(parser->arena, parser->places, (Place){.name = name && i < file && is_unnamed(name) ? NULL : name});
     }
-    if (!named || parser->value_cells.count == 0)
-        return error_input(error, "the line of column names is missing; put it back, or download the file again");
-    return parser->format.named || parser->value_cells.count == 1 ||
-           error_input(error, "expected one column besides the file names; remove the others");
+    return (named && parser->places.count > 1) ||
+           error_input(error, "the line of column names is missing; put it back, or download the file again");
 }
 
-/* Where both occur, 0 may well stand for "unknown". */
-static bool check_convention(Parser *parser, int8_t value, Error *error)
+/* ---- Rows ---- */
+
+static void see_cell(int8_t *value, Place *place, const Parser *parser, const char *cell)
 {
-    if (value <= 0)
-        *(value ? &parser->negative_line : &parser->zero_line) = parser->line;
-    return !parser->zero_line || !parser->negative_line ||
-           error_input(error,
-                       "line %" PRId64 " has a 0 and line %" PRId64 " a -1, so it is unclear which means absent; use "
-                       "only one of the two",
-                       parser->zero_line, parser->negative_line);
+    if (cell && parse_value(value, cell, parser->format)) {
+        place->values++;
+        int64_t *first = *value < 0 ? &place->negative_line : &place->zero_line;
+        if (*value <= 0 && !*first && !isalpha((unsigned char)*cell))
+            *first = parser->line;
+        return;
+    }
+    place->others += cell && *cell;
+    if (!place->bad_line) {
+        place->bad_line = parser->line;
+        place->bad_line_cells = parser->cells.count;
+        place->bad = cell;
+    }
 }
 
 static bool add_row(Parser *parser, Error *error)
 {
     const NameList cells = parser->cells;
-    const int64_t columns = parser->value_cells.count;
-    if (cells.count != parser->width || find_picture(cells) != parser->file_cell)
+    const int64_t width = parser->places.count;
+    if (cells.count > width)
         return error_input(error,
-                           "expected a file name and %" PRId64 " value%s, but found %" PRId64 " cell%s, starting with "
-                           "'%.40s'; mend the line, or if the file is truncated, download it again",
-                           columns, columns == 1 ? "" : "s", cells.count, cells.count == 1 ? "" : "s", cells.items[0]);
-    int8_t *values = ARENA_NEW(parser->arena, int8_t, columns);
-    for (int64_t i = 0; i < columns; i++) {
-        const char *cell = cells.items[parser->value_cells.items[i]];
-        if (!parse_value(&values[i], cell, parser->format))
-            return error_input(error,
-                               "'%.40s' is not a whole number from %d to %d; mend it, or download the file again", cell,
-                               parser->format.lowest, parser->format.highest);
-        if (!check_convention(parser, values[i], error))
-            return false;
-    }
-    LIST_PUSH(parser->arena, parser->table->rows, (TableRow){cells.items[parser->file_cell], values, parser->line});
+                           "it has %" PRId64 " cells, the last '%.40s', but there are only %" PRId64 " columns; remove "
+                           "what is too many, or give it a heading",
+                           cells.count, cells.items[cells.count - 1], width);
+    if ((parser->cell_count += width) > TABLE_MAX_BYTES)
+        return error_input(error, "the rows so far have more than %d cells, empty ones included", TABLE_MAX_BYTES);
+    int8_t *values = ARENA_NEW(parser->arena, int8_t, width);
+    for (int64_t i = 0; i < width; i++)
+        if (parser->places.items[i].name)
+            see_cell(&values[i], &parser->places.items[i], parser, i < cells.count ? cells.items[i] : NULL);
+    LIST_PUSH(parser->arena, parser->table->rows, (TableRow){without_folder(cells.items[parser->file_cell]), values, parser->line});
     return true;
 }
 
@@ -235,43 +210,175 @@ static bool repeats_header(const Parser *parser)
     return same;
 }
 
+static bool is_totals(const char *cell)
+{
+    static const char *const words[] = {"total", "sum", "mean", "average", "count", "gesamt", "ergebnis", "somme"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (strcasestr(cell, words[i]))
+            return true;
+    return false;
+}
+
+static bool parse_row(Parser *parser, Error *error)
+{
+    const NameList cells = parser->cells;
+    const char *file = parser->file_cell < cells.count ? cells.items[parser->file_cell] : "";
+    const bool names_picture = has_picture_ending(file) || is_number(file);
+    if (*cells.items[0] == '#' || repeats_header(parser) || (!names_picture && (is_totals(cells.items[0]) || is_totals(file))))
+        return true;
+    if (parser->nameless_line)
+        return error_input(error, "line %" PRId64 " has no picture's name, and is not the last, as totals would be; mend it",
+                           parser->nameless_line);
+    if (names_picture)
+        return add_row(parser, error);
+    parser->nameless_line = parser->line;
+    return (!*file && cells.count > parser->file_cell) ||
+           error_input(error,
+                       "'%.40s' is not a picture's name; mend or remove the line, or if the file is truncated, download it "
+                       "again",
+                       *file ? file : cells.items[0]);
+}
+
 /* A count above the header is not used, because people who cut a file down leave it as it was. */
 static bool parse_line(Parser *parser, char *line, Error *error)
 {
-    split_cells(&parser->cells, parser->arena, line);
-    if (parser->cells.count > MOST_CELLS)
-        return error_input(error, "a line may have at most %d cells", MOST_CELLS);
-    const bool begun = parser->table->rows.count > 0;
-    if (parser->cells.count == 0 || (begun && (*parser->cells.items[0] == '#' || repeats_header(parser))))
-        return true;
-    if (begun || find_picture(parser->cells) >= 0)
-        return (begun || find_columns(parser, error)) && add_row(parser, error);
-    const NameList spare = parser->header;
-    parser->header = parser->cells;
-    parser->cells = spare;
+    const bool begun = parser->places.count > 0;
+    char *whole = begun ? NULL : text_copy(parser->arena, line);
+    table_split(&parser->cells, parser->arena, line, parser->by_tabs);
+    if (parser->cells.count > TABLE_MAX_CELLS)
+        return error_input(error, "a line may have at most %d cells", TABLE_MAX_CELLS);
+    if (parser->cells.count == 0 || begun)
+        return parser->cells.count == 0 || parse_row(parser, error);
+    const NameList loose_header = parser->header, loose_cells = parser->cells;
+    if ((parser->by_tabs = is_by_tabs(parser, whole))) {
+        parser->header = split_copy(parser, parser->header_line, true);
+        parser->cells = split_copy(parser, whole, true);
+    }
+    if ((parser->file_cell = find_picture(parser)) >= 0)
+        return find_places(parser, error) && add_row(parser, error);
+    /* A comment may follow the header, or be it. */
+    const bool is_comment = *loose_cells.items[0] == '#' && loose_header.count > 1 && *loose_header.items[0] != '#' &&
+                            heads_files(loose_header.items[0]);
+    parser->by_tabs = false;
+    parser->header = is_comment ? loose_header : loose_cells;
+    parser->cells = is_comment ? loose_cells : loose_header;
+    parser->header_line = is_comment ? parser->header_line : whole;
     return true;
 }
 
-/* ---- Rows ---- */
+/* ---- Columns ---- */
 
-/* Orders file names so that 2.jpg comes before 10.jpg. Their endings do not count: 2.png is the same picture. */
-static int table_compare(const char *a, const char *b)
+static bool refuse_cell(const Parser *parser, const Place *place, int64_t columns, Error *error)
 {
-    const char *dot_a = strrchr(a, '.'), *dot_b = strrchr(b, '.');
-    const size_t stem_a = dot_a ? (size_t)(dot_a - a) : strlen(a), stem_b = dot_b ? (size_t)(dot_b - b) : strlen(b);
-    return stem_a == stem_b ? memcmp(a, b, stem_a) : stem_a < stem_b ? -1 : 1;
+    const TableFormat format = parser->format;
+    if (place->bad)
+        error_input(error, "'%.40s' is not a whole number from %d to %d%s, in the column '%.40s'; mend it, or remove the column",
+                    place->bad, format.lowest, format.highest, format.named ? ", or yes or no" : "", place->name);
+    else
+        error_input(error,
+                    "expected a file name and %" PRId64 " value%s, but the line ends after %" PRId64 " cell%s, with none "
+                    "for '%.40s'; mend it, or if the file is truncated, download it again",
+                    columns, columns == 1 ? "" : "s", place->bad_line_cells, place->bad_line_cells == 1 ? "" : "s", place->name);
+    return error_context(error, "%s:%" PRId64, parser->table->path, place->bad_line);
 }
 
+/* Where both occur, 0 may well stand for "unknown". */
+static bool check_convention(const Parser *parser, Error *error)
+{
+    const Place *zero = NULL, *negative = NULL;
+    for (const Place *place = parser->places.items; place < parser->places.items + parser->places.count; place++) {
+        zero = place->name && place->zero_line && (!zero || place->zero_line < zero->zero_line) ? place : zero;
+        negative = place->name && place->negative_line && (!negative || place->negative_line < negative->negative_line) ? place : negative;
+    }
+    return !zero || !negative ||
+           error_input(error,
+                       "%s: line %" PRId64 " has a 0 and line %" PRId64 " a -1, in the columns '%.40s' and '%.40s', so it is "
+                       "unclear which means absent; use only one of the two, or remove a column that is no attribute",
+                       parser->table->path, zero->zero_line, negative->negative_line, zero->name, negative->name);
+}
+
+static bool holds_values(const Parser *parser, const Place *place, bool has_partition)
+{
+    const bool is_partition = name_is_among(place->name, partition_headings);
+    if (!parser->format.named && has_partition)
+        return is_partition;
+    return place->values > 0 && place->values >= place->others && (!is_partition || parser->format.first_rules);
+}
+
+/* Takes the names off those that hold something else, and gives the rest to the table. */
+static bool choose_columns(Parser *parser, Error *error)
+{
+    enum { MOST_SHOWN = 5 };
+    Place *places = parser->places.items, *end = places + parser->places.count;
+    NameList *names = &parser->table->names, spare = {0};
+    Place first = {0};
+    bool has_partition = false;
+    for (const Place *place = places; place < end; place++)
+        has_partition |= place->name && name_is_among(place->name, partition_headings);
+    for (Place *place = places; place < end; place++) {
+        if (place->name && holds_values(parser, place, has_partition)) {
+            LIST_PUSH(parser->arena, *names, place->name);
+        } else if (place->name) {
+            first = first.bad_line ? first : *place;
+            if (*place->name || place->others)
+                LIST_PUSH(parser->arena, spare, text_format(parser->arena, "'%.40s'", place->name));
+            place->name = NULL;
+        }
+    }
+    if (names->count == 0)
+        return first.bad_line ? refuse_cell(parser, &first, parser->places.count - 1, error)
+                              : error_input(error, "%s has no column of values besides the pictures' names", parser->table->path);
+    const Place *worst = NULL;
+    for (const Place *place = places; place < end; place++)
+        worst = place->name && place->bad_line && (!worst || place->bad_line < worst->bad_line) ? place : worst;
+    if (worst)
+        return refuse_cell(parser, worst, names->count, error);
+    if (spare.count && parser->format.named)
+        warning("%s: the column %s is left out, since an attribute's values are 1 and -1 or 0, or yes and no",
+                parser->table->path, names_brief(parser->arena, spare.items, spare.count, MOST_SHOWN));
+    return check_convention(parser, error);
+}
+
+static bool keep_columns(Parser *parser, Error *error)
+{
+    Table *table = parser->table;
+    Occurrences names = names_count(parser->arena, table->names.items, table->names.count);
+    occurrences_rank(&names);
+    if (names.items[0].count > 1)
+        return error_input(error, "%s: two columns are called '%.40s'; rename or remove one", table->path, names.items[0].text);
+    if (!parser->format.named && table->names.count > 1)
+        return error_input(error, "%s: it is unclear whether '%.40s' or '%.40s' is the partition; call that column 'partition'",
+                           table->path, table->names.items[0], table->names.items[1]);
+    for (int64_t row = 0; row < table->rows.count; row++) {
+        int8_t *values = (int8_t *)table->rows.items[row].values, *kept = values;
+        for (int64_t i = 0; i < parser->places.count; i++)
+            if (parser->places.items[i].name)
+                *kept++ = values[i];
+    }
+    return true;
+}
+
+/* ---- Order ---- */
+
+/* Without its ending, and without the zeros before a number, which a spreadsheet drops. */
+static Mapping stem_of(const char *file)
+{
+    const char *dot = strrchr(file, '.'), *end = dot ? dot : file + strlen(file);
+    if (file + strspn(file, DIGITS) == end)
+        file += strspn(file, "0");
+    return (Mapping){(const uint8_t *)file, end - file};
+}
+
+/* So that 2.jpg comes before 10.jpg. 2.png and 002 are the same picture. */
 static int compare_files(const void *a, const void *b)
 {
-    return table_compare(((const TableRow *)a)->file, ((const TableRow *)b)->file);
+    const Mapping left = stem_of(((const TableRow *)a)->file), right = stem_of(((const TableRow *)b)->file);
+    return left.size == right.size ? memcmp(left.bytes, right.bytes, (size_t)left.size) : left.size < right.size ? -1 : 1;
 }
 
 static bool sort_rows(Table *table, Error *error)
 {
     TableRow *rows = table->rows.items;
-    if (!rows)
-        return error_input(error, "%s lists no pictures by names such as 000001.jpg; download it again", table->path);
     qsort(rows, (size_t)table->rows.count, sizeof *rows, compare_files);
     for (int64_t i = 1; i < table->rows.count; i++)
         if (compare_files(&rows[i - 1], &rows[i]) == 0)
@@ -284,13 +391,20 @@ bool table_parse(Table *out, Arena *arena, Mapping bytes, const char *path, Tabl
 {
     *out = (Table){.path = path};
     char *text = NULL;
-    if (!read_text(&text, arena, bytes, error))
+    if (!table_text(&text, arena, bytes, error))
         return error_context(error, "%s", path);
     Parser parser = {.table = out, .arena = arena, .format = format};
-    for (parser.line = 1; *text; parser.line++)
-        if (!parse_line(&parser, next_line(&text), error))
+    for (int64_t lines = 0; *text;) {
+        parser.line = lines + 1;
+        if (!parse_line(&parser, table_next_line(&text, &lines), error))
             return error_context(error, "%s:%" PRId64, path, parser.line);
-    return sort_rows(out, error);
+    }
+    if (!out->rows.items)
+        return error_input(error,
+                           "%s lists no pictures by names such as 000001.jpg, or by numbers under a heading such as "
+                           "image_id; download it again",
+                           path);
+    return choose_columns(&parser, error) && keep_columns(&parser, error) && sort_rows(out, error);
 }
 
 const TableRow *table_find(const Table *table, const char *file)

@@ -1,12 +1,13 @@
-/* A safetensors file with one row per sample. It is never read whole, so it may be larger than memory. */
+/* A safetensors file with one row per sample. It is never read whole, so it may be larger than memory. NumPy's files
+ * are handed on to numpy.c. */
 #include "data/reader.h"
 
 #include "core/base/escape.h"
 #include "core/base/integer.h"
+#include "core/base/names.h"
 #include "core/config/number.h"
+#include "data/npy_file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -17,22 +18,30 @@
 /* Each has programs of its own, and an open file. */
 enum { MOST_SHAPES = 128 };
 
-static bool refuse_names(Dataset *dataset, Error *error)
+bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t count, Error *error)
 {
     enum { MOST_SHOWN = 8 };
-    const Contents *contents = &dataset->mapped.contents;
-    const char *held[MOST_SHOWN + 1] = {"no tensors"};
-    int64_t shown = 0;
-    for (; shown < int_min(contents->count, MOST_SHOWN); shown++)
-        held[shown] = contents->tensors[shown].name;
-    if (contents->count > shown)
-        held[shown++] = "more";
-    const char *known[SCHEMA_MAX_COLUMNS];
+    Arena *arena = &dataset->arena;
+    const char *known[SCHEMA_MAX_COLUMNS], *nearest = NULL;
     for (int i = 0; i < dataset->rules.count; i++)
         known[i] = dataset->rules.items[i].name;
-    return error_input(error, "%s holds %s; name its columns %s", dataset->schema.source,
-                       text_join(&dataset->arena, held, int_max(shown, 1), " and "),
-                       text_join(&dataset->arena, known, dataset->rules.count, " or "));
+    const bool has_columns = dataset->schema.column_count > 0;
+    NameList held = {0};
+    for (const StoredTensor *tensor = rest; count && tensor < rest + count; tensor++) {
+        if (has_columns && (tensor->shape.rank == 0 || tensor->shape.dim[0] != dataset->rows))
+            continue;
+        LIST_PUSH(arena, held, has_columns ? text_format(arena, "'%s'", tensor->name) : tensor->name);
+        nearest = nearest ? nearest : text_nearest(tensor->name, known, dataset->rules.count);
+    }
+    const char *names = held.count ? names_brief(arena, held.items, held.count, MOST_SHOWN) : "no tensors";
+    const char *columns = text_join(arena, known, dataset->rules.count, " or ");
+    if (!has_columns)
+        return error_input(error, "%s holds %s; name its columns %s", dataset->schema.source, names, columns);
+    if (held.count && !dataset->is_quiet)
+        warning("%s has a row of %s for each sample, which is not used; %s", dataset->schema.source, names,
+                nearest && !schema_find(&dataset->schema, nearest) ? text_format(arena, "did you mean '%s'?", nearest)
+                                                                   : text_format(arena, "a column is called %s", columns));
+    return true;
 }
 
 /* The columns of a second shape are named "1/images" and so on, and those of a third "2/images". */
@@ -41,18 +50,32 @@ static const char *stored_name(Dataset *dataset, int64_t shape, const char *colu
     return shape ? text_format(&dataset->arena, "%" PRId64 "/%s", shape, column) : column;
 }
 
-static bool count_shapes(Dataset *dataset, Error *error)
+/* The number of the shape that a tensor is a column of, or -1. */
+static int64_t shape_of(Dataset *dataset, const char *name)
+{
+    const int64_t shape = strtoll(name, NULL, 10);
+    for (int i = 0; shape >= 0 && i < dataset->rules.count; i++)
+        if (text_equal(name, stored_name(dataset, shape, dataset->rules.items[i].name)))
+            return shape;
+    return -1;
+}
+
+static bool survey(Dataset *dataset, Error *error)
 {
     const Contents *contents = &dataset->mapped.contents;
+    LIST(StoredTensor) rest = {0};
     for (const StoredTensor *tensor = contents->tensors; tensor < contents->tensors + contents->count; tensor++) {
-        const int64_t shape = strtoll(tensor->name, NULL, 10);
-        for (int i = 0; shape > 0 && i < dataset->rules.count; i++)
-            if (text_equal(tensor->name, stored_name(dataset, shape, dataset->rules.items[i].name)))
-                dataset->shape_count = int_max(dataset->shape_count, int_min(shape, MOST_SHAPES) + 1);
+        const int64_t shape = shape_of(dataset, tensor->name);
+        dataset->shape_count = int_max(dataset->shape_count, int_min(shape, MOST_SHAPES) + 1);
+        if (shape < 0 || dataset->schema.column_count == 0)
+            LIST_PUSH(&dataset->arena, rest, *tensor);
     }
-    return dataset->shape_count <= MOST_SHAPES ||
-           error_input(error, "%s has samples of more than %d shapes; use fewer, numbered from 1/ on",
-                       dataset->schema.source, MOST_SHAPES);
+    /* A cache has notes of its own. */
+    const bool is_cache = safetensors_find(&dataset->mapped, "checksums") && dataset->schema.column_count;
+    return (is_cache || tensors_check_rest(dataset, rest.items, rest.count, error)) &&
+           (dataset->shape_count <= MOST_SHAPES ||
+            error_input(error, "%s has samples of more than %d shapes; use fewer, numbered from 1/ on",
+                        dataset->schema.source, MOST_SHAPES));
 }
 
 static bool add_columns(Dataset *dataset, Error *error)
@@ -71,11 +94,12 @@ static bool add_columns(Dataset *dataset, Error *error)
         const char *path = dataset->shape ? text_format(&dataset->arena, "%s, under %" PRId64 "/",
                                                         dataset->schema.source, dataset->shape)
                                           : dataset->schema.source;
-        if (!dataset_add_array(dataset, column, path, error))
+        const int64_t offset = (const uint8_t *)array->data - dataset->mapped.mapping.bytes;
+        if (!dataset_add_array(dataset, column, path, error) ||
+            (streamed && !dataset_stream_last(dataset, dataset->mapped.path, offset, error)))
             return false;
-        dataset->sources[dataset->schema.column_count - 1].streamed = streamed;
     }
-    return dataset->schema.column_count > 0 || dataset->shape > 0 || refuse_names(dataset, error);
+    return true;
 }
 
 /* The file may have been allocated for more samples than were written, and then only the first ones count. */
@@ -88,10 +112,10 @@ static bool apply_total(Dataset *dataset, const json_t *value, Error *error)
         return error_input(
             error, "total_samples is %" PRId64 ", but %s has %" PRId64 " rows; mend it, or download both files again",
             total, dataset->schema.source, dataset->rows);
-    if (total < dataset->rows)
-        warning("only %" PRId64 " of the %" PRId64 " rows of %s are used, as total_samples in its metadata file says",
+    if (total < dataset->rows && !dataset->is_quiet)
+ warning("only %" PRId64 " of the %" PRId64 " rows of %s are used, as total_samples in its metadata file says",
                 total, dataset->rows, dataset->schema.source);
-    dataset->rows = total;
+    dataset->rows = dataset->stored_rows = total;
     return true;
 }
 
@@ -173,12 +197,7 @@ static bool read_names(const char *const **out, int64_t *count, Dataset *dataset
 
 bool tensors_attach(Dataset *dataset, const char *path, Error *error)
 {
-    if (!safetensors_open(&dataset->mapped, path, error))
-        return false;
-    dataset->descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (dataset->descriptor < 0 || fstat(dataset->descriptor, &dataset->as_opened) != 0)
-        return error_input(error, "cannot read %s: %s", path, strerror(errno));
-    if (!add_columns(dataset, error))
+    if (!safetensors_open(&dataset->mapped, path, error) || !add_columns(dataset, error))
         return false;
     Schema *schema = &dataset->schema;
     const Column *cond = schema_find(schema, "cond");
@@ -190,11 +209,18 @@ bool tensors_attach(Dataset *dataset, const char *path, Error *error)
 bool tensors_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
     const char *path = dataset->schema.source;
+    dataset->white_level = options->white_level;
+    if (path_is_folder(path) || is_numpy_file(path)) {
+        dataset->is_of_another_kind = text_ends_with(path, ".zip");
+        return numpy_open(dataset, options, split, error);
+    }
     if (!dataset_note_unsplit(dataset, options, split, error))
         return false;
     if (!path_is_file(path))
-        return error_input(error, "%s %s; give the path of a safetensors file with one row per sample", path,
-                           path_is_folder(path) ? "is a folder" : path_absence(&dataset->arena, path));
-    return tensors_attach(dataset, path, error) &&
-           (dataset->shape > 0 || (count_shapes(dataset, error) && read_metadata(dataset, error)));
+        return error_input(error, "%s %s; give the path of " TENSORS_FILE, path, path_absence(&dataset->arena, path));
+    if (!tensors_attach(dataset, path, error)) {
+        dataset->is_of_another_kind = !dataset->mapped.path;
+        return false;
+    }
+    return dataset->shape > 0 || (survey(dataset, error) && read_metadata(dataset, error));
 }

@@ -38,6 +38,10 @@ finds_mpi() {
     links mpi.h "${wanted[@]}"
 }
 
+finds_stb() {
+    links stb/stb_image.h -idirafter "$(dirname "$0")/../deps/stb"
+}
+
 tidy_finds_openmp() {
     probe_source omp.h
     clang-tidy --checks='-*,misc-unused-parameters' "$scratch/probe.c" -- -fopenmp
@@ -55,9 +59,12 @@ group_build() {
     need libyaml-dev links yaml.h -lyaml
     need libjansson-dev links jansson.h -ljansson
     need libpng-dev links png.h -lpng
-    need libturbojpeg0-dev links turbojpeg.h -lturbojpeg
+    need libjpeg-dev links jpeglib.h -include stdio.h -ljpeg
     need libwebp-dev links webp/decode.h -lwebp
+    need libtiff-dev links tiffio.h -ltiff
+    need libstb-dev finds_stb
     need libzip-dev links zip.h -lzip
+    need libarchive-dev links archive.h -larchive
     need zlib1g-dev links zlib.h -lz
     need libxxhash-dev links xxhash.h -lxxhash
     need libutf8proc-dev links utf8proc.h -lutf8proc
@@ -121,6 +128,7 @@ find_missing() {
 refuse() {
     echo "These packages are missing: ${missing[*]}" >&2
     echo "$1" >&2
+    [[ " ${missing[*]} " != *" libstb-dev "* ]] || echo "Where no package has stb_image.h, 'make stb' fetches it." >&2
     exit 1
 }
 
@@ -141,6 +149,10 @@ install_missing() {
 if [[ $# -lt 2 || ($1 != check && $1 != install) ]]; then
     echo "usage: $0 check|install GROUP..." >&2
     exit 2
+fi
+# conda-forge has no stb, and its compilers do not see the system's.
+if [[ -n ${CONDA_TOOLCHAIN_BUILD:-} && " ${*:2} " == *" build "* ]] && ! finds_stb >/dev/null 2>&1; then
+    "$(dirname "$0")/stb_image.sh"
 fi
 find_missing "${@:2}"
 if [ "${#missing[@]}" = 0 ]; then

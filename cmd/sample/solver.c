@@ -12,9 +12,12 @@
 static bool read_picture(Picture *out, Arena *arena, const char *key, const char *path, Error *error)
 {
     Mapping file = {0};
-    const bool read =
-        file_map(&file, path, error) && (picture_decode(out, arena, file, error) || error_context(error, "%s", path));
+    const char *doubt = NULL;
+    const bool read = file_map(&file, path, error) && (picture_decode_with(out, &doubt, arena, file, (PictureOptions){0}, error) ||
+                                                       error_context(error, "%s", path));
     file_unmap(&file);
+    if (read && doubt)
+        warning("%s: %s: %s", key, path, doubt);
     return read || error_context(error, "%s", key);
 }
 

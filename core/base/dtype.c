@@ -85,3 +85,18 @@ void dtype_to_floats(float *out, DType dtype, const void *array, int64_t count)
     for (int64_t i = 0; i < count; i++)
         out[i] = (float)get(dtype, array, i);
 }
+
+int64_t dtype_find_non_finite(DType dtype, const void *array, int64_t count)
+{
+    /* A bf16 is the upper half of a float, and that has all of the exponent. */
+    enum { EXPONENT = 0x7F80 };
+    const int64_t step = dtype_bytes(dtype);
+    const uint8_t *upper = (const uint8_t *)array + step - 2;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t half = 0;
+        memcpy(&half, upper + i * step, sizeof half);
+        if ((half & EXPONENT) == EXPONENT)
+            return i;
+    }
+    return -1;
+}

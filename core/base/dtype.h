@@ -35,6 +35,9 @@ double dtype_get(DType dtype, const void *array, int64_t index);
 /* Reads `count` elements of any type, which need not be aligned. */
 void dtype_to_floats(float *out, DType dtype, const void *array, int64_t count);
 
+/* The index of the first NaN or infinity in an aligned array of F32 or BF16, or -1. */
+int64_t dtype_find_non_finite(DType dtype, const void *array, int64_t count);
+
 typedef union {
     float real;
     uint32_t bits;

@@ -86,3 +86,16 @@ void warning(const char *format, ...)
     va_end(arguments);
     note("ftrain: warning: %s\n", line.message);
 }
+
+void warning_of_this_rank(const char *format, ...)
+{
+    Error line;
+    va_list arguments;
+    va_start(arguments, format);
+    fail(&line, FAULT_INPUT, format, arguments);
+    va_end(arguments);
+    error_context(&line, "ftrain: warning");
+    Arena arena = {0};
+    fprintf(stderr, "%s\n", escape_lines(&arena, line.message));
+    arena_free(&arena);
+}

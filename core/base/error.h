@@ -33,3 +33,5 @@ void notes_mute(void);
 bool notes_muted(void);
 /* Prints a line on stderr about something that does not stop the work. */
 void warning(const char *format, ...) PRINTF_LIKE(1);
+/* The same even when muted, for what this rank alone has met. */
+void warning_of_this_rank(const char *format, ...) PRINTF_LIKE(1);

@@ -1,38 +1,55 @@
-/* JPEG files, through libjpeg-turbo. */
+/* JPEG files, through libjpeg-turbo, which reports a failure by a longjmp. */
 #include "data/formats/format.h"
 
-#include <turbojpeg.h>
+#include <jpeglib.h>
+#include <setjmp.h>
+#include <stdlib.h>
 
-enum { QUALITY = 95 };
+/* It needs jpeglib.h before it. */
+#include <jerror.h>
 
-/* Refuses a JPEG that is cut short, before memory is taken for its pixels. The closing marker must come after the start
- * of the scan, since a thumbnail in an earlier segment has one of its own; and a block of 64 pixels takes a bit or
- * more. */
-static bool check_jpeg(Extent *out, Mapping file, Error *error)
+enum { QUALITY = 95, MOST_SCANS = 500 };
+
+/* libjpeg only warns of a file that is cut or garbled, and makes up the rest. It warns of harmless oddities too. */
+typedef struct {
+    struct jpeg_error_mgr manager;
+    jmp_buf failure;
+    bool lacks_end, has_lost_pixels, has_bytes_left_over;
+    bool was_odd_at_first; /* the first warning was a harmless one */
+} Complaints;
+
+static void jump_back(j_common_ptr codec)
 {
-    enum { MARKER = 0xFF, BASELINE = 0xC0, PROGRESSIVE = 0xC2, START_OF_SCAN = 0xDA, PIXELS_PER_BYTE = 8 * 64 };
-    const uint8_t *bytes = file.bytes;
-    int64_t at = 2;
-    while (at + 9 <= file.size && (bytes[at] != MARKER || bytes[at + 1] != START_OF_SCAN)) {
-        const bool segment = bytes[at] == MARKER && bytes[at + 1] != MARKER;
-        if (segment && bytes[at + 1] >= BASELINE && bytes[at + 1] <= PROGRESSIVE && !out->width)
-            *out = (Extent){big_endian(bytes + at + 7, 2), big_endian(bytes + at + 5, 2)};
-        at += segment ? 2 + big_endian(bytes + at + 2, 2) : 1;
-    }
-    if (at >= file.size || !memmem(bytes + at, (size_t)(file.size - at), "\xFF\xD9", 2))
-        return refuse_truncated(error);
-    if (!out->width)
-        return error_input(error, "it is damaged, or a lossless or arithmetic JPEG; save it as an ordinary one");
-    return check_extent(*out, error) &&
-           (out->width * out->height <= (file.size - at) * PIXELS_PER_BYTE || refuse_truncated(error));
+    longjmp(((Complaints *)codec->err)->failure, 1);
 }
 
-/* Cameras and editors often leave harmless oddities, of which libjpeg warns too. These warnings mean lost pixels. */
-static bool jpeg_lost_pixels(tjhandle decoder)
+static void hear(j_common_ptr codec, int level)
 {
-    const char *message = tjGetErrorStr2(decoder);
-    return tjGetErrorCode(decoder) != TJERR_WARNING || strcasestr(message, "premature end") ||
-           strstr(message, "bad Huffman") || strstr(message, "instead of RST");
+    Complaints *heard = (Complaints *)codec->err;
+    const int code = heard->manager.msg_code;
+    if (level >= 0 || !codec->is_decompressor)
+        return;
+    const bool loses = code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC;
+    heard->has_lost_pixels |= loses;
+    heard->lacks_end |= code == JWRN_JPEG_EOF;
+    heard->has_bytes_left_over |= code == JWRN_EXTRANEOUS_DATA && ((j_decompress_ptr)codec)->input_scan_number > 0;
+    heard->was_odd_at_first |= heard->manager.num_warnings++ == 0 && !loses && !heard->lacks_end;
+}
+
+static struct jpeg_error_mgr *listen(Complaints *complaints)
+{
+    *complaints = (Complaints){0};
+    jpeg_std_error(&complaints->manager);
+    complaints->manager.error_exit = jump_back;
+    complaints->manager.emit_message = hear;
+    return &complaints->manager;
+}
+
+/* Each scan goes over all pixels, and takes only a few bytes. */
+static void limit_scans(j_common_ptr codec)
+{
+    if (((j_decompress_ptr)codec)->input_scan_number > MOST_SCANS)
+        jump_back(codec);
 }
 
 /* Adobe's programs, which write the JPEGs that have inks, store 255 for no ink. */
@@ -45,41 +62,122 @@ static void inks_to_rgba(uint8_t *pixels, int64_t count)
     }
 }
 
-/* Pillow decodes with libjpeg-turbo too, so the pixels are those that PyTorch's loaders see. */
-static bool decode_jpeg(uint8_t *pixels, Mapping file, Extent extent)
+/* A file that is cut between two scans draws no warning but that of its end. */
+static bool has_every_scan(const struct jpeg_decompress_struct *decoder)
 {
-    tjhandle decoder = tjInitDecompress();
-    if (!decoder)
+    for (int channel = 0; channel < decoder->num_components; channel++) {
+        for (int i = 0; decoder->coef_bits && i < DCTSIZE2; i++)
+            if (decoder->coef_bits[channel][i] != 0)
+                return false;
+        if (!decoder->comp_info[channel].quant_table)
+            return false;
+    }
+    return true;
+}
+
+static bool refuse_unusual(Error *error)
+{
+    return error_input(error, "it is a lossless, 12-bit or arithmetic JPEG; save it as an ordinary one");
+}
+
+static bool judge(Canvas *canvas, const Complaints *heard, bool has_scans, Error *error)
+{
+    const bool first_rules = canvas->options.first_rules;
+    /* An unfinished download may end in zeros, which decode to something and then are left over. */
+    if (heard->lacks_end && (first_rules || heard->has_lost_pixels || heard->has_bytes_left_over || !has_scans))
+        return refuse_truncated(error);
+    if (heard->has_lost_pixels && !(first_rules && heard->was_odd_at_first))
+        return refuse_damaged(error);
+    if (heard->has_lost_pixels)
+        canvas->doubt = "part of it is lost, but this run began with it";
+    else if (heard->has_bytes_left_over)
+        canvas->doubt = "it has bytes left over after its pixels, as some cameras write but as damage also leaves";
+    else if (!has_scans)
+        canvas->doubt = "it lacks its last scans, and so its fine detail";
+    return true;
+}
+
+/* Pillow decodes with libjpeg-turbo too, so the pixels are those that PyTorch's loaders see. */
+static bool read_jpeg(Canvas *canvas, struct jpeg_decompress_struct *decoder, Mapping file, Error *error)
+{
+    enum { PIXELS_PER_BYTE = 8 * 64 }; /* a block of 64 pixels takes a bit or more */
+    Complaints *heard = (Complaints *)decoder->err;
+    if (setjmp(heard->failure)) {
+        const int code = heard->manager.msg_code;
+        return (code == JERR_SOF_UNSUPPORTED || code == JERR_BAD_PRECISION ? refuse_unusual
+                : heard->lacks_end                                         ? refuse_truncated
+                                                                           : refuse_damaged)(error);
+    }
+    jpeg_create_decompress(decoder);
+    jpeg_mem_src(decoder, file.bytes, (unsigned long)file.size);
+    jpeg_read_header(decoder, TRUE);
+    const Extent extent = {decoder->image_width, decoder->image_height};
+    if (decoder->arith_code)
+        return refuse_unusual(error);
+    if (!check_extent(extent, error))
         return false;
-    int width = 0, height = 0, subsampling = 0, colours = 0;
-    /* This fails for an unusual subsampling, which decodes all the same. Any other failure leaves the extent at 0. */
-    (void)tjDecompressHeader3(decoder, file.bytes, (unsigned long)file.size, &width, &height, &subsampling, &colours);
-    const bool inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
-    const bool good = width == extent.width && height == extent.height &&
-                      (tjDecompress2(decoder, file.bytes, (unsigned long)file.size, pixels, width, 0, height,
-                                     inks ? TJPF_CMYK : TJPF_RGBA, TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS) == 0 ||
-                       !jpeg_lost_pixels(decoder));
-    tjDestroy(decoder);
-    if (good && inks)
-        inks_to_rgba(pixels, extent.width * extent.height);
-    return good;
+    if (heard->lacks_end || extent.width * extent.height > (int64_t)decoder->src->bytes_in_buffer * PIXELS_PER_BYTE)
+        return refuse_truncated(error);
+    if (!canvas_allocate(canvas, extent, error))
+        return false;
+    const bool inks = decoder->out_color_space == JCS_CMYK;
+    decoder->out_color_space = inks ? JCS_CMYK : JCS_EXT_RGBA;
+    decoder->progress = ARENA_NEW(&canvas->arena, struct jpeg_progress_mgr, 1);
+    decoder->progress->progress_monitor = limit_scans;
+    jpeg_start_decompress(decoder);
+    while (decoder->output_scanline < extent.height)
+        jpeg_read_scanlines(decoder, &(JSAMPROW){canvas->pixels + decoder->output_scanline * extent.width * RGBA}, 1);
+    const bool has_scans = has_every_scan(decoder);
+    jpeg_finish_decompress(decoder);
+    if (inks)
+        inks_to_rgba(canvas->pixels, extent.width * extent.height);
+    return judge(canvas, heard, has_scans, error);
+}
+
+static bool decode_jpeg(Canvas *canvas, Mapping file, Error *error)
+{
+    Complaints complaints;
+    struct jpeg_decompress_struct decoder = {.err = listen(&complaints)};
+    const bool read = read_jpeg(canvas, &decoder, file, error);
+    jpeg_destroy_decompress(&decoder);
+    return read;
+}
+
+static bool write_jpeg(uint8_t **bytes, unsigned long *size, struct jpeg_compress_struct *encoder, const Raster *raster)
+{
+    if (setjmp(((Complaints *)encoder->err)->failure))
+        return false;
+    jpeg_create_compress(encoder);
+    jpeg_mem_dest(encoder, bytes, size);
+    encoder->image_width = (JDIMENSION)raster->extent.width;
+    encoder->image_height = (JDIMENSION)raster->extent.height;
+    encoder->input_components = raster->channels;
+    encoder->in_color_space = raster->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(encoder);
+    jpeg_set_quality(encoder, QUALITY, TRUE);
+    /* Colour keeps the full resolution, which tiny pictures need. */
+    encoder->comp_info[0].h_samp_factor = encoder->comp_info[0].v_samp_factor = 1;
+    jpeg_start_compress(encoder, TRUE);
+    const int64_t row = raster->extent.width * raster->channels;
+    while (encoder->next_scanline < encoder->image_height)
+        jpeg_write_scanlines(encoder, &(JSAMPROW){(uint8_t *)raster->pixels + encoder->next_scanline * row}, 1);
+    jpeg_finish_compress(encoder);
+    return true;
 }
 
 static bool encode_jpeg(Mapping *out, Arena *arena, Raster raster)
 {
-    tjhandle encoder = tjInitCompress();
-    if (!encoder)
-        return false;
-    const bool grey = raster.channels == 1;
+    Complaints complaints;
+    struct jpeg_compress_struct encoder = {.err = listen(&complaints)};
     uint8_t *bytes = NULL;
     unsigned long size = 0;
-    const bool made = tjCompress2(encoder, raster.pixels, (int)raster.extent.width, 0, (int)raster.extent.height,
-                                  grey ? TJPF_GRAY : TJPF_RGB, &bytes, &size, grey ? TJSAMP_GRAY : TJSAMP_444, QUALITY,
-                                  TJFLAG_ACCURATEDCT) == 0;
-    if (made)
+    const bool made = write_jpeg(&bytes, &size, &encoder, &raster);
+    jpeg_destroy_compress(&encoder);
+    /* Until the end libjpeg moves its buffer without telling. */
+    if (made) {
         *out = (Mapping){.bytes = arena_copy(arena, bytes, size), .size = (int64_t)size};
-    tjFree(bytes);
-    tjDestroy(encoder);
+        free(bytes);
+    }
     return made;
 }
 
@@ -103,4 +201,4 @@ static bool is_signed_jpeg(Mapping file)
     return same;
 }
 
-const Codec jpeg_codec = {check_jpeg, decode_jpeg, encode_jpeg, is_signed_jpeg};
+const Codec jpeg_codec = {decode_jpeg, encode_jpeg, is_signed_jpeg};

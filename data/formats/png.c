@@ -1,8 +1,6 @@
 /* PNG files, through libpng, which reports a failure by a longjmp. */
 #include "data/formats/format.h"
 
-#include "data/picture.h"
-
 #include <png.h>
 #include <zlib.h>
 
@@ -14,7 +12,7 @@ static bool png_unpacks_beyond(Mapping file, int64_t most)
     uint8_t discarded[1 << 16];
     z_stream stream = {0};
     int status = inflateInit(&stream);
-    for (int64_t at = PNG_FIRST_CHUNK; status == Z_OK && !holds(file, at + 4, "IEND");) {
+    for (int64_t at = PNG_FIRST_CHUNK; status == Z_OK && at < file.size;) {
         const int64_t length = big_endian(file.bytes + at, 4);
         stream.next_in = (uint8_t *)file.bytes + at + 8;
         stream.avail_in = holds(file, at + 4, "IDAT") ? (uInt)length : 0;
@@ -30,25 +28,34 @@ static bool png_unpacks_beyond(Mapping file, int64_t most)
     return beyond;
 }
 
-static bool check_png(Extent *out, Mapping file, Error *error)
+/* Cuts `file` down to its whole chunks before the end marker, and says whether that is there. */
+static bool check_chunks(Extent *out, bool *is_ended, Mapping *file, Error *error)
 {
-    enum { HEADER_BYTES = 13, WIDEST_PIXEL = 8, BEST_RATIO = 1032, HARMLESS_BYTES = 32 << 20 };
-    for (int64_t at = PNG_FIRST_CHUNK; !holds(file, at + 4, "IEND");) {
-        const int64_t length = at + PNG_CHUNK_FRAME <= file.size ? big_endian(file.bytes + at, 4) : 0;
-        if (at + PNG_CHUNK_FRAME + length > file.size)
+    enum { HEADER_BYTES = 13 };
+    int64_t at = PNG_FIRST_CHUNK;
+    while (!(*is_ended = holds(*file, at + 4, "IEND")) && at + PNG_CHUNK_FRAME <= file->size) {
+        const int64_t length = big_endian(file->bytes + at, 4);
+        if (at + PNG_CHUNK_FRAME + length > file->size)
             return refuse_truncated(error);
-        const uint8_t *type = file.bytes + at + 4;
+        const uint8_t *type = file->bytes + at + 4;
         const bool critical = *type < 'a';
         if (critical && (int64_t)crc32(0, type, (uInt)length + 4) != big_endian(type + 4 + length, 4))
             return refuse_damaged(error);
-        if (holds(file, at + 4, "IHDR") && length == HEADER_BYTES && !out->width)
+        if (holds(*file, at + 4, "IHDR") && length == HEADER_BYTES && !out->width)
             *out = (Extent){big_endian(type + 4, 4), big_endian(type + 8, 4)};
         at += PNG_CHUNK_FRAME + length;
     }
-    if (!check_extent(*out, error))
-        return false;
-    const int64_t most = (out->width + 1) * out->height * WIDEST_PIXEL + HARMLESS_BYTES;
-    return file.size * BEST_RATIO <= most || !png_unpacks_beyond(file, most) || refuse_damaged(error);
+    file->size = int_min(at, file->size);
+    return *is_ended || out->width || refuse_truncated(error);
+}
+
+static bool check_unpacked_size(Extent extent, Mapping file, Error *error)
+{
+    enum { WIDEST_PIXEL = 8, BEST_RATIO = 1032, HARMLESS_BYTES = 32 << 20 };
+    const int64_t most = (extent.width + 1) * extent.height * WIDEST_PIXEL + HARMLESS_BYTES;
+    return (file.size * BEST_RATIO >= extent.width * extent.height / 8 &&
+            (file.size * BEST_RATIO <= most || !png_unpacks_beyond(file, most))) ||
+           refuse_damaged(error);
 }
 
 /* The message is dropped: libpng's name its own internals. */
@@ -73,35 +80,51 @@ static void take_bytes(png_structp png, png_bytep to, size_t count)
     rest->size -= (int64_t)count;
 }
 
-/* As in Pillow, gamma and colour profiles are not applied, and 16 bits keep their upper half. */
-static bool read_pixels(png_structp png, png_infop info, uint8_t *pixels, Extent extent)
+/* As in Pillow, gamma and colour profiles are not applied. */
+static bool read_pixels(png_structp png, png_infop info, Canvas *canvas)
 {
     if (setjmp(png_jmpbuf(png)))
         return false;
+    const Extent extent = canvas->extent;
     /* Only what makes the pixels is read, so that no other chunk is unpacked. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
     if (png_get_image_width(png, info) != extent.width || png_get_image_height(png, info) != extent.height)
         return false;
+    const bool deep = png_get_bit_depth(png, info) == 16;
     png_set_expand(png);
-    png_set_strip_16(png);
     png_set_gray_to_rgb(png);
-    png_set_add_alpha(png, UINT8_MAX, PNG_FILLER_AFTER);
+    png_set_add_alpha(png, UINT16_MAX, PNG_FILLER_AFTER);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
+    const int64_t samples = extent.width * extent.height * RGBA;
+    uint8_t *rows = deep ? ARENA_NEW(&canvas->arena, uint8_t, 2 * samples) : canvas->pixels;
     for (int64_t row = 0; row < passes * extent.height; row++)
-        png_read_row(png, pixels + row % extent.height * extent.width * RGBA, NULL);
+        png_read_row(png, rows + row % extent.height * (extent.width * RGBA << deep), NULL);
+    for (int64_t i = 0; deep && i < samples; i++)
+        canvas->pixels[i] =
+            i % RGBA == RGB ? rows[2 * i] : canvas_level(canvas, DTYPE_U16, (double)big_endian(rows + 2 * i, 2));
     return true;
 }
 
-static bool decode_png(uint8_t *pixels, Mapping file, Extent extent)
+/* Without its end marker a file is whole if it has all its rows. */
+static bool decode_png(Canvas *canvas, Mapping file, Error *error)
 {
+    Extent extent = {0};
+    bool is_ended = false;
+    if (!check_chunks(&extent, &is_ended, &file, error))
+        return false;
+    if (!is_ended && canvas->options.first_rules)
+        return refuse_truncated(error);
+    if (!check_extent(extent, error) || !check_unpacked_size(extent, file, error) ||
+        !canvas_allocate(canvas, extent, error))
+        return false;
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, jump_back, stay_quiet);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &file, take_bytes);
-    const bool good = info && read_pixels(png, info, pixels, extent);
+    const bool good = info && read_pixels(png, info, canvas);
     png_destroy_read_struct(&png, &info, NULL);
-    return good;
+    return good || (is_ended ? refuse_damaged : refuse_truncated)(error);
 }
 
 typedef struct {
@@ -162,7 +185,7 @@ static bool is_signed_png(Mapping file)
     return holds(file, 0, "\x89PNG") && memmem(file.bytes, (size_t)file.size, chunk, sizeof chunk - 1);
 }
 
-const Codec png_codec = {check_png, decode_png, encode_png, is_signed_png};
+const Codec png_codec = {decode_png, encode_png, is_signed_png};
 
 Shape picture_png_shape(Mapping png)
 {

@@ -3,25 +3,19 @@
 
 #include <webp/decode.h>
 
-static bool check_webp(Extent *out, Mapping file, Error *error)
+static bool decode_webp(Canvas *canvas, Mapping file, Error *error)
 {
-    uint32_t length = 0;
-    memcpy(&length, file.bytes + 4, sizeof length);
-    if (length > file.size - 8)
+    if (little_endian(file.bytes + 4, 4) > file.size - 8)
         return refuse_truncated(error);
     WebPBitstreamFeatures features;
     if (WebPGetFeatures(file.bytes, (size_t)file.size, &features) != VP8_STATUS_OK)
         return refuse_damaged(error);
     if (features.has_animation)
         return error_input(error, "it is an animated WebP; save one frame of it");
-    *out = (Extent){features.width, features.height};
-    return check_extent(*out, error);
+    const size_t row = (size_t)features.width * RGBA;
+    return canvas_allocate(canvas, (Extent){features.width, features.height}, error) &&
+           (WebPDecodeRGBAInto(file.bytes, (size_t)file.size, canvas->pixels, row * (size_t)features.height, (int)row) ||
+            refuse_damaged(error));
 }
 
-static bool decode_webp(uint8_t *pixels, Mapping file, Extent extent)
-{
-    const size_t row = (size_t)extent.width * RGBA;
-    return WebPDecodeRGBAInto(file.bytes, (size_t)file.size, pixels, row * (size_t)extent.height, (int)row) != NULL;
-}
-
-const Codec webp_codec = {.check = check_webp, .decode = decode_webp};
+const Codec webp_codec = {.decode = decode_webp};
