@@ -137,11 +137,7 @@ static bool pack(Arena *arena, const Dataset *dataset, const char *path, OutputR
         tensors[i] =
             (StoredTensor){column->name, column->dtype, shape_prepend(dataset_rows(dataset), column->shape), NULL};
     }
-    if (schema.class_names)
-        metadata[contents.metadata_count++] = tensors_names(arena, "labels", schema.class_names, schema.classes);
-    if (schema.attribute_names)
-        metadata[contents.metadata_count++] =
-            tensors_names(arena, "cond", schema.attribute_names, shape_count(schema_find(&schema, "cond")->shape));
+    contents.metadata_count += tensors_write_names(metadata + 1, arena, &schema);
     SafetensorsWriter writer = {0};
     const OutputFile output = {"--out", path, "a set that `ftrain data` packed", .is_same_kind = is_packed};
     const bool packed = output_check(&path, arena, &rule, output, error) &&
@@ -242,6 +238,7 @@ static bool run_data(Invocation *call, Error *error)
     const bool leads = world_is_root(call->world);
     const char *out = invocation_flag(call, "--out");
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
+    settings.data.decoding.in_full = invocation_flag(call, "--all");
     const bool done = prepare_data(&dataset, settings.data, split, call->world, error) &&
                       (!leads || (print_reports(call->arena, dataset, split, error) &&
                                   (!out || write_out(call, &settings, dataset, out, error))));
@@ -253,6 +250,7 @@ static bool run_data(Invocation *call, Error *error)
 static const Flag data_flags[] = {
     {"--split", "NAME", .help = "train, which is the default, or val"},
     {"--out", "OUT", .help = ".png or .jpg: a contact sheet; DIR/: every picture; .safetensors: a `tensors` file"},
+    {"--all", .help = "gives every skipped file a line of its own"},
     {"--force", .help = "replaces files that are in the way of --out"},
     {0},
 };
@@ -261,7 +259,7 @@ const Command data_command = {
     .name = "data",
     .operand = "CONFIG",
     .summary = "Check a data set, look at it, or pack it into one file.",
-    .details = "Prints every skipped file with its reason, then the samples of each class or attribute.\n"
+    .details = "Prints which files are skipped and why, then the samples of each class or attribute.\n"
                "Pictures are decoded into data.cache, so that training then starts at once.",
     .flags = data_flags,
     .run = run_data,

@@ -6,6 +6,20 @@
 
 #include <inttypes.h>
 
+/* Which rows are held out follows from their number and order. */
+static void warn_if_rows_have_moved(const Trained *trained, const Dataset *held)
+{
+    const DataOptions *data = &trained->settings.data;
+    const Checkpoint *saved = &trained->checkpoint;
+    const int64_t rest = dataset_stored_rows(held) - dataset_total_rows(held);
+    if (data->val_fraction > 0 && !data->val_path &&
+        (rest != saved->rows || (!saved->first_rules && dataset_fingerprint(held) != saved->fingerprint)))
+        warning("%s or data.val_fraction has changed since %s was saved: it left %" PRId64 " rows to train on, and now "
+                "%" PRId64 "%s. Some that are scored may have been trained on; for a fair score, restore it, or name "
+                "another set in data.val_path",
+                dataset_schema(held)->source, trained->folder, saved->rows, rest, rest == saved->rows ? " others" : "");
+}
+
 static bool evaluate(Invocation *call, Trained *trained, Validation *validation, Engine *engine, Error *error)
 {
     if (!trained_open(trained, call, error) ||
@@ -13,6 +27,7 @@ static bool evaluate(Invocation *call, Trained *trained, Validation *validation,
         !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
         !trained_load(trained, call, engine, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;
+    warn_if_rows_have_moved(trained, validation->dataset);
     note("%s, batch %" PRId64 ", on %s\n", trained_text(call->arena, trained, engine), engine->plan->evaluation->batch,
          dataset_schema(validation->dataset)->source);
     EvalTotals totals;

@@ -80,11 +80,12 @@ static bool write_export(Arena *arena, const char *path, const Model *model, con
                   (StoredTensor){extras.items[i].name, dtype, extras.items[i].shape, extras.items[i].values});
 
     /* transformers and others look for the first before they load a file. */
-    const Metadatum notes[] = {{"format", "pt"}, {EXPORTED_BY, "ftrain"}};
+    Metadatum notes[4] = {{"format", "pt"}, {EXPORTED_BY, "ftrain"}};
+    const int64_t note_count = 2 + tensors_write_names(notes + 2, arena, &model->data);
     SafetensorsWriter writer = {0};
     bool written =
         folder_create(path_parent(arena, path), error) &&
-        safetensors_create(&writer, path, (Contents){tensors.items, tensors.count, notes, COUNT_OF(notes)}, error);
+        safetensors_create(&writer, path, (Contents){tensors.items, tensors.count, notes, note_count}, error);
     for (int64_t i = 0; written && i < tensors.count; i++) {
         const StoredTensor *tensor = &(StoredTensor){NULL, DTYPE_F32, tensors.items[i].shape, tensors.items[i].data};
         written = (i >= parameters->count || weight_files_read(&tensor, files, tensors.items[i].name, error)) &&

@@ -1,5 +1,7 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
+#include "cmd/common/contradictions.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/init.h"
 #include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
 #include "cmd/plan/report.h"
@@ -22,7 +24,9 @@ typedef struct {
 static bool describe_validation(Planning *planning, Error *error)
 {
     Dataset *dataset = NULL;
-    const bool usable = dataset_describe(&dataset, &planning->settings.data, DATA_VALIDATION, error) &&
+    DataOptions data = planning->settings.data;
+    data.trained = &planning->model.inputs;
+    const bool usable = dataset_describe(&dataset, &data, DATA_VALIDATION, error) &&
                         request_shapes(&planning->evaluation.shapes, &planning->model, dataset, error);
     planning->evaluation.count = usable ? dataset_total_rows(dataset) : 0;
     dataset_close(dataset);
@@ -38,6 +42,7 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
         !target_open(&planning->target, call, settings, error) ||
         !dataset_describe(&planning->dataset, &settings->data, DATA_TRAIN, error) ||
         !settings_open_model(&planning->model, arena, settings, dataset_schema(planning->dataset), error) ||
+        !init_follow_names(&planning->model, planning->dataset, settings, error) ||
         !guides_add_for_previews(&planning->model, settings, call->world, error) ||
         !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
@@ -47,6 +52,7 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
     if (!request_training(&planning->training, arena, settings, model, error) ||
         !request_previews(&planning->samplings, arena, settings, model, 0, last_step, error))
         return false;
+    warn_of_contradictions(settings, last_step);
     planning->parallel = settings->parallel;
     planning->request = (PlanRequest){.model = model,
                                       .precision = precision_dtype(planning->target.hardware.precision),

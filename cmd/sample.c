@@ -24,7 +24,9 @@ typedef struct {
     Sink *sink; /* on the first rank alone */
     bool begun; /* the first segment has been loaded */
     Progress progress;
-    int64_t done; /* in the units of the progress */
+    int64_t done;                         /* in the units of the progress */
+    Column subject;                       /* what the sink is given */
+    int64_t non_finite, first_non_finite; /* how many samples are so, and the number of the first */
 } Generator;
 
 /* Such pictures are few and slow, so their steps are counted and timed. */
@@ -115,7 +117,14 @@ static bool write_frame(void *context, const Batch *given, int64_t index, const 
 
 static bool write_samples(void *context, const Batch *given, const void *samples, Error *error)
 {
-    Sink *sink = ((Generator *)context)->sink;
+    Generator *generator = context;
+    Sink *sink = generator->sink;
+    const Column *subject = &generator->subject;
+    const int64_t size = shape_count(subject->shape);
+    for (int64_t i = 0; subject->dtype == DTYPE_F32 && i < given->count; i++)
+        if (dtype_find_non_finite(DTYPE_F32, (const float *)samples + i * size, size) >= 0 &&
+            generator->non_finite++ == 0)
+            generator->first_non_finite = given->first + i;
     return sink->write(sink, given, samples, error);
 }
 
@@ -185,6 +194,7 @@ static bool open_sink(Generator *generator, Error *error)
         .rule = output_rule(arena, &trained->settings, sample->force),
         .caption = is_prompted(generator) ? record_caption : NULL,
         .context = &generator->record};
+    generator->subject = request.subject;
     const char *results = NULL;
     return sink_open(&generator->sink, arena, request, error) &&
            (!is_prompted(generator) || request.is_default ||
@@ -212,6 +222,13 @@ static bool sample(Generator *generator, Error *error)
         !generate(&generator->generation, error))
         return false;
     Sink *sink = generator->sink;
+    progress_break(&generator->progress);
+    if (generator->non_finite)
+        warning(
+            "%" PRId64 " of the %" PRId64 " samples, first number %" PRId64
+            ", have values that are not finite, which a "
+            "picture shows as black; if the run diverged, use an earlier checkpoint, and otherwise lower the guidance",
+            generator->non_finite, generator->request.sampling.count, generator->first_non_finite);
     return !sink || (sink->finish(sink, error) &&
                      (!is_prompted(generator) ||
                       record_write_results(&generator->record, generator->arena, &sink->request, error)));

@@ -1,11 +1,12 @@
 /* ftrain train: checks all that can be checked, only then touches the run folder, and runs the loop. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/contradictions.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/init.h"
 #include "cmd/common/prepare.h"
 #include "cmd/common/process.h"
 #include "cmd/common/request.h"
 #include "cmd/train/health.h"
-#include "cmd/train/rates.h"
 #include "cmd/train/save.h"
 #include "cmd/train/trainer.h"
 #include "core/base/host.h"
@@ -51,22 +52,29 @@ static bool find_start(Trainer *trainer, const Invocation *call, Error *error)
 
 static bool open_data(Trainer *trainer, Error *error)
 {
+    const Checkpoint *start = &trainer->start.checkpoint;
+    trainer->settings.data.first_rules = start->first_rules;
     if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
         !agree_on_data(trainer->world, "the data", trainer->dataset, error) ||
-        !start_check_data(trainer->arena, &trainer->start, trainer->dataset, error))
+        !start_check_data(trainer->arena, &trainer->start, &trainer->settings.data, trainer->dataset, error))
         return false;
-    const Schema *schema = dataset_schema(trainer->dataset);
     trainer->epoch_samples = dataset_epoch_samples(trainer->dataset, trainer->settings.train.batch);
-    const Checkpoint *start = &trainer->start.checkpoint;
     trainer->now = (Checkpoint){.step = start->step,
                                 .samples_seen = start->samples_seen,
-                                .data = *schema,
+                                .first_rules = start->first_rules,
+                                .fingerprint = dataset_fingerprint(trainer->dataset),
                                 .rows = dataset_total_rows(trainer->dataset),
                                 .later_shapes = dataset_later_shapes(trainer->arena, trainer->dataset),
                                 .health = start->health};
     trainer->last_step = start_last_step(&trainer->start, &trainer->settings.train, trainer->epoch_samples);
+    return true;
+}
 
-    const Schema cond = schema_select(schema, (const char *[]){"cond"}, 1);
+/* What a checkpoint keeps of the data, once its classes and attributes have their numbers. */
+static bool record_data(Trainer *trainer, Error *error)
+{
+    trainer->now.data = *dataset_schema(trainer->dataset);
+    const Schema cond = schema_select(&trainer->now.data, (const char *[]){"cond"}, 1);
     if (cond.column_count == 0)
         return true;
     const Batch kept = batch_new(trainer->arena, &cond, int_min(dataset_rows(trainer->dataset), MOST_KEPT_ROWS));
@@ -77,34 +85,11 @@ static bool open_data(Trainer *trainer, Error *error)
 /* The weights of the starting checkpoint, or those of step 0. They are checked, but not yet read. */
 static bool find_weights(WeightSource *out, const Trainer *trainer, Error *error)
 {
-    const TrainSettings *train = &trainer->settings.train;
-    const Parameters *parameters = &trainer->model.parameters;
-    if (trainer->start.folder) {
-        *out = (WeightSource){.path = starting_weights(trainer), .seed = (uint64_t)trainer->settings.run.seed};
-        return weights_check(parameters, out, error) ||
-               error_context(error, "cannot carry on from %s", trainer->start.folder);
-    }
-    *out = (WeightSource){train->init,
-                          train->init_skip.items,
-                          train->init_skip.count,
-                          (uint64_t)trainer->settings.run.seed,
-                          .unused = trainer->model.kind->unused,
-                          .adds_null_rows = true};
-    if (!train->init)
-        return true;
-    if (path_is_folder(train->init)) {
-        const char *folder = NULL;
-        Checkpoint checkpoint;
-        if (!checkpoint_find(&folder, trainer->arena, train->init, error) ||
-            !checkpoint_verify(folder, trainer->world, error) ||
-            !checkpoint_read(&checkpoint, trainer->arena, folder, error))
-            return error_context(error, "train.init");
-        out->path = path_join(trainer->arena, folder, WEIGHTS_FILE);
-    }
-    for (int64_t i = 0; i < train->init_skip.count; i++)
-        warn_if_unmatched("train.init_skip", train->init_skip.items[i], parameters);
-    return (weights_check(parameters, out, error) && agree_on_weights(trainer->world, out->path, error)) ||
-           error_context(error, "train.init");
+    if (!trainer->start.folder)
+        return init_find_weights(out, &trainer->model, &trainer->settings, trainer->world, error);
+    *out = (WeightSource){.path = starting_weights(trainer), .seed = (uint64_t)trainer->settings.run.seed};
+    return weights_check(&trainer->model.parameters, out, error) ||
+           error_context(error, "cannot carry on from %s", trainer->start.folder);
 }
 
 static PlanRequest request_of(const Trainer *trainer, const Parallel *parallel)
@@ -190,8 +175,9 @@ static bool open_loader(Trainer *trainer, Error *error)
 static bool open_model(Trainer *trainer, Error *error)
 {
     const Settings *settings = &trainer->settings;
-    return settings_open_model(&trainer->model, trainer->arena, settings, &trainer->now.data, error) &&
-           guides_add_for_previews(&trainer->model, settings, trainer->world, error) &&
+    return settings_open_model(&trainer->model, trainer->arena, settings, dataset_schema(trainer->dataset), error) &&
+           (trainer->start.folder || init_follow_names(&trainer->model, trainer->dataset, settings, error)) &&
+           record_data(trainer, error) && guides_add_for_previews(&trainer->model, settings, trainer->world, error) &&
            request_shapes(&trainer->training.shapes, &trainer->model, trainer->dataset, error) &&
            (settings->validate.every == 0 ||
             (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->world, error) &&
@@ -280,6 +266,7 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
         return report_nothing_to_do(trainer, error);
     if (!prepare(trainer, error))
         return false;
+    warn_of_contradictions(&trainer->settings, trainer->last_step);
     trainer_print_banner(trainer);
     if (!share_outputs(trainer, error) || !open_log(trainer, error) || !trainer_loop(trainer, error))
         return false;

@@ -154,7 +154,8 @@ static bool check_start(Archive *archive, Error *error)
     archive->is_zip = file.size >= 4 && (memcmp(file.bytes, "PK\3\4", 4) == 0 || memcmp(file.bytes, "PK\5\6", 4) == 0 ||
                                          strcasecmp(archive->path + archive_stem(archive->path), ".zip") == 0);
     const bool good = file.size == 0 ? error_input(error, "it is empty; download it again")
-                      : memchr(file.bytes, '<', (size_t)int_min(file.size, 4)) && !memchr(file.bytes, 0, (size_t)int_min(file.size, 512))
+                      : memchr(file.bytes, '<', (size_t)int_min(file.size, 4)) &&
+                              !memchr(file.bytes, 0, (size_t)int_min(file.size, 512))
                           ? error_input(error, "it is a web page, as a failed download leaves; download it again")
                           : file_refuse_lfs_pointer(&file, error);
     file_unmap(&file);
@@ -163,8 +164,8 @@ static bool check_start(Archive *archive, Error *error)
 
 bool archive_list(Members *out, Arena *arena, Archive *archive, Error *error)
 {
-    return check_start(archive, error) &&
-           ((archive->is_zip ? list_zip : list_tar)(out, arena, archive, error) || error_context(error, "%s", archive->path));
+    return check_start(archive, error) && ((archive->is_zip ? list_zip : list_tar)(out, arena, archive, error) ||
+                                           error_context(error, "%s", archive->path));
 }
 
 bool archive_read(uint8_t *bytes, Archive *archive, const Member *member, Error *error)

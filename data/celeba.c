@@ -170,7 +170,8 @@ static bool read_table(Table *out, Celeba *celeba, const char *stem, TableFormat
 static bool read_tables(Celeba *celeba, Error *error)
 {
     return read_table(&celeba->attributes, celeba, celeba->hq ? HQ_ATTRIBUTES : ATTRIBUTES,
-                      (TableFormat){.named = true, .lowest = -1, .highest = 1, .first_rules = celeba->first_rules}, error) &&
+                      (TableFormat){.named = true, .lowest = -1, .highest = 1, .first_rules = celeba->first_rules},
+                      error) &&
            (celeba->hq || read_table(&celeba->partitions, celeba, PARTITIONS, (TableFormat){.highest = 2}, error));
 }
 
@@ -257,9 +258,11 @@ bool celeba_open(Dataset *dataset, const DataOptions *options, DataSplit split, 
     bool opened = open_pictures(&celeba, dataset->schema.source, error) &&
                   (!celeba.hq || dataset_note_unsplit(dataset, options, split, error));
     opened = opened && read_tables(&celeba, error);
-    dataset->is_of_another_kind = !opened && !celeba.attributes.path && !is_picture_folder(path_name(celeba.pictures.store ? file_store_path(celeba.pictures.store) : ""));
-    opened = opened && match_pictures(&celeba, error) &&
-             choose_rows(&celeba, split, error) && image_files_open(dataset, &celeba.pictures, options, error);
+    dataset->is_of_another_kind =
+        !opened && !celeba.attributes.path &&
+        !is_picture_folder(path_name(celeba.pictures.store ? file_store_path(celeba.pictures.store) : ""));
+    opened = opened && match_pictures(&celeba, error) && choose_rows(&celeba, split, error) &&
+             image_files_open(dataset, &celeba.pictures, options, error);
     file_store_close(celeba.pictures.store);
     arena_free(&celeba.arena);
     return opened;

@@ -200,7 +200,8 @@ bool cifar_open(Dataset *dataset, const DataOptions *options, DataSplit split, E
     Reading reading = {.arena = &arena};
     const bool found = find_edition(&reading, dataset->schema.source, split, error);
     dataset->is_of_another_kind = !reading.edition;
-    const bool opened = found && read_batches(&reading, &dataset->arena, split, error) &&
+    const bool opened =
+        found && read_batches(&reading, &dataset->arena, split, error) &&
         dataset_add_array(dataset,
                           (StoredTensor){"images", DTYPE_U8, SHAPE(reading.rows, CHANNELS, SIDE, SIDE), reading.images},
                           reading.folder, error) &&

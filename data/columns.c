@@ -81,8 +81,10 @@ static bool has_channel_last(const Dataset *dataset, const StoredTensor *array, 
                           int_min(first, row.dim[1]) >= SHORTEST_SIDE;
     if (is_plain && (last == 3 || !dataset->first_rules))
         return true;
-    if (!dataset->is_quiet && first > MOST_CHANNELS && last < first && (first == row.dim[1] || last <= MOST_CHANNELS) && row.dim[1] > last)
-        warning("%s: '%s' has the shape %s, which is taken as [N, C, H, W], with %" PRId64 " channels; if the channel is "
+    if (!dataset->is_quiet && first > MOST_CHANNELS && last < first && (first == row.dim[1] || last <= MOST_CHANNELS) &&
+        row.dim[1] > last)
+        warning("%s: '%s' has the shape %s, which is taken as [N, C, H, W], with %" PRId64
+                " channels; if the channel is "
                 "its last axis, store it as the second",
                 path, array->name, shape_text(array->shape).text, first);
     return false;
@@ -120,13 +122,16 @@ static bool add_column(Dataset *dataset, const StoredTensor *array, Source sourc
 
     if (labels && source.array && !count_classes(&schema->classes, array, error))
         return false;
-    source.has_channel_last = rule->form == COLUMN_IMAGE && source.path && has_channel_last(dataset, array, column.shape, source.path);
+    source.has_channel_last =
+        rule->form == COLUMN_IMAGE && source.path && has_channel_last(dataset, array, column.shape, source.path);
     if (source.has_channel_last)
         column.shape = SHAPE(column.shape.dim[2], column.shape.dim[0], column.shape.dim[1]);
     source.white = text_equal(array->name, "images") ? dataset->white_level : 0;
     if (text_equal(array->name, "images") && !dtype_is_float(array->dtype) && source.white <= 0) {
         if (array->dtype != DTYPE_U8)
-            return error_input(error, "'images' is %s; set data.white_level to the value of white, or store it as U8 from 0 to 255, or as floats from -1 to 1",
+            return error_input(error,
+                               "'images' is %s; set data.white_level to the value of white, or store it as U8 from 0 "
+                               "to 255, or as floats from -1 to 1",
                                dtype_name(array->dtype));
         column = pixel_column(column.shape);
     }

@@ -136,14 +136,15 @@ static bool apply_options(Schema *schema, const DataOptions *options, Error *err
 static void warn_of_idle_options(const DataOptions *options)
 {
     OpenReader *reader = readers[options->kind].open;
-    const char *idle = reader != images_open && options->exclude.count                ? "exclude"
-                       : reader != images_open && options->labels != LABELS_AUTO      ? "labels"
+    const char *idle = reader != images_open && options->exclude.count                               ? "exclude"
+                       : reader != images_open && options->labels != LABELS_AUTO                     ? "labels"
                        : reader != images_open && reader != tensors_open && options->white_level > 0 ? "white_level"
-                                                                                      : NULL;
+                                                                                                     : NULL;
     if (idle)
         warning("data.%s has no effect on data.kind=%s", idle, data_kind_names[options->kind]);
     if (options->val_path && options->val_fraction > 0)
-        warning("data.val_path is validated on, so the rows that data.val_fraction holds out are never used; set it to 0");
+        warning(
+            "data.val_path is validated on, so the rows that data.val_fraction holds out are never used; set it to 0");
 }
 
 static bool check_options(const DataOptions *options, Error *error)
@@ -209,8 +210,8 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
             dataset->next = dataset_new(path, options->own_columns);
             dataset->next->shape = dataset->shape + 1;
             dataset->next->only_shapes = first->only_shapes;
- dataset->next->is_quiet = first->is_quiet;
- dataset->next->first_rules = first->first_rules;
+            dataset->next->is_quiet = first->is_quiet;
+            dataset->next->first_rules = first->first_rules;
         }
     }
     for (Dataset *dataset = first; dataset; dataset = dataset->next)
@@ -227,10 +228,12 @@ static bool suggest_kind(const char *path, const DataOptions *options, Error *er
         Dataset *trial = dataset_new(path, options->own_columns);
         trial->only_shapes = trial->is_quiet = true;
         Error ignored;
-        const bool fits = readers[kind].open(trial, &(DataOptions){kind, path, .labels = LABELS_NONE}, DATA_TRAIN, &ignored);
+        const bool fits =
+            readers[kind].open(trial, &(DataOptions){kind, path, .labels = LABELS_NONE}, DATA_TRAIN, &ignored);
         dataset_close(trial);
         if (fits)
-            return error_input(error, "data.kind is %s, but %s looks like a set for data.kind=%s; set that. As it is: %s",
+            return error_input(error,
+                               "data.kind is %s, but %s looks like a set for data.kind=%s; set that. As it is: %s",
                                data_kind_names[options->kind], path, data_kind_names[kind], error->message);
     }
     return false;
@@ -254,7 +257,8 @@ static bool open_set(Dataset **out, const DataOptions *options, DataSplit split,
         return keep_if_opened(out, dataset, dataset->is_of_another_kind && suggest_kind(path, options, error));
     return keep_if_opened(
         out, dataset,
-        !options->trained || dataset_follow_names(dataset, options->trained, "the training set", NEW_NAMES_REFUSED, error) ||
+        !options->trained ||
+            dataset_follow_names(dataset, options->trained, "the training set", NEW_NAMES_REFUSED, error) ||
             error_input(error, "%s; give both sets the same names", error->message));
 }
 

@@ -87,6 +87,7 @@ const char *dataset_cache(const Dataset *dataset);
 typedef enum {
     NEW_NAMES_REFUSED,
     NEW_NAMES_REPLACE, /* with a warning, each takes the number of a name that the set lacks, if there are enough */
+    NEW_NAMES_ADDED,   /* the same, and classes for which there are not enough get new numbers */
 } NewNames;
 
 /* Gives classes and attributes the numbers that their names have in `known`, which messages call `whose`. The set may
@@ -94,8 +95,11 @@ typedef enum {
  * once for a set, and not if it was opened with `trained`. */
 bool dataset_follow_names(Dataset *dataset, const Schema *known, const char *whose, NewNames rule, Error *error);
 
-/* The metadata by which a `tensors` file names the classes of its "labels", or the attributes of its "cond". */
-Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count);
+/* The metadata by which a safetensors file names a schema's classes and attributes. Returns how many there are. */
+int64_t tensors_write_names(Metadatum out[2], Arena *arena, const Schema *schema);
+
+/* A schema with just the names that such metadata gives, and the columns that they are of. */
+Schema tensors_read_names(Arena *arena, const Safetensors *file);
 
 /* Refuses a set that lacks one of the wanted columns, or has it in another shape or type. Where a column is small
  * enough to scan, this also finds the first value that is not below its `limit`; otherwise reading does. */

@@ -239,7 +239,8 @@ bool file_store_list(NameList *out, Arena *arena, const FileStore *store, Error 
         return true;
     struct stat top = {0};
     fstat(store->folder, &top);
-    const bool listed = list_folder(out, arena, store, &(Visit){store->path, "", top.st_dev, top.st_ino, 0, NULL}, error);
+    const bool listed =
+        list_folder(out, arena, store, &(Visit){store->path, "", top.st_dev, top.st_ino, 0, NULL}, error);
     names_sort(out);
     return listed;
 }

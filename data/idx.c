@@ -40,7 +40,8 @@ static bool find_folder(const char **folder, Arena *arena, DataSplit split, Erro
             LIST_PUSH(arena, sets, inner);
     }
     if (sets.count > 1)
-        return error_input(error, "%s holds several sets; name %s", *folder, text_join(arena, sets.items, sets.count, " or "));
+        return error_input(error, "%s holds several sets; name %s", *folder,
+                           text_join(arena, sets.items, sets.count, " or "));
     *folder = sets.count ? sets.items[0] : *folder;
     return true;
 }
@@ -55,7 +56,8 @@ bool idx_open(Dataset *dataset, const DataOptions *options, DataSplit split, Err
     for (StoredTensor *column = columns; column < columns + COUNT_OF(columns); column++) {
         const char *path = find_file(&dataset->arena, folder, split, column);
         dataset->is_of_another_kind = !path && column == columns;
-        if (!path) return error_input(error,
+        if (!path)
+            return error_input(error,
                                "found no %s-%s-idx%" PRId64 "-ubyte[.gz] in %s%s; set %s to a folder of "
                                "MNIST-style files. Debian's and Ubuntu's package dataset-fashion-mnist puts one at "
                                "/usr/share/datasets/fashion-mnist",

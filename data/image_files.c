@@ -46,11 +46,13 @@ static bool compute_key(uint64_t *out, Cache *cache, Error *error)
 {
     const ImageFiles *pictures = cache->pictures;
     const RankInfo info = world_rank_info(cache->world);
-    const int64_t settings[] = {cache->options->first_rules ? FIRST_RULES_VERSION : CACHE_VERSION, cache->shape.dim[1], cache->shape.dim[2]};
+    const int64_t settings[] = {cache->options->first_rules ? FIRST_RULES_VERSION : CACHE_VERSION, cache->shape.dim[1],
+                                cache->shape.dim[2]};
     uint64_t listed = hash_names(pictures->names, hash_names(pictures->files, XXH3_64bits(settings, sizeof settings)));
     if (cache->options->white_level > 0)
         listed = XXH3_64bits_withSeed(&cache->options->white_level, sizeof(double), listed);
-    if (pictures->labels.name) listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
+    if (pictures->labels.name)
+        listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
     uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * info.size);
     const Range share = range_part(pictures->files.count, 1, info.rank, info.size);
     for (int64_t i = share.begin; i < share.end; i++)
@@ -147,7 +149,8 @@ static bool report(Cache *cache, NameList skipped, int64_t kept, Error *error)
     const int64_t total = skipped.count + kept;
     NameList lines = {0};
     for (int64_t i = 0; i < skipped.count + pictures->ignored.count; i++)
-        LIST_PUSH(&cache->arena, lines, i < skipped.count ? skipped.items[i] : pictures->ignored.items[i - skipped.count]);
+        LIST_PUSH(&cache->arena, lines,
+                  i < skipped.count ? skipped.items[i] : pictures->ignored.items[i - skipped.count]);
     if (decoding->skipped || !cache->is_quiet)
         report_skipped(source, lines, decoding);
     if (skipped.count == 0 || (kept && (double)skipped.count / (double)total <= cache->options->max_skipped))
@@ -168,7 +171,8 @@ static void warn_of_empty_classes(Arena *arena, Dataset *dataset)
         if (!used[i])
             LIST_PUSH(arena, empty, schema->class_names[i]);
     if (empty.count)
-        warning("%s has no usable picture of the class %s", schema->source, names_brief(arena, empty.items, empty.count, MOST_SHOWN));
+        warning("%s has no usable picture of the class %s", schema->source,
+                names_brief(arena, empty.items, empty.count, MOST_SHOWN));
 }
 
 static StoredTensor pack_lines(Arena *arena, const char *name, NameList lines)
@@ -379,7 +383,8 @@ static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
         return false;
     if (!cache->is_quiet) {
         report_doubted(file_store_path(cache->pictures->store),
-                       unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, DOUBTED)), &cache->options->decoding);
+                       unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, DOUBTED)),
+                       &cache->options->decoding);
         warn_of_empty_classes(&cache->arena, dataset);
     }
     return true;

@@ -10,7 +10,7 @@ typedef struct {
     StoredTensor labels; /* `labels` or `cond`, with a row for each file; or zeroed */
     NameList names;      /* of the classes, or of the attributes; classes may have none */
     NameList ignored;    /* a line for each other file that the store has: its name and why it is no row */
-    } ImageFiles;
+} ImageFiles;
 
 /* Gives the set its columns, from the cache, which is made if need be. All ranks call it together. */
 bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error);
@@ -24,6 +24,7 @@ typedef struct {
     NameList doubted;         /* the same for those kept whose pixels may not be the ones meant */
 } Decoded;
 
-/* All ranks decode, and the first gets the result: `out`, and in `spool` each kept picture, of the given shape, at the place of its file. */
+/* All ranks decode, and the first gets the result: `out`, and in `spool` each kept picture, of the given shape, at the
+ * place of its file. */
 bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
                         const DataOptions *options, Error *error);

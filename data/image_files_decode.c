@@ -16,7 +16,7 @@
 enum { PICTURES_PER_THREAD = 32, MOST_ROUND_BYTES = 64 << 20, MOST_THREADS = 256 };
 
 typedef struct {
-    Fault fault; /* 0 if all is well */
+    Fault fault;      /* 0 if all is well */
     char reason[252]; /* of the fault, or else of a doubt */
 } Verdict;
 
@@ -54,7 +54,9 @@ static void decode_one(const Stretch *stretch, int64_t slot, const StoredFile *f
     else
         verdict->fault = error->fault;
     snprintf(verdict->reason, sizeof verdict->reason, "%.*s", (int)sizeof verdict->reason - 1,
-             verdict->fault ? error->message : doubt ? doubt : "");
+             verdict->fault ? error->message
+             : doubt        ? doubt
+                            : "");
     arena_free(&arena);
 }
 
@@ -68,8 +70,9 @@ static void *work(void *argument)
         const int64_t slot = stretch->next++, job = stretch->files.begin + slot;
         StoredFile file = {0};
         Error error = {0};
-        const bool read = job < stretch->files.end &&
-                          file_store_read(&file, store, stretch->pictures->files.items[stretch->jobs[job].file], &error);
+        const bool read =
+            job < stretch->files.end &&
+            file_store_read(&file, store, stretch->pictures->files.items[stretch->jobs[job].file], &error);
         if (in_turn)
             pthread_mutex_unlock(&stretch->turn);
         if (job >= stretch->files.end)
@@ -123,7 +126,8 @@ static bool collect(Arena *arena, const Stretch *stretch, const NewFile *spool, 
         /* Neighbours in the set are written together. */
         if (slot + 1 < count && job[1].file == job->file + 1)
             continue;
-        if (!file_write_at(spool, jobs[first].file * size, stretch->pixels + first * size, (slot + 1 - first) * size, error))
+        if (!file_write_at(spool, jobs[first].file * size, stretch->pixels + first * size, (slot + 1 - first) * size,
+                           error))
             return false;
         first = slot + 1;
     }
@@ -178,7 +182,12 @@ bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, 
     const int64_t threads = world_min(world, int_min(cores, MOST_THREADS)), total = pictures->files.count;
     const int64_t most =
         int_max(threads, int_min(threads * PICTURES_PER_THREAD, MOST_ROUND_BYTES / shape_count(shape)));
-    Stretch stretch = {pictures, {options->white_level, options->first_rules}, shape, list_jobs(arena, pictures, world), .turn = PTHREAD_MUTEX_INITIALIZER, .verdicts = ARENA_NEW(arena, Verdict, most),
+    Stretch stretch = {pictures,
+                       {options->white_level, options->first_rules},
+                       shape,
+                       list_jobs(arena, pictures, world),
+                       .turn = PTHREAD_MUTEX_INITIALIZER,
+                       .verdicts = ARENA_NEW(arena, Verdict, most),
                        .pixels = ARENA_NEW(arena, uint8_t, most * shape_count(shape))};
     for (int64_t done = 0; done < total;) {
         if (decoding->progress)

@@ -33,7 +33,8 @@ static bool read_class(int32_t *out, FileStore *store, const char *name, Error *
     char *text = start.bytes + (text_starts_with(start.bytes, "\uFEFF") ? strlen("\uFEFF") : 0);
     text += strspn(text, " \t");
     char *rest = text + strcspn(text, " \t\r\n");
-    const bool is_alone = !rest[strspn(rest, " \t\r\n")] && strlen(start.bytes) == (size_t)start.size && start.size < MEMBER_START_BYTES;
+    const bool is_alone =
+        !rest[strspn(rest, " \t\r\n")] && strlen(start.bytes) == (size_t)start.size && start.size < MEMBER_START_BYTES;
     Label number = {{0}};
     memcpy(number.text, text, (size_t)(rest - text));
     int64_t label = 0;
@@ -83,7 +84,8 @@ static bool read_class_files(Images *images, Error *error)
         return true;
     if (lacking)
         return error_input(error,
-                           "%s/%s has no .cls file, though %" PRId64 " other pictures have; add it, leave the picture out "
+                           "%s/%s has no .cls file, though %" PRId64
+                           " other pictures have; add it, leave the picture out "
                            "with data.exclude, or set data.labels=none",
                            file_store_path(images->pictures.store), lacking, wanted.count);
     /* One archive after another. */
@@ -126,7 +128,8 @@ static bool read_folders(Images *images, Error *error)
 
 /* ---- The set ---- */
 
-static bool find_classes(Images *images, const Dataset *dataset, const DataOptions *options, const char *key, Error *error)
+static bool find_classes(Images *images, const Dataset *dataset, const DataOptions *options, const char *key,
+                         Error *error)
 {
     const PictureList *list = &images->list;
     ImageFiles *pictures = &images->pictures;
@@ -146,7 +149,8 @@ static bool find_classes(Images *images, const Dataset *dataset, const DataOptio
     return true;
 }
 
-static bool gather(Images *images, Dataset *dataset, const DataOptions *options, DataSplit split, const char *key, Error *error)
+static bool gather(Images *images, Dataset *dataset, const DataOptions *options, DataSplit split, const char *key,
+                   Error *error)
 {
     Arena *arena = &images->arena;
     const PictureList *list = &images->list;

@@ -17,12 +17,30 @@
 enum { MOST_SHOWN = 3 };
 
 static const char *const training_words[] = {"train", "training", "trainset", "trainval", NULL};
-static const char *const held_words[] = {"val",  "valid", "validation", "test",    "testing", "testset", "valset",
-                                         "dev",  "eval",  "evaluation", "holdout", "heldout", NULL};
-static const char *const mask_words[] = {
-    "mask", "masks",  "seg",    "segs",  "segmentation", "segmentations", "segmentationclass", "segmentationobject",
-    "gt",   "trimap", "trimaps", "label", "labels",       "labelids",      "annotation",        "annotations",
-    "anno", "matte",  "alpha",  "depth", "groundtruth",  NULL};
+static const char *const held_words[] = {"val", "valid", "validation", "test",    "testing", "testset", "valset",
+                                         "dev", "eval",  "evaluation", "holdout", "heldout", NULL};
+static const char *const mask_words[] = {"mask",
+                                         "masks",
+                                         "seg",
+                                         "segs",
+                                         "segmentation",
+                                         "segmentations",
+                                         "segmentationclass",
+                                         "segmentationobject",
+                                         "gt",
+                                         "trimap",
+                                         "trimaps",
+                                         "label",
+                                         "labels",
+                                         "labelids",
+                                         "annotation",
+                                         "annotations",
+                                         "anno",
+                                         "matte",
+                                         "alpha",
+                                         "depth",
+                                         "groundtruth",
+                                         NULL};
 
 /* ---- Names ---- */
 
@@ -106,10 +124,11 @@ bool layout_check_splits(const Layout *layout, Error *error)
 bool layout_check_archives(const Layout *layout, const NameList *archives, Error *error)
 {
     const char *training = find_training(*archives);
-    return !training || error_input(error,
-                                    "%s holds archives of several splits, such as %s and %s; set data.path and "
-                                    "data.val_path each to one archive, to a folder, or to a pattern such as '%s/*train*'",
-                                    layout->root, training, find_with_word(*archives, held_words), layout->root);
+    return !training ||
+           error_input(error,
+                       "%s holds archives of several splits, such as %s and %s; set data.path and "
+                       "data.val_path each to one archive, to a folder, or to a pattern such as '%s/*train*'",
+                       layout->root, training, find_with_word(*archives, held_words), layout->root);
 }
 
 static bool warn_of_splits(Arena *arena, const Layout *layout, NameList tops)
@@ -118,8 +137,8 @@ static bool warn_of_splits(Arena *arena, const Layout *layout, NameList tops)
     const int64_t pairs = folders_at(arena, layout->paths, 2, false).count;
     const char *training = find_training(tops);
     /* Under any name, splits have the same classes in them. */
-    const bool repeat = layout->has_classes && inner.count > 1 && 2 * pairs >= 3 * inner.count &&
-                        2 * pairs > tops.count * inner.count;
+    const bool repeat =
+        layout->has_classes && inner.count > 1 && 2 * pairs >= 3 * inner.count && 2 * pairs > tops.count * inner.count;
     if (!training && find_training(inner))
         warning("the folders in %s have splits in them (%s), and all are trained on; leave some out, as with "
                 "data.exclude=\"'*/%s'\"",
@@ -128,9 +147,10 @@ static bool warn_of_splits(Arena *arena, const Layout *layout, NameList tops)
         warning("%s look like splits of %s, not classes, and all are trained on; set %s=%s. " IF_CLASSES,
                 brief(arena, tops), layout->root, layout->key, path_join(arena, layout->root, training));
     else if (repeat)
-        warning("%s are taken for the classes of %s, but have the same folders in them (%s), as splits do; if so, set %s "
-                "to one of them. " IF_CLASSES,
-                brief(arena, tops), layout->root, brief(arena, inner), layout->key);
+        warning(
+            "%s are taken for the classes of %s, but have the same folders in them (%s), as splits do; if so, set %s "
+            "to one of them. " IF_CLASSES,
+            brief(arena, tops), layout->root, brief(arena, inner), layout->key);
     else
         return false;
     return true;
@@ -199,8 +219,8 @@ static bool are_filed_by_name(Arena *arena, const Layout *layout, NameList tops)
 
 static bool warn_of_shards(Arena *arena, const Layout *layout, NameList tops)
 {
-    static const char *const words[] = {"shard", "part", "batch", "chunk", "split", "fold", "images", "imgs",
-                                        "vol",   "disk", "set",   "folder", "data", "archive", NULL};
+    static const char *const words[] = {"shard", "part", "batch", "chunk",  "split", "fold",    "images", "imgs",
+                                        "vol",   "disk", "set",   "folder", "data",  "archive", NULL};
     if (tops.count < 2)
         return false;
     const char *first = tops.items[0];
@@ -209,8 +229,9 @@ static bool warn_of_shards(Arena *arena, const Layout *layout, NameList tops)
     if (!(names_are_serial(tops.items, tops.count) && (has_word(first, words) || has_long_numbers)) &&
         !are_filed_by_name(arena, layout, tops))
         return false;
-    warning("%s are taken for the classes of %s, but look like numbered shards; if so, set data.labels=none. " IF_CLASSES,
-            brief(arena, tops), layout->root);
+    warning(
+        "%s are taken for the classes of %s, but look like numbered shards; if so, set data.labels=none. " IF_CLASSES,
+        brief(arena, tops), layout->root);
     return true;
 }
 
@@ -281,7 +302,8 @@ static const char *mask_affix(Arena *arena, const char *stem, const Occurrences 
 static bool warn_of_masks(Arena *arena, const Layout *layout)
 {
     const NameList paths = layout->paths;
-    const char **stems = ARENA_NEW(arena, const char *, paths.count), **bare = ARENA_NEW(arena, const char *, paths.count);
+    const char **stems = ARENA_NEW(arena, const char *, paths.count),
+               **bare = ARENA_NEW(arena, const char *, paths.count);
     for (int64_t i = 0; i < paths.count; i++)
         stems[i] = path_name(bare[i] = without_ending(arena, paths.items[i]));
     const Occurrences counted = names_count(arena, stems, paths.count);

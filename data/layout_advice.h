@@ -5,11 +5,11 @@
 #include "core/base/file.h"
 
 typedef struct {
-    const char *root;  /* the path of the folder */
-    const char *key;   /* that names it */
-    NameList paths;    /* of the pictures within it, those of one folder together */
-    NameList others;   /* of the files that are no pictures */
-    bool has_classes;  /* the folders at the top are taken for classes */
+    const char *root; /* the path of the folder */
+    const char *key;  /* that names it */
+    NameList paths;   /* of the pictures within it, those of one folder together */
+    NameList others;  /* of the files that are no pictures */
+    bool has_classes; /* the folders at the top are taken for classes */
 } Layout;
 
 /* Refuses folders at the top that have nothing but the names of splits. */

@@ -11,7 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const first_litter[] = {"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "Icon\r", "lost+found", NULL};
+static const char *const first_litter[] = {"__MACOSX", "@eaDir",     "Thumbs.db", "desktop.ini",
+                                           "Icon\r",   "lost+found", NULL};
 // clang-format off
 static const char *const later_litter[] = {
     "$RECYCLE.BIN", "RECYCLER", "System Volume Information", "ehthumbs.db", "ehthumbs_vista.db", /* Windows */

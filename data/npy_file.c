@@ -46,7 +46,8 @@ static void read_type(NpyArray *array, const char *descr)
     if (letter && strlen(kind) == 2)
         snprintf(name.text, sizeof name.text, "%c%d", letter, 8 * (kind[1] - '0'));
     array->descr = descr;
-    array->tensor.dtype = (letter && strlen(kind) == 2) || text_equal(kind, "b1") ? dtype_from_name(name.text) : DTYPE_NONE;
+    array->tensor.dtype =
+        (letter && strlen(kind) == 2) || text_equal(kind, "b1") ? dtype_from_name(name.text) : DTYPE_NONE;
     array->is_big_endian = *descr == '>';
 }
 
@@ -146,7 +147,9 @@ static bool list_arrays(NpyArrays *out, Arena *arena, const Opened *opened, cons
     const int64_t before = out->count;
     struct archive_entry *entry = NULL;
     int status = ARCHIVE_OK;
-    for (int64_t member = 0; (status = archive_read_next_header(opened->reader, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN; member++) {
+    for (int64_t member = 0;
+         (status = archive_read_next_header(opened->reader, &entry)) == ARCHIVE_OK || status == ARCHIVE_WARN;
+         member++) {
         const char *name = opened->is_zip ? archive_entry_pathname(entry) : path;
         const bool has_ending = name && text_ends_with(name, ".npy");
         if (!name || (opened->is_zip && (!has_ending || *path_name(name) == '.')))
@@ -163,8 +166,9 @@ static bool list_arrays(NpyArrays *out, Arena *arena, const Opened *opened, cons
             return true;
     }
     return (status == ARCHIVE_EOF || refuse_damaged(error)) &&
-           (out->count > before || error_input(error, "this zip holds no NumPy arrays. If torch.save wrote it, write it with "
-                                                      "safetensors' save_file"));
+           (out->count > before ||
+            error_input(error, "this zip holds no NumPy arrays. If torch.save wrote it, write it with "
+                               "safetensors' save_file"));
 }
 
 bool npy_list(NpyArrays *out, Arena *arena, const char *path, Error *error)

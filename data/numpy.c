@@ -70,7 +70,8 @@ static bool list_folder(NpyArrays *out, Arena *arena, const char *folder, Error 
 /* A lone array is the samples, whatever its file is called. Its labels may lie beside it. */
 static void read_as_lone(Meaning *meaning, Dataset *dataset, const NpyArray *array)
 {
-    *meaning = (Meaning){meaning->column || array->tensor.shape.rank < 3 ? meaning->column : "images", .split = SPLIT_NONE};
+    *meaning =
+        (Meaning){meaning->column || array->tensor.shape.rank < 3 ? meaning->column : "images", .split = SPLIT_NONE};
     const char *folder = path_parent(&dataset->arena, array->path);
     NpyArrays others = {0};
     Error ignored;
@@ -106,7 +107,8 @@ static bool find_array(NpyArray **out, const NpyArrays *arrays, const Meaning *m
     for (int alias = 0; alias < 2 && !*out; alias++) {
         for (int64_t i = 0; i < arrays->count; i++) {
             const Meaning *its = &meanings[i];
-            if (!its->column || !text_equal(its->column, wanted.column) || its->split != wanted.split || its->is_alias != alias)
+            if (!its->column || !text_equal(its->column, wanted.column) || its->split != wanted.split ||
+                its->is_alias != alias)
                 continue;
             if (*out)
                 return error_input(error, "%s: both '%s' and '%s' may be the %s; rename one", (*out)->path,
@@ -120,10 +122,11 @@ static bool find_array(NpyArray **out, const NpyArrays *arrays, const Meaning *m
 static bool add_array(Dataset *dataset, NpyArray *array, const char *column, Error *error)
 {
     if (!array->tensor.dtype)
-        return error_input(error,
-                           "%s: '%s' holds text, objects or the like (%.20s); store numbers, in an array of one shape, and "
-                           "number classes from 0",
-                           array->path, array->tensor.name, array->descr);
+        return error_input(
+            error,
+            "%s: '%s' holds text, objects or the like (%.20s); store numbers, in an array of one shape, and "
+            "number classes from 0",
+            array->path, array->tensor.name, array->descr);
     if (!text_equal(array->tensor.name, column) && !dataset->is_quiet)
         note("%s: '%s' is taken for the %s\n", array->path, array->tensor.name, column);
     const bool streamed =
@@ -158,7 +161,8 @@ bool numpy_open(Dataset *dataset, const DataOptions *options, DataSplit split, E
     for (int i = 0; i < dataset->rules.count; i++) {
         NpyArray *array = NULL;
         wanted.column = dataset->rules.items[i].name;
-        if (!find_array(&array, &arrays, meanings, wanted, error) || (array && !add_array(dataset, array, wanted.column, error)))
+        if (!find_array(&array, &arrays, meanings, wanted, error) ||
+            (array && !add_array(dataset, array, wanted.column, error)))
             return false;
         if (array)
             taken[array - arrays.items] = true;

@@ -73,8 +73,9 @@ static bool is_in_run(const Listing *listing, const char *name)
 
 static bool is_held(const Listing *listing, const char *name)
 {
-    return listing->held && (text_equal(listing->held, name) || fnmatch(listing->held, name, FNM_LEADING_DIR | FNM_PATHNAME) == 0 ||
-                             (text_starts_with(name, listing->held) && name[strlen(listing->held)] == '/'));
+    return listing->held &&
+           (text_equal(listing->held, name) || fnmatch(listing->held, name, FNM_LEADING_DIR | FNM_PATHNAME) == 0 ||
+            (text_starts_with(name, listing->held) && name[strlen(listing->held)] == '/'));
 }
 
 /* NULL unless data.val_path lies below the store. */
@@ -160,7 +161,8 @@ static void merge_archives(PictureList *list, Arena *arena)
         archive[archive_stem(archive)] = '\0';
         stems[i] = archive;
     }
-    if (has_folders || names_are_serial(stems, list->pictures.count) || text_equal(stems[0], stems[list->pictures.count - 1]))
+    if (has_folders || names_are_serial(stems, list->pictures.count) ||
+        text_equal(stems[0], stems[list->pictures.count - 1]))
         return;
     for (int64_t i = 0; i < list->pictures.count; i++)
         list->pictures.items[i].path = path_join(arena, stems[i], list->pictures.items[i].path);
@@ -170,7 +172,8 @@ static void merge_archives(PictureList *list, Arena *arena)
  * a single class. */
 static void drop_outer_folders(PictureList *list, Arena *arena, const Schema *trained)
 {
-    const NameIndex classes = trained && trained->class_names ? name_index(arena, trained->class_names, trained->classes) : (NameIndex){0};
+    const NameIndex classes =
+        trained && trained->class_names ? name_index(arena, trained->class_names, trained->classes) : (NameIndex){0};
     for (const char *slash; (slash = strchr(list->pictures.items[0].path, '/'));) {
         const char *first = list->pictures.items[0].path;
         const size_t length = (size_t)(slash - first);
@@ -215,7 +218,8 @@ static NameList empty_folders(Arena *arena, const FileStore *store, const Listin
         const char *name = names.items[i];
         Arena spare = {0};
         if (!name_is_hidden(name, false) && !is_excluded(listing, name) && !strchr(name, '.') &&
-            folder_list(&inside, &spare, path_join(&spare, file_store_path(store), name), &ignored) && inside.count == 0)
+            folder_list(&inside, &spare, path_join(&spare, file_store_path(store), name), &ignored) &&
+            inside.count == 0)
             LIST_PUSH(arena, empty, name);
         arena_free(&spare);
     }
@@ -228,13 +232,15 @@ static void warn_of_the_missed(const Listing *listing, DataSplit split)
     const PictureList *list = listing->list;
     const char *source = file_store_path(listing->store);
     const NameList broken = listing->broken, archives = archives_among(arena, list->others);
-    const NameList empty = strchr(list->pictures.items[0].path, '/') ? empty_folders(arena, listing->store, listing) : (NameList){0};
+    const NameList empty =
+        strchr(list->pictures.items[0].path, '/') ? empty_folders(arena, listing->store, listing) : (NameList){0};
     if (broken.count)
         warning("%s has links that lead nowhere, as to a disk that is not mounted, so whatever they stood for is "
                 "missing: %s",
                 source, names_brief(arena, broken.items, broken.count, MOST_SHOWN));
     if (empty.count && split == DATA_TRAIN)
-        warning("%s has empty folders, which are no classes: %s", source, names_brief(arena, empty.items, empty.count, MOST_SHOWN));
+        warning("%s has empty folders, which are no classes: %s", source,
+                names_brief(arena, empty.items, empty.count, MOST_SHOWN));
     if (archives.count)
         warning("%s has %" PRId64 " picture%s, so the archives in it are not opened: %s. To read those, name one, or a "
                 "pattern such as '*.tar'",
@@ -248,11 +254,18 @@ static void warn_of_the_missed(const Listing *listing, DataSplit split)
 static bool refuse_empty(const Listing *listing, const char *source, Error *error)
 {
     const PictureList *list = listing->list;
-    const NameList *held = list->left_out.count ? &list->left_out : listing->broken.count ? &listing->broken : &list->others;
-    return error_input(error, "%s holds no pictures%s%s%s; name a folder, zip or tar of " PICTURE_FORMATS " files", source,
-                       held->count == 0 ? "" : held == &listing->broken ? ", but links that lead nowhere, such as " : ", but files such as ",
+    const NameList *held = list->left_out.count    ? &list->left_out
+                           : listing->broken.count ? &listing->broken
+                                                   : &list->others;
+    return error_input(error, "%s holds no pictures%s%s%s; name a folder, zip or tar of " PICTURE_FORMATS " files",
+                       source,
+                       held->count == 0           ? ""
+                       : held == &listing->broken ? ", but links that lead nowhere, such as "
+                                                  : ", but files such as ",
                        held->count ? held->items[0] : "",
-                       held == &list->others && held->count && archive_stem(held->items[0]) ? ", and an archive within another is not opened" : "");
+                       held == &list->others && held->count && archive_stem(held->items[0])
+                           ? ", and an archive within another is not opened"
+                           : "");
 }
 
 bool picture_list(PictureList *out, Arena *arena, FileStore *store, Dataset *dataset, const DataOptions *options,

@@ -74,15 +74,15 @@ struct Dataset {
     int64_t shape, shape_count;
     Dataset *next; /* shape */
     int64_t rows, stored_rows;
-    const int64_t *chosen; /* the stored row of each, where data.val_fraction leaves some out; otherwise NULL */
-    bool unsplit;          /* the files have no validation split of their own */
-    bool only_shapes;      /* no row will be read, so nothing need be decoded */
-    bool is_quiet;         /* these files have been warned of, or are only being tried */
+    const int64_t *chosen;   /* the stored row of each, where data.val_fraction leaves some out; otherwise NULL */
+    bool unsplit;            /* the files have no validation split of their own */
+    bool only_shapes;        /* no row will be read, so nothing need be decoded */
+    bool is_quiet;           /* these files have been warned of, or are only being tried */
     bool is_of_another_kind; /* the reader failed because it found nothing of its own */
-    bool first_rules;      /* as in DataOptions */
-    double white_level;    /* of the images that are added as an array, if above 0 */
+    bool first_rules;        /* as in DataOptions */
+    double white_level;      /* of the images that are added as an array, if above 0 */
     const char *cache;
-    Safetensors mapped;    /* closed with the set */
+    Safetensors mapped; /* closed with the set */
 };
 
 /* `<name>_open` adds the columns that it finds at `dataset->schema.source`, which is data.path or data.val_path. */
@@ -98,6 +98,8 @@ bool dataset_stream_last(Dataset *dataset, const char *path, int64_t offset, Err
 bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow *draw, uint64_t seed, Error *error);
 /* Adds the columns of a safetensors file, with their names. */
 bool tensors_attach(Dataset *dataset, const char *path, Error *error);
+/* The metadata that names the classes of "labels", or the attributes of "cond". */
+Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count);
 /* For the tensors of a file that are no columns: refuses a set that has nothing else, and otherwise warns of them. */
 bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t count, Error *error);
 /* The part of `tensors` that reads NumPy's files. */

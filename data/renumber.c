@@ -14,8 +14,8 @@ typedef struct {
     const char *whose, *noun; /* "class" or "attribute" */
     const char *const *own, *const *known;
     int64_t own_count, known_count;
-    int32_t *number; /* for each own name, the known one's; or UNPAIRED */
-    int32_t *origin; /* and the other way round */
+    int32_t *number;    /* for each own name, the known one's; or UNPAIRED */
+    int32_t *origin;    /* and the other way round */
     const char **names; /* the known ones, but for any that an own one replaces */
 } Pairing;
 
@@ -30,8 +30,8 @@ static void pair_by_name(Pairing *pairing)
 {
     Arena *arena = pairing->arena;
     pairing->number = ARENA_NEW(arena, int32_t, pairing->own_count);
-    pairing->origin = ARENA_NEW(arena, int32_t, pairing->known_count);
-    pairing->names = ARENA_NEW(arena, const char *, pairing->known_count);
+    pairing->origin = ARENA_NEW(arena, int32_t, pairing->known_count + pairing->own_count);
+    pairing->names = ARENA_NEW(arena, const char *, pairing->known_count + pairing->own_count);
     for (int64_t i = 0; i < pairing->known_count; i++) {
         pairing->origin[i] = UNPAIRED;
         pairing->names[i] = text_copy(arena, pairing->known[i]);
@@ -51,7 +51,8 @@ static void pair_by_name(Pairing *pairing)
 }
 
 /* Those of `names` that have no partner, in quotes. `counts` may be NULL, or else says which matter. */
-static NameList unpaired(Arena *arena, const char *const *names, const int32_t *partners, const bool *counts, int64_t count)
+static NameList unpaired(Arena *arena, const char *const *names, const int32_t *partners, const bool *counts,
+                         int64_t count)
 {
     NameList list = {0};
     for (int64_t i = 0; i < count; i++)
@@ -65,28 +66,34 @@ static const char *brief(const Pairing *pairing, NameList names)
     return names_brief(pairing->arena, names.items, names.count, MOST_SHOWN);
 }
 
-/* Each new name takes the first place that is left. */
+/* Each new name takes the first place that is left, or else one at the end. */
 static void replace(Pairing *pairing, const bool *used)
 {
     NameList changes = {0};
     for (int64_t own = 0, known = 0; own < pairing->own_count; own++) {
         while (known < pairing->known_count && pairing->origin[known] != UNPAIRED)
             known++;
-        if (pairing->number[own] != UNPAIRED || (used && !used[own]) || known == pairing->known_count)
+        if (pairing->number[own] != UNPAIRED || (used && !used[own]))
             continue;
-        LIST_PUSH(pairing->arena, changes, text_format(pairing->arena, "'%s' for '%s'", pairing->own[own], pairing->known[known]));
+        const bool is_added = known == pairing->known_count;
+        LIST_PUSH(pairing->arena, changes,
+                  is_added ? text_format(pairing->arena, "'%s' is added as number %" PRId64, pairing->own[own], known)
+                           : text_format(pairing->arena, "'%s' goes on from what was learnt of '%s'", pairing->own[own],
+                                         pairing->known[known]));
+        pairing->known_count += is_added;
         pairing->names[known] = pairing->own[own];
         pair(pairing, own, known);
     }
-    warning("%s has other %s names than %s, so the model goes on from what it learnt of the old ones, and takes %s",
-            pairing->dataset->schema.source, pairing->noun, pairing->whose, brief(pairing, changes));
+    warning("%s has %s names that %s has not: %s", pairing->dataset->schema.source, pairing->noun, pairing->whose,
+            brief(pairing, changes));
 }
 
 static bool refuse(const Pairing *pairing, NameList added, NameList lost, Error *error)
 {
     const char *source = pairing->dataset->schema.source;
     if (added.count == 0)
-        return error_input(error, "%s lacks the %s %s, which %s has", source, pairing->noun, brief(pairing, lost), pairing->whose);
+        return error_input(error, "%s lacks the %s %s, which %s has", source, pairing->noun, brief(pairing, lost),
+                           pairing->whose);
     return error_input(error, "%s has the %s %s, which %s has not%s%s", source, pairing->noun, brief(pairing, added),
                        pairing->whose, lost.count ? ", and lacks " : "", brief(pairing, lost));
 }
@@ -117,7 +124,7 @@ static bool follow_classes(Pairing *pairing, NewNames rule, Error *error)
     const bool *used = dataset_classes_in_use(pairing->dataset);
     const NameList added = unpaired(pairing->arena, pairing->own, pairing->number, used, pairing->own_count),
                    lost = unpaired(pairing->arena, pairing->known, pairing->origin, NULL, pairing->known_count);
-    if (added.count > (rule == NEW_NAMES_REPLACE ? lost.count : 0))
+    if (rule != NEW_NAMES_ADDED && added.count > (rule == NEW_NAMES_REPLACE ? lost.count : 0))
         return refuse(pairing, added, lost, error);
     if (added.count)
         replace(pairing, used);
@@ -168,14 +175,20 @@ static bool follow(Pairing *pairing, const char *column, NewNames rule, Error *e
 bool dataset_follow_names(Dataset *dataset, const Schema *known, const char *whose, NewNames rule, Error *error)
 {
     const Schema own = dataset->schema;
-    Pairing classes = {dataset, &dataset->arena, whose, "class", own.class_names, known->class_names, own.classes,
-                       .known_count = known->classes};
+    Pairing classes = {dataset,         &dataset->arena,    whose,       "class",
+                       own.class_names, known->class_names, own.classes, .known_count = known->classes};
     if (schema_find(&own, "labels") && schema_find(known, "labels") && !follow(&classes, "labels", rule, error))
         return false;
     const Column *own_cond = schema_find(&own, "cond"), *known_cond = schema_find(known, "cond");
     if (!own_cond || !known_cond)
         return true;
-    Pairing attributes = {dataset, &dataset->arena, whose, "attribute", own.attribute_names, known->attribute_names,
-                          shape_count(own_cond->shape), .known_count = shape_count(known_cond->shape)};
+    Pairing attributes = {dataset,
+                          &dataset->arena,
+                          whose,
+                          "attribute",
+                          own.attribute_names,
+                          known->attribute_names,
+                          shape_count(own_cond->shape),
+                          .known_count = shape_count(known_cond->shape)};
     return follow(&attributes, "cond", rule, error);
 }

@@ -43,7 +43,8 @@ bool source_read_row(const uint8_t **out, Arena *arena, const Source *source, in
     uint8_t *copy = ARENA_NEW(arena, uint8_t, size);
     *out = copy;
     for (int64_t done = 0; done < size;) {
-        const ssize_t got = pread(stream->descriptor, copy + done, (size_t)(size - done), stream->offset + row * size + done);
+        const ssize_t got =
+            pread(stream->descriptor, copy + done, (size_t)(size - done), stream->offset + row * size + done);
         if (got == 0 || (got < 0 && errno != EINTR))
             return error_input(error, "cannot read row %" PRId64 " of %s: %s", row, stream->path,
                                got ? strerror(errno) : "the file has shrunk since it was opened; restore it");
@@ -61,7 +62,8 @@ static const uint8_t *rearrange(Arena *arena, const Column *column, const Source
     const int64_t channels = source->shape.dim[0], area = count / channels;
     uint8_t *moved = ARENA_NEW(arena, uint8_t, count * size);
     for (int64_t i = 0; i < count; i++)
-        memcpy(moved + i * size, stored + (source->order ? source->order[i] : i % area * channels + i / area) * size, (size_t)size);
+        memcpy(moved + i * size, stored + (source->order ? source->order[i] : i % area * channels + i / area) * size,
+               (size_t)size);
     return moved;
 }
 
@@ -127,7 +129,8 @@ static void read_halves(uint16_t *out, const Column *column, const Source *sourc
 static void warn_if_not_finite(const void *cell, const Column *column, const Source *source, int64_t row)
 {
     enum { MOST_WARNINGS = 5 };
-    if (dtype_find_non_finite(column->dtype, cell, shape_count(column->shape)) >= 0 && source->stream->warnings < MOST_WARNINGS) {
+    if (dtype_find_non_finite(column->dtype, cell, shape_count(column->shape)) >= 0 &&
+        source->stream->warnings < MOST_WARNINGS) {
         source->stream->warnings++;
         warning_of_this_rank("%s: row %" PRId64 " of '%s' " NOT_FINITE_ROW, source->path, row, column->name);
     }

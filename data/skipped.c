@@ -61,9 +61,10 @@ static NameList sum_up(int64_t *untold, Arena *arena, NameList lines)
         const char *line = lines.items[group->first];
         *untold -= group->count;
         LIST_PUSH(arena, summary,
-                  group->count == 1 ? line
-                                    : text_format(arena, "%s and %" PRId64 " more%s%s", name_of(arena, line), group->count - 1,
-                                                  group->text, tally_endings(arena, lines, group->text)));
+                  group->count == 1
+                      ? line
+                      : text_format(arena, "%s and %" PRId64 " more%s%s", name_of(arena, line), group->count - 1,
+                                    group->text, tally_endings(arena, lines, group->text)));
     }
     return summary;
 }

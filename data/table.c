@@ -18,7 +18,7 @@
 
 /* What has been seen at one place in the rows. */
 typedef struct {
-    const char *name; /* NULL where the pictures' names are, or pandas' row numbers */
+    const char *name;       /* NULL where the pictures' names are, or pandas' row numbers */
     int64_t values, others; /* counts of cells; an empty one is neither */
     int64_t zero_line, negative_line;
     /* The first cell that is no value; without text if its line ended before it. */
@@ -99,7 +99,9 @@ static bool is_unnamed(const char *heading)
 static int heads_files(const char *heading)
 {
     static const char *const vague[] = {"id", "name", "img", "path", "picture", "photo", NULL};
-    return strncasecmp(heading, "image", 5) == 0 || strncasecmp(heading, "file", 4) == 0 ? 2 : name_is_among(heading, vague);
+    return strncasecmp(heading, "image", 5) == 0 || strncasecmp(heading, "file", 4) == 0
+               ? 2
+               : name_is_among(heading, vague);
 }
 
 /* The cell that names a picture, if the line is the first row; otherwise -1. A bare number names one only under such a
@@ -114,8 +116,9 @@ static int64_t find_picture(const Parser *parser)
     bool has_value = false;
     for (int64_t i = 0; header.count >= cells.count && i < cells.count; i++)
         found = heads_files(header.items[i]) > (found < 0 ? 0 : heads_files(header.items[found])) ? i : found;
-    if (found < 0 && (header.count == cells.count - 1 || (!parser->format.named && cells.count == 2 && header.count != 2) ||
-                      (*without_folder(cells.items[0]) == '0' && without_folder(cells.items[0])[1])))
+    if (found < 0 &&
+        (header.count == cells.count - 1 || (!parser->format.named && cells.count == 2 && header.count != 2) ||
+         (*without_folder(cells.items[0]) == '0' && without_folder(cells.items[0])[1])))
         found = 0;
     for (int64_t i = 0; i < cells.count; i++)
         has_value |= i != found && parse_value(&(int8_t){0}, cells.items[i], parser->format);
@@ -150,8 +153,8 @@ static bool find_places(Parser *parser, Error *error)
 {
     const NameList header = parser->header;
     const int64_t file = parser->file_cell;
-    const bool aligned = file < header.count && (file > 0 || is_unnamed(header.items[0]) || heads_files(header.items[0]) ||
-                                                 header.count >= parser->cells.count);
+    const bool aligned = file < header.count && (file > 0 || is_unnamed(header.items[0]) ||
+                                                 heads_files(header.items[0]) || header.count >= parser->cells.count);
     const bool is_headed = parser->format.named || (aligned && header.count >= parser->cells.count);
     bool named = aligned || file == 0;
     for (int64_t i = 0; i < (is_headed ? header.count + !aligned : int_max(2, file + 1)); i++) {
@@ -197,7 +200,8 @@ static bool add_row(Parser *parser, Error *error)
     for (int64_t i = 0; i < width; i++)
         if (parser->places.items[i].name)
             see_cell(&values[i], &parser->places.items[i], parser, i < cells.count ? cells.items[i] : NULL);
-    LIST_PUSH(parser->arena, parser->table->rows, (TableRow){without_folder(cells.items[parser->file_cell]), values, parser->line});
+    LIST_PUSH(parser->arena, parser->table->rows,
+              (TableRow){without_folder(cells.items[parser->file_cell]), values, parser->line});
     return true;
 }
 
@@ -224,19 +228,22 @@ static bool parse_row(Parser *parser, Error *error)
     const NameList cells = parser->cells;
     const char *file = parser->file_cell < cells.count ? cells.items[parser->file_cell] : "";
     const bool names_picture = has_picture_ending(file) || is_number(file);
-    if (*cells.items[0] == '#' || repeats_header(parser) || (!names_picture && (is_totals(cells.items[0]) || is_totals(file))))
+    if (*cells.items[0] == '#' || repeats_header(parser) ||
+        (!names_picture && (is_totals(cells.items[0]) || is_totals(file))))
         return true;
     if (parser->nameless_line)
-        return error_input(error, "line %" PRId64 " has no picture's name, and is not the last, as totals would be; mend it",
+        return error_input(error,
+                           "line %" PRId64 " has no picture's name, and is not the last, as totals would be; mend it",
                            parser->nameless_line);
     if (names_picture)
         return add_row(parser, error);
     parser->nameless_line = parser->line;
     return (!*file && cells.count > parser->file_cell) ||
-           error_input(error,
-                       "'%.40s' is not a picture's name; mend or remove the line, or if the file is truncated, download it "
-                       "again",
-                       *file ? file : cells.items[0]);
+           error_input(
+               error,
+               "'%.40s' is not a picture's name; mend or remove the line, or if the file is truncated, download it "
+               "again",
+               *file ? file : cells.items[0]);
 }
 
 /* A count above the header is not used, because people who cut a file down leave it as it was. */
@@ -272,13 +279,17 @@ static bool refuse_cell(const Parser *parser, const Place *place, int64_t column
 {
     const TableFormat format = parser->format;
     if (place->bad)
-        error_input(error, "'%.40s' is not a whole number from %d to %d%s, in the column '%.40s'; mend it, or remove the column",
-                    place->bad, format.lowest, format.highest, format.named ? ", or yes or no" : "", place->name);
+        error_input(
+            error,
+            "'%.40s' is not a whole number from %d to %d%s, in the column '%.40s'; mend it, or remove the column",
+            place->bad, format.lowest, format.highest, format.named ? ", or yes or no" : "", place->name);
     else
         error_input(error,
-                    "expected a file name and %" PRId64 " value%s, but the line ends after %" PRId64 " cell%s, with none "
+                    "expected a file name and %" PRId64 " value%s, but the line ends after %" PRId64
+                    " cell%s, with none "
                     "for '%.40s'; mend it, or if the file is truncated, download it again",
-                    columns, columns == 1 ? "" : "s", place->bad_line_cells, place->bad_line_cells == 1 ? "" : "s", place->name);
+                    columns, columns == 1 ? "" : "s", place->bad_line_cells, place->bad_line_cells == 1 ? "" : "s",
+                    place->name);
     return error_context(error, "%s:%" PRId64, parser->table->path, place->bad_line);
 }
 
@@ -288,11 +299,14 @@ static bool check_convention(const Parser *parser, Error *error)
     const Place *zero = NULL, *negative = NULL;
     for (const Place *place = parser->places.items; place < parser->places.items + parser->places.count; place++) {
         zero = place->name && place->zero_line && (!zero || place->zero_line < zero->zero_line) ? place : zero;
-        negative = place->name && place->negative_line && (!negative || place->negative_line < negative->negative_line) ? place : negative;
+        negative = place->name && place->negative_line && (!negative || place->negative_line < negative->negative_line)
+                       ? place
+                       : negative;
     }
     return !zero || !negative ||
            error_input(error,
-                       "%s: line %" PRId64 " has a 0 and line %" PRId64 " a -1, in the columns '%.40s' and '%.40s', so it is "
+                       "%s: line %" PRId64 " has a 0 and line %" PRId64
+                       " a -1, in the columns '%.40s' and '%.40s', so it is "
                        "unclear which means absent; use only one of the two, or remove a column that is no attribute",
                        parser->table->path, zero->zero_line, negative->negative_line, zero->name, negative->name);
 }
@@ -326,8 +340,9 @@ static bool choose_columns(Parser *parser, Error *error)
         }
     }
     if (names->count == 0)
-        return first.bad_line ? refuse_cell(parser, &first, parser->places.count - 1, error)
-                              : error_input(error, "%s has no column of values besides the pictures' names", parser->table->path);
+        return first.bad_line
+                   ? refuse_cell(parser, &first, parser->places.count - 1, error)
+                   : error_input(error, "%s has no column of values besides the pictures' names", parser->table->path);
     const Place *worst = NULL;
     for (const Place *place = places; place < end; place++)
         worst = place->name && place->bad_line && (!worst || place->bad_line < worst->bad_line) ? place : worst;
@@ -345,10 +360,12 @@ static bool keep_columns(Parser *parser, Error *error)
     Occurrences names = names_count(parser->arena, table->names.items, table->names.count);
     occurrences_rank(&names);
     if (names.items[0].count > 1)
-        return error_input(error, "%s: two columns are called '%.40s'; rename or remove one", table->path, names.items[0].text);
+        return error_input(error, "%s: two columns are called '%.40s'; rename or remove one", table->path,
+                           names.items[0].text);
     if (!parser->format.named && table->names.count > 1)
-        return error_input(error, "%s: it is unclear whether '%.40s' or '%.40s' is the partition; call that column 'partition'",
-                           table->path, table->names.items[0], table->names.items[1]);
+        return error_input(
+            error, "%s: it is unclear whether '%.40s' or '%.40s' is the partition; call that column 'partition'",
+            table->path, table->names.items[0], table->names.items[1]);
     for (int64_t row = 0; row < table->rows.count; row++) {
         int8_t *values = (int8_t *)table->rows.items[row].values, *kept = values;
         for (int64_t i = 0; i < parser->places.count; i++)
@@ -373,7 +390,9 @@ static Mapping stem_of(const char *file)
 static int compare_files(const void *a, const void *b)
 {
     const Mapping left = stem_of(((const TableRow *)a)->file), right = stem_of(((const TableRow *)b)->file);
-    return left.size == right.size ? memcmp(left.bytes, right.bytes, (size_t)left.size) : left.size < right.size ? -1 : 1;
+    return left.size == right.size  ? memcmp(left.bytes, right.bytes, (size_t)left.size)
+           : left.size < right.size ? -1
+                                    : 1;
 }
 
 static bool sort_rows(Table *table, Error *error)

@@ -7,21 +7,22 @@
 #include "core/base/file.h"
 
 typedef struct {
-    const char *file; /* without its folder */
+    const char *file;     /* without its folder */
     const int8_t *values; /* one for each column */
     int64_t line;
 } TableRow;
 
 typedef struct {
     const char *path;
-    NameList names;      /* of the columns, where the file has them */
-    LIST(TableRow) rows; /* by file, with 2.jpg before 10.jpg; no two differ only in their endings, or in zeros before them */
+    NameList names; /* of the columns, where the file has them */
+    LIST(TableRow)
+    rows; /* by file, with 2.jpg before 10.jpg; no two differ only in their endings, or in zeros before them */
 } Table;
 
 typedef struct {
     bool named;          /* whether a line must name the columns; otherwise there is one column */
     int lowest, highest; /* of a value; each is a single digit */
-    bool first_rules; /* as in DataOptions: a column called "partition" may be an attribute */
+    bool first_rules;    /* as in DataOptions: a column called "partition" may be an attribute */
 } TableFormat;
 
 /* Takes any bytes. The table lives in the arena, and `path` is only for errors, which name it and the line. */

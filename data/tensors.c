@@ -39,8 +39,9 @@ bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t coun
         return error_input(error, "%s holds %s; name its columns %s", dataset->schema.source, names, columns);
     if (held.count && !dataset->is_quiet)
         warning("%s has a row of %s for each sample, which is not used; %s", dataset->schema.source, names,
-                nearest && !schema_find(&dataset->schema, nearest) ? text_format(arena, "did you mean '%s'?", nearest)
-                                                                   : text_format(arena, "a column is called %s", columns));
+                nearest && !schema_find(&dataset->schema, nearest)
+                    ? text_format(arena, "did you mean '%s'?", nearest)
+                    : text_format(arena, "a column is called %s", columns));
     return true;
 }
 
@@ -113,7 +114,7 @@ static bool apply_total(Dataset *dataset, const json_t *value, Error *error)
             error, "total_samples is %" PRId64 ", but %s has %" PRId64 " rows; mend it, or download both files again",
             total, dataset->schema.source, dataset->rows);
     if (total < dataset->rows && !dataset->is_quiet)
- warning("only %" PRId64 " of the %" PRId64 " rows of %s are used, as total_samples in its metadata file says",
+        warning("only %" PRId64 " of the %" PRId64 " rows of %s are used, as total_samples in its metadata file says",
                 total, dataset->rows, dataset->schema.source);
     dataset->rows = dataset->stored_rows = total;
     return true;
@@ -159,6 +160,17 @@ static const char *names_key(const char *column)
     return text_equal(column, "labels") ? "class_names" : "attribute_names";
 }
 
+int64_t tensors_write_names(Metadatum out[2], Arena *arena, const Schema *schema)
+{
+    int64_t count = 0;
+    if (schema->class_names)
+        out[count++] = tensors_names(arena, "labels", schema->class_names, schema->classes);
+    if (schema->attribute_names)
+        out[count++] =
+            tensors_names(arena, "cond", schema->attribute_names, shape_count(schema_find(schema, "cond")->shape));
+    return count;
+}
+
 Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count)
 {
     json_t *list = json_array();
@@ -171,27 +183,47 @@ Metadatum tensors_names(Arena *arena, const char *column, const char *const *nam
     return (Metadatum){names_key(column), text};
 }
 
+/* False if they are there, but not as a list of texts. */
+static bool parse_names(NameList *out, Arena *arena, const Safetensors *file, const char *column)
+{
+    *out = (NameList){0};
+    const char *text = safetensors_metadata(file, names_key(column));
+    json_t *list = text ? json_loads(text, 0, NULL) : NULL;
+    for (const char *name; (name = json_string_value(json_array_get(list, (size_t)out->count)));)
+        LIST_PUSH(arena, *out, text_copy(arena, name));
+    const bool good = !text || (out->count > 0 && (size_t)out->count == json_array_size(list));
+    json_decref(list);
+    return good;
+}
+
+Schema tensors_read_names(Arena *arena, const Safetensors *file)
+{
+    Schema schema = {0};
+    NameList names;
+    if (parse_names(&names, arena, file, "labels") && names.count) {
+        schema.columns[schema.column_count++] = (Column){"labels", .dtype = DTYPE_I32};
+        schema.class_names = names.items;
+        schema.classes = names.count;
+    }
+    if (parse_names(&names, arena, file, "cond") && names.count) {
+        schema.columns[schema.column_count++] = (Column){"cond", DTYPE_F32, .shape = SHAPE(names.count)};
+        schema.attribute_names = names.items;
+    }
+    return schema;
+}
+
 /* `*count` comes with the number of attributes, or with the fewest classes that the labels allow. */
 static bool read_names(const char *const **out, int64_t *count, Dataset *dataset, const char *column, Error *error)
 {
-    const char *text = safetensors_metadata(&dataset->mapped, names_key(column));
-    if (!text || *count == 0)
+    if (*count == 0 || !safetensors_metadata(&dataset->mapped, names_key(column)))
         return true;
-    json_t *list = json_loads(text, 0, NULL);
-    const int64_t given = (int64_t)json_array_size(list);
-    const char **names = ARENA_NEW(&dataset->arena, const char *, given + 1);
-    bool good = text_equal(column, "labels") ? given >= *count : given == *count;
-    for (int64_t i = 0; good && i < given; i++) {
-        const char *name = json_string_value(json_array_get(list, (size_t)i));
-        good = name;
-        names[i] = text_copy(&dataset->arena, name ? name : "");
-    }
-    json_decref(list);
-    if (!good)
+    NameList names;
+    if (!parse_names(&names, &dataset->arena, &dataset->mapped, column) ||
+        (text_equal(column, "labels") ? names.count < *count : names.count != *count))
         return error_input(error, "%s: %s in its metadata is not a JSON list of %" PRId64 " names; mend or remove it",
                            dataset->mapped.path, names_key(column), *count);
-    *out = names;
-    *count = given;
+    *out = names.items;
+    *count = names.count;
     return true;
 }
 

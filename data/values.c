@@ -41,7 +41,8 @@ typedef struct {
 
 static Spread measure_spread(const Dataset *dataset, const Source *source)
 {
-    const double low = source->white > 0 ? 0 : -1, high = source->white > 0 ? source->white : 1, slack = (high - low) / 20;
+    const double low = source->white > 0 ? 0 : -1, high = source->white > 0 ? source->white : 1,
+                 slack = (high - low) / 20;
     Spread spread = {INFINITY, -INFINITY, 0, 0};
     for (int64_t probe = 0; probe < int_min(dataset->stored_rows, PROBES); probe++) {
         Arena arena = {0};
@@ -68,18 +69,20 @@ static void warn_of_scale(const Dataset *dataset, const Column *column, const So
     const bool overflows = spread.beyond > spread.count / 100;
     if (column->dtype == DTYPE_U8) {
         if (spread.highest <= DARKEST_BYTE)
-            warning("%s: the bytes of 'images' go only up to %g of 255, so they are nearly black; set data.white_level to "
-                    "the value of white",
-                    source->path, spread.highest);
+            warning(
+                "%s: the bytes of 'images' go only up to %g of 255, so they are nearly black; set data.white_level to "
+                "the value of white",
+                source->path, spread.highest);
     } else if (source->white > 0) {
         if (overflows || spread.highest < source->white / DARKEST_BYTE)
             warning("%s: 'images' go from %g to %g, but data.white_level puts them on a scale from 0 to %g",
                     source->path, spread.lowest, spread.highest, source->white);
     } else if (spread.lowest >= 0) {
         const double white = spread.highest < 2 ? 1 : spread.highest < 256 ? 255 : ceil(spread.highest);
-        warning("%s: 'images' go from %g to %g, and floats are taken to be on a scale from -1 to 1; if theirs is from 0 to "
-                "%g, set data.white_level=%g",
-                source->path, spread.lowest, spread.highest, white, white);
+        warning(
+            "%s: 'images' go from %g to %g, and floats are taken to be on a scale from -1 to 1; if theirs is from 0 to "
+            "%g, set data.white_level=%g",
+            source->path, spread.lowest, spread.highest, white, white);
     } else if (overflows) {
         warning("%s: 'images' go from %g to %g, beyond the scale from -1 to 1 to which samples are clipped; undo any "
                 "normalisation, or if they are latents, call them 'latents'",

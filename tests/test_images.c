@@ -1,6 +1,6 @@
 /* Picture files of every form, the `images` reader, its cache and `ftrain data`. */
 #include "core/base/integer.h"
-#include "data/picture.h"
+#include "data/formats/format.h"
 #include "tests/support/data.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"
@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <turbojpeg.h>
 #include <unistd.h>
 #include <webp/encode.h>
 #include <zlib.h>
@@ -107,13 +106,9 @@ static void the_eight_orientations_come_out_upright(void **state)
 
 static void put_jpeg(Bytes *file, const uint8_t *grey, int width, int height)
 {
-    tjhandle encoder = tjInitCompress();
-    uint8_t *bytes = NULL;
-    unsigned long size = 0;
-    assert_int_equal(tjCompress2(encoder, grey, width, 0, height, TJPF_GRAY, &bytes, &size, TJSAMP_GRAY, 100, 0), 0);
-    put(file, bytes, size);
-    tjFree(bytes);
-    tjDestroy(encoder);
+    Mapping jpeg;
+    assert_true(jpeg_codec.encode(&jpeg, file->arena, (Raster){grey, {width, height}, 1, NULL}));
+    put(file, jpeg.bytes, (size_t)jpeg.size);
 }
 
 typedef struct {

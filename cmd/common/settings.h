@@ -47,7 +47,7 @@ typedef struct {
     int64_t batch, micro_batch;
     int64_t steps; /* one of these two is OPTION_UNSET */
     double epochs;
-    const char *init;
+    const char *init, *init_key;
     NameList init_skip;
     RecomputeChoice recompute;
 } TrainSettings;

@@ -1,10 +1,12 @@
 /* Reads --class, --attrs and --inputs, and makes each sample's condition from them. */
 #include "cmd/sample/conditions.h"
 
+#include "core/base/names.h"
 #include "core/base/philox.h"
 #include "core/config/number.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -15,7 +17,14 @@ typedef struct {
     const char *flag, *noun;
     const char *const *names; /* or NULL */
     int64_t named, count;
+    NameIndex index;
 } Catalogue;
+
+static Catalogue with_index(Arena *arena, Catalogue catalogue)
+{
+    catalogue.index = name_index(arena, catalogue.names, catalogue.names ? catalogue.named : 0);
+    return catalogue;
+}
 
 static bool steered_by(const Conditions *conditions, const char *column)
 {
@@ -41,11 +50,19 @@ static bool look_up(int64_t *index, Arena *arena, const Catalogue *catalogue, co
 {
     /* Names come first, since a folder of pictures may well be called "10". */
     const int64_t named = catalogue->names ? catalogue->named : 0;
+    if ((*index = name_index_find(&catalogue->index, arena, word)) >= 0)
+        return true;
     for (*index = 0; *index < named; ++*index)
         if (strcasecmp(word, catalogue->names[*index]) == 0)
             return true;
-    if (number_parse_whole(index, word) && *index >= 0 && *index < catalogue->count)
+    if (number_parse_whole(index, word) && *index >= 0 && *index < catalogue->count) {
+        if (*index < named && number_parse_whole(&(int64_t){0}, catalogue->names[*index]) &&
+            strtoll(catalogue->names[*index], NULL, 10) != *index)
+            warning("%s: no %s is called '%s', so that is taken as a number, which is the %s called '%s'; names come "
+                    "before numbers",
+                    catalogue->flag, catalogue->noun, word, catalogue->noun, catalogue->names[*index]);
         return true;
+    }
     const char *nearest = text_nearest(word, catalogue->names, named);
     if (nearest)
         return error_input(error, "%s: there is no %s '%s'; did you mean '%s'?", catalogue->flag, catalogue->noun, word,
@@ -71,7 +88,8 @@ static bool read_classes(Conditions *conditions, Arena *arena, Error *error)
         return refuse_flag(conditions, "--class", error);
     if (words.count && schema_find(&conditions->supplied, "labels"))
         return error_input(error, "--class and %s both give the classes; leave one out", conditions->supplied.source);
-    const Catalogue classes = {"--class", "class", model->data.class_names, model->data.classes, model->traits.classes};
+    const Catalogue classes = with_index(arena, (Catalogue){"--class", "class", model->data.class_names,
+                                                            model->data.classes, .count = model->traits.classes});
     for (int64_t i = 0, index = 0; i < words.count; i++) {
         if (!look_up(&index, arena, &classes, words.items[i], error))
             return false;
@@ -86,7 +104,8 @@ static bool read_attributes(Conditions *conditions, Arena *arena, Error *error)
     if (!steered_by(conditions, "cond"))
         return words.count == 0 || refuse_flag(conditions, "--attrs", error);
     const int64_t count = shape_count(conditions->schema.columns[0].shape);
-    const Catalogue attributes = {"--attrs", "attribute", conditions->schema.attribute_names, count, count};
+    const Catalogue attributes = with_index(
+        arena, (Catalogue){"--attrs", "attribute", conditions->schema.attribute_names, count, .count = count});
     for (int64_t i = 0; i < words.count; i++) {
         const char *word = words.items[i];
         AttributeChange change = {.on = *word != '-'};
@@ -154,6 +173,9 @@ static bool open_inputs(Conditions *conditions, const Invocation *call, const Sa
                               model->kind->own_columns, error))
         return false;
     const Schema *file = dataset_schema(conditions->inputs);
+    if ((file->class_names || file->attribute_names) &&
+        !dataset_follow_names(conditions->inputs, &model->conditions, "the model", NEW_NAMES_REFUSED, error))
+        return false;
     Schema *schema = &conditions->schema, *supplied = &conditions->supplied;
     if (schema_find(file, "noise") && !schema_find(schema, "noise"))
         schema->columns[schema->column_count++] = *schema_find(file, "noise");

@@ -13,8 +13,9 @@ static bool read_picture(Picture *out, Arena *arena, const char *key, const char
 {
     Mapping file = {0};
     const char *doubt = NULL;
-    const bool read = file_map(&file, path, error) && (picture_decode_with(out, &doubt, arena, file, (PictureOptions){0}, error) ||
-                                                       error_context(error, "%s", path));
+    const bool read =
+        file_map(&file, path, error) &&
+        (picture_decode_with(out, &doubt, arena, file, (PictureOptions){0}, error) || error_context(error, "%s", path));
     file_unmap(&file);
     if (read && doubt)
         warning("%s: %s: %s", key, path, doubt);

@@ -3,10 +3,13 @@
 
 #include "cmd/plan/words.h"
 #include "cmd/train/stop.h"
+#include "core/base/names.h"
 #include "core/world/launcher.h"
 
 #include <inttypes.h>
 #include <math.h>
+
+enum { MOST_SHOWN_NAMES = 9 };
 
 static void print_run(const Trainer *trainer)
 {
@@ -54,6 +57,12 @@ static void print_data(const Trainer *trainer)
     if (trainer->validation.dataset)
         note("; %" PRId64 " more to validate on", trainer->validation.evaluation.count);
     note("\n");
+    const Schema *data = &trainer->model.data;
+    if (schema_find(inputs, "labels") && data->class_names)
+        note("classes %s\n", names_brief(trainer->arena, data->class_names, data->classes, MOST_SHOWN_NAMES));
+    if (schema_find(inputs, "cond") && data->attribute_names)
+        note("attrs   %s\n", names_brief(trainer->arena, data->attribute_names,
+                                         shape_count(schema_find(inputs, "cond")->shape), MOST_SHOWN_NAMES));
 }
 
 void trainer_print_banner(const Trainer *trainer)

@@ -44,8 +44,8 @@ static void add_pictures(Pictures *pictures, Arena *arena, Column column, const 
         LIST_PUSH(arena, *pictures, picture_from_row(arena, &column, samples, i));
 }
 
-static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Engine *engine, int64_t sampler,
-                        const SampleOptions *options, Interruption *interruption, Error *error)
+static bool add_samples(Pictures *pictures, bool *is_finite, Arena *arena, const Batch *real, Engine *engine,
+                        int64_t sampler, const SampleOptions *options, Interruption *interruption, Error *error)
 {
     const Schema *schema = &engine->model->conditions;
     const Column generated = model_sample_column(engine->model, options);
@@ -57,8 +57,11 @@ static bool add_samples(Pictures *pictures, Arena *arena, const Batch *real, Eng
         const void *samples = NULL;
         if (!engine_sample(engine, sampler, &given, &(SampleObserver){.interruption = interruption}, &samples, error))
             return false;
-        if (samples)
-            add_pictures(pictures, arena, generated, samples, given.count);
+        if (!samples)
+            continue;
+        add_pictures(pictures, arena, generated, samples, given.count);
+        *is_finite &= generated.dtype != DTYPE_F32 ||
+                      dtype_find_non_finite(DTYPE_F32, samples, given.count * shape_count(generated.shape)) < 0;
     }
     return true;
 }
@@ -68,12 +71,15 @@ static bool draw(const Previews *previews, Arena *arena, Engine *engine, const c
 {
     const Batch *real = &previews->real;
     Pictures pictures = {0};
+    bool is_finite = true;
     for (int64_t sampler = 0; sampler < previews->samplings.count; sampler++)
-        if (!add_samples(&pictures, arena, real, engine, sampler, &previews->samplings.items[sampler].options,
-                         interruption, error))
+        if (!add_samples(&pictures, &is_finite, arena, real, engine, sampler,
+                         &previews->samplings.items[sampler].options, interruption, error))
             return false;
     if (interruption->stopped || !world_is_root(engine->world))
         return true;
+    if (!is_finite)
+        warning("%s has samples that are not finite, and shows those as black", preview_path(arena, run, step));
     add_pictures(&pictures, arena, real->schema->columns[0], real->columns[0], real->count);
     const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};
     const Picture grid = picture_grid(arena, pictures.items, pictures.count, layout);

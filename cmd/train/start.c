@@ -122,10 +122,32 @@ static bool refuse_data(const Start *start, const Schema *now, Error *error)
                        now->source, error->message, start->folder);
 }
 
-bool start_check_data(Arena *arena, const Start *start, const Dataset *dataset, Error *error)
+static bool follow_names(const Start *start, Dataset *dataset, Error *error)
+{
+    return dataset_follow_names(dataset, &start->checkpoint.data, start->folder,
+                                start->accepts_changes ? NEW_NAMES_REPLACE : NEW_NAMES_REFUSED, error) ||
+           error_input(
+               error, "%s; restore the data, or start a new run.dir without it%s", error->message,
+               start->accepts_changes ? "" : ". If names were only changed, --resume takes the new ones for the old");
+}
+
+static void warn_of_other_rows(const Start *start, const DataOptions *options, const Dataset *dataset)
+{
+    const Checkpoint *saved = &start->checkpoint;
+    if (dataset_total_rows(dataset) == saved->rows &&
+        (saved->first_rules || dataset_fingerprint(dataset) == saved->fingerprint))
+        return;
+    if (options->val_fraction > 0 || !start->accepts_changes)
+        warning("the rows of %s have changed since %s was saved%s", dataset_schema(dataset)->source, start->folder,
+                options->val_fraction > 0 ? ", so data.val_fraction may now hold out some that were trained on" : "");
+}
+
+bool start_check_data(Arena *arena, const Start *start, const DataOptions *options, Dataset *dataset, Error *error)
 {
     if (!start->folder)
         return true;
+    if (!follow_names(start, dataset, error))
+        return false;
     const Schema *before = &start->checkpoint.data, *now = dataset_schema(dataset);
     for (const Column *old = before->columns; old < before->columns + before->column_count; old++) {
         const Column *new = schema_find(now, old->name);
@@ -150,6 +172,7 @@ bool start_check_data(Arena *arena, const Start *start, const Dataset *dataset, 
                            "after its first shape %s has %.200s, but had %.200s when %s was saved; give a new run.dir, "
                            "or --resume to carry on with this data",
                            now->source, later ? later : "nothing", saved ? saved : "nothing", start->folder);
+    warn_of_other_rows(start, options, dataset);
     return true;
 }
 

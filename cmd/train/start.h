@@ -18,8 +18,9 @@ typedef struct {
 /* Falls back from a damaged checkpoint to the one before. All ranks call it together.
  * Refuses another model, and other settings that change the result unless the flags accept them. */
 bool start_find(Start *out, const Invocation *call, const Settings *settings, const RunFolder *run, Error *error);
-/* Refuses data that the checkpoint's model cannot take, and a change in its size unless the flags accept it. */
-bool start_check_data(Arena *arena, const Start *start, const Dataset *dataset, Error *error);
+/* Numbers the data's classes and attributes as the checkpoint does. Refuses data that its model cannot take, and a
+ * change of size or of names unless the flags accept it. */
+bool start_check_data(Arena *arena, const Start *start, const DataOptions *options, Dataset *dataset, Error *error);
 
 /* For the first rank, once the launch is sure to go ahead: sets damaged checkpoints aside, and mends `latest`. */
 bool start_settle(const Start *start, const char *run, Error *error);

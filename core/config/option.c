@@ -4,7 +4,10 @@
 #include "core/base/integer.h"
 #include "core/config/number.h"
 
+#include <ctype.h>
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -84,12 +87,33 @@ const char *option_expects(Arena *arena, const Option *option)
     }
 }
 
+/* For a number that is written as some countries or programs write it. */
+static const char *number_remedy(const Reading *reading)
+{
+    const Tree *value = reading->given.value;
+    const OptionType type = reading->option->type;
+    const char *text = value->kind == TREE_SCALAR ? value->text : "";
+    if (type != TYPE_INT && type != TYPE_REAL && type != TYPE_INTERVAL)
+        return "";
+    if (strstr(text, "${"))
+        return "; variables and references are not filled in, so give it as an override";
+    if (!isdigit((unsigned char)*text))
+        return "";
+    if (strchr(text, '%'))
+        return "; write a share, such as 0.1 for 10%";
+    const bool is_grouped = fnmatch("*[0-9][,.' ][0-9][0-9][0-9]", text, 0) == 0 &&
+                            (type != TYPE_REAL || strchr(text, '.') != strrchr(text, '.'));
+    return is_grouped || strchr(text, ',') || strstr(text, "\u00A0") || strstr(text, "\u202F")
+               ? "; write a point before decimals, and nothing or _ between thousands"
+               : "";
+}
+
 static bool refuse(const Reading *reading)
 {
     Arena *arena = reading->arena;
-    return error_input(reading->error, "%s: %s must be %s, not %s", origin_text(arena, reading->given.origin),
+    return error_input(reading->error, "%s: %s must be %s, not %s%s", origin_text(arena, reading->given.origin),
                        reading->given.key, option_expects(arena, reading->option),
-                       tree_describe(arena, reading->given.value));
+                       tree_describe(arena, reading->given.value), number_remedy(reading));
 }
 
 static bool in_range(const Option *option, double number)
@@ -162,6 +186,42 @@ static bool read_choice(unsigned *field, const Reading *reading, const char *tex
     return nearest && error_input(reading->error, "%s; did you mean '%s'?", reading->error->message, nearest);
 }
 
+/* Always true. */
+static bool warn_of_point(const Reading *reading, const char *text)
+{
+    if (text && *text != '0' && fnmatch("*[0-9].000", text, 0) == 0)
+        warning("%s: %s is '%s', which is read as %.*s; if the point is between thousands, leave it out",
+                origin_text(reading->arena, reading->given.origin), reading->given.key, text, (int)strcspn(text, "."),
+                text);
+    return true;
+}
+
+/* Fills in ${NAME} and $NAME from the environment, unless a file or folder has that very name. */
+static const char *read_path(const Reading *reading, const char *text)
+{
+    static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+    Arena *arena = reading->arena;
+    const char *path = path_expand(arena, text);
+    for (size_t at = 0; path[at += strcspn(path + at, "$")];) {
+        const char *start = path + at + 1 + (path[at + 1] == '{');
+        const bool braced = start[-1] == '{' && strchr(start, '}');
+        const int length = (int)(braced ? strcspn(start, "}") : strspn(start, letters));
+        const char *name = text_format(arena, "%.*s", length, start), *value = getenv(name),
+                   *rest = start + length + braced;
+        if (length == 0 || path_exists(text_format(arena, "%.*s", (int)(rest + strcspn(rest, "/") - path), path))) {
+            at++;
+        } else if (!value || !*value) {
+            warning("%s: %s is taken as it is written, since the environment has no variable %s",
+                    origin_text(arena, reading->given.origin), reading->given.key, name);
+            at++;
+        } else {
+            path = text_format(arena, "%.*s%s%s", (int)at, path, value, rest);
+            at += strlen(value);
+        }
+    }
+    return path;
+}
+
 static bool read_scalar(void *field, const Reading *reading)
 {
     const Option *option = reading->option;
@@ -170,13 +230,13 @@ static bool read_scalar(void *field, const Reading *reading)
     if (text ? !*text : tree->kind != TREE_NULL || !may_be_null(option))
         return refuse(reading);
     switch (option->type) {
-    case TYPE_INT: return read_int(field, option, text) || refuse(reading);
+    case TYPE_INT: return read_int(field, option, text) ? warn_of_point(reading, text) : refuse(reading);
     case TYPE_REAL: return read_real(field, option, text) || refuse(reading);
     case TYPE_BOOL: return read_bool(field, text) || refuse(reading);
-    case TYPE_INTERVAL: return read_interval(field, text) || refuse(reading);
+    case TYPE_INTERVAL: return read_interval(field, text) ? warn_of_point(reading, text) : refuse(reading);
     case TYPE_DURATION: return read_duration(field, text) || refuse(reading);
     case TYPE_CHOICE: return read_choice(field, reading, text);
-    default: *(const char **)field = text && option->type == TYPE_PATH ? path_expand(reading->arena, text) : text;
+    default: *(const char **)field = text && option->type == TYPE_PATH ? read_path(reading, text) : text;
     }
     return true;
 }
@@ -267,9 +327,11 @@ static bool check_keys(const Option *options, Branch map, Arena *arena, Error *e
         const Branch *given = &map.value->branches.items[i];
         if (options_find(options, given->key))
             continue;
-        const char *remedy = strchr(given->key, ':') || strchr(given->key, '=')
-                                 ? "write 'key: value', with a space after the colon"
-                                 : suggest_among(arena, given->key, keys.items, keys.count);
+        const char *remedy =
+            strchr(given->key, ':') || strchr(given->key, '=') ? "write 'key: value', with a space after the colon"
+            : isdigit((unsigned char)*given->key) && given->value->kind == TREE_NULL
+                ? "a comma ends a value here, so write a point before decimals, and nothing or _ between thousands"
+                : suggest_among(arena, given->key, keys.items, keys.count);
         return error_input(error, "%s: unknown key '%s.%s'; %s", origin_text(arena, given->origin), map.key, given->key,
                            remedy);
     }

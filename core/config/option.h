@@ -63,7 +63,7 @@ struct Option {
 #define OPTION_REAL(Struct, field) .type = TYPE_REAL, .offset = OPTION_FIELD(Struct, field, double)
 #define OPTION_BOOL(Struct, field) .type = TYPE_BOOL, .offset = OPTION_FIELD(Struct, field, bool)
 #define OPTION_TEXT(Struct, field) .type = TYPE_TEXT, .offset = OPTION_FIELD(Struct, field, const char *)
-/* Text in which "~" expands. */
+/* Text in which "~" and environment variables expand. */
 #define OPTION_PATH(Struct, field) .type = TYPE_PATH, .offset = OPTION_FIELD(Struct, field, const char *)
 /* The field is an enum whose values count from 0. */
 #define OPTION_CHOICE(Struct, field, names)                                                                            \

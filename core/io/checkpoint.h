@@ -60,6 +60,9 @@ typedef struct {
     Health health;
     FrozenList frozen;
     const char *later_shapes; /* of the data, in words; NULL if it has one */
+    /* The run reads its data by the first release's rules, as DataOptions has them. Then it has no fingerprint. */
+    bool first_rules;
+    uint64_t fingerprint; /* of the data */
 } Checkpoint;
 
 /* "step_000100", which names checkpoints and previews. */

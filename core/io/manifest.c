@@ -21,6 +21,8 @@ _Static_assert(sizeof(json_int_t) == sizeof(int64_t), "the pattern 'I' is given 
 
 /* No model could take a sample with more elements, or more classes, than this. */
 enum { MAX_ELEMENTS = INT32_MAX };
+/* The first release's are 1, and it wrote no number. */
+enum { DATA_RULES = 2 };
 
 static int64_t attribute_count(const Schema *schema)
 {
@@ -82,6 +84,11 @@ static json_t *pack(Arena *arena, const Checkpoint *checkpoint)
                             "healthy_step", health->healthy_step, "skips_in_a_row", health->skips_in_a_row));
     if (checkpoint->later_shapes)
         json_object_set_new(top, "later_shapes", json_string(checkpoint->later_shapes));
+    if (!checkpoint->first_rules) {
+        json_object_set_new(top, "data_rules", json_integer(DATA_RULES));
+        json_object_set_new(top, "data_fingerprint",
+                            json_string(text_format(arena, "%016" PRIx64, checkpoint->fingerprint)));
+    }
     if (checkpoint->frozen.count)
         json_object_set_new(top, "frozen", pack_frozen(arena, &checkpoint->frozen));
     return top;
@@ -246,6 +253,9 @@ static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
         !unpack_frozen(&out->frozen, arena, json_object_get(root, "frozen")))
         return error_input(error, MANIFEST_FILE " has a missing or impossible value; use another checkpoint");
     out->finished = finished;
+    out->first_rules = json_integer_value(json_object_get(root, "data_rules")) < DATA_RULES;
+    const char *fingerprint = json_string_value(json_object_get(root, "data_fingerprint"));
+    out->fingerprint = fingerprint ? strtoull(fingerprint, NULL, 16) : 0;
     const char *later_shapes = json_string_value(json_object_get(root, "later_shapes"));
     out->later_shapes = later_shapes ? text_copy(arena, later_shapes) : NULL;
     return true;

@@ -55,10 +55,7 @@ static bool parse_tensor(StoredTensor *tensor, const json_t *entry, Mapping body
     if (!dtype)
         return error_input(error, "it has no dtype");
     tensor->dtype = dtype_from_name(dtype);
-    if (tensor->dtype == DTYPE_NONE)
-        return error_input(
-            error, "the dtype %s is not supported, and nor is any quantised file; save it as F32, BF16 or F16", dtype);
-    if (!parse_shape(tensor, json_object_get(entry, "shape"), error))
+    if (tensor->dtype && !parse_shape(tensor, json_object_get(entry, "shape"), error))
         return false;
 
     const json_t *offsets = json_object_get(entry, "data_offsets");
@@ -66,6 +63,8 @@ static bool parse_tensor(StoredTensor *tensor, const json_t *entry, Mapping body
         return error_input(error, "its data_offsets are not two counts");
     const Range bytes = {json_integer_value(json_array_get(offsets, 0)),
                          json_integer_value(json_array_get(offsets, 1))};
+    if (!tensor->dtype)
+        *tensor = (StoredTensor){tensor->name, DTYPE_U8, SHAPE(int_max(0, range_length(bytes))), NULL};
     if (bytes.end - bytes.begin != stored_bytes(tensor))
         return error_input(error, "%s %s takes %" PRId64 " bytes, but its data_offsets span %" PRId64, dtype,
                            shape_text(tensor->shape).text, stored_bytes(tensor), bytes.end - bytes.begin);
@@ -141,7 +140,19 @@ static bool parse_header(Safetensors *file, json_t *header, Mapping body, Error 
     if (!check_cover(tensors, count, body, error))
         return false;
     qsort(tensors, (size_t)count, sizeof *tensors, compare_names);
-    file->contents = (Contents){.tensors = tensors, .count = count};
+    StoredTensor *unread = ARENA_NEW(&file->arena, StoredTensor, count);
+    Metadatum *types = ARENA_NEW(&file->arena, Metadatum, count);
+    file->contents = (Contents){.tensors = tensors};
+    file->unread = (Contents){.tensors = unread, .metadata = types};
+    for (int64_t i = 0; i < count; i++) {
+        const char *dtype = json_string_value(json_object_get(json_object_get(header, tensors[i].name), "dtype"));
+        if (dtype_from_name(dtype)) {
+            tensors[file->contents.count++] = tensors[i];
+        } else {
+            types[file->unread.metadata_count++] = (Metadatum){tensors[i].name, text_copy(&file->arena, dtype)};
+            unread[file->unread.count++] = tensors[i];
+        }
+    }
     return parse_metadata(file, json_object_get(header, metadata_key), error);
 }
 
@@ -183,7 +194,7 @@ static bool parse_file(Safetensors *file, Error *error)
     return parsed;
 }
 
-bool safetensors_open(Safetensors *out, const char *path, Error *error)
+bool safetensors_open_any(Safetensors *out, const char *path, Error *error)
 {
     *out = (Safetensors){0};
     if (!file_map(&out->mapping, path, error))
@@ -193,6 +204,25 @@ bool safetensors_open(Safetensors *out, const char *path, Error *error)
         return true;
     safetensors_close(out);
     return error_context(error, "%s", path);
+}
+
+const char *safetensors_problem(Arena *arena, const Safetensors *file, int64_t unread)
+{
+    return text_format(arena,
+                       "the dtype %s is not supported, and nor is any quantised file; save it as F32, BF16 or F16",
+                       file->unread.metadata[unread].value);
+}
+
+bool safetensors_open(Safetensors *out, const char *path, Error *error)
+{
+    if (!safetensors_open_any(out, path, error))
+        return false;
+    if (out->unread.count == 0)
+        return true;
+    error_input(error, "%s: tensor '%s': %s", path, out->unread.tensors[0].name,
+                safetensors_problem(&out->arena, out, 0));
+    safetensors_close(out);
+    return false;
 }
 
 void safetensors_close(Safetensors *file)

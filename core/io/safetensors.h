@@ -32,12 +32,17 @@ int64_t stored_bytes(const StoredTensor *tensor);
 typedef struct {
     const char *path;
     Contents contents; /* tensors in byte order of their names */
+    Contents unread; /* those of a type that has no DType, such as fp8, each as its bytes; with that type as metadata */
     Mapping mapping;
     Arena arena;
 } Safetensors;
 
 /* Checks the whole header against the file's size. Errors name the file. On failure there is nothing to close. */
 bool safetensors_open(Safetensors *out, const char *path, Error *error);
+/* The same, but it puts a tensor of an unknown type in `unread`, where that one refuses the file. */
+bool safetensors_open_any(Safetensors *out, const char *path, Error *error);
+/* Why an unread tensor is so. */
+const char *safetensors_problem(Arena *arena, const Safetensors *file, int64_t unread);
 /* Does nothing to one that is zeroed or already closed. */
 void safetensors_close(Safetensors *file);
 /* Both give NULL if there is none. */

@@ -2,6 +2,7 @@
 #include "core/io/state_dict.h"
 
 #include "core/base/integer.h"
+#include "core/base/names.h"
 
 #include <string.h>
 
@@ -73,8 +74,9 @@ static bool read_view(TensorView *view, Arena *arena, const Pickled *value, Erro
     /* The flags say that the tensor is the negative or the conjugate of what is stored. */
     const bool flagged = pickled_item(pickled_item(arguments, 6), 0);
     if (!read_storage(view, arena, pickled_item(arguments, 0)) || flagged)
-        return error_input(error, "it is not a plain dense tensor, but sparse, sharded, quantised or the like; save "
-                                  "whole tensors as float32, bfloat16 or float16");
+        return error_input(error,
+                           "it is not a plain dense tensor, but sparse, sharded, quantised, complex or the like; save "
+                           "whole tensors as float32, bfloat16 or float16");
     if (pickled_item(extents, SHAPE_MAX_RANK))
         return error_input(error, "it has more than %d axes", SHAPE_MAX_RANK);
     if (!pickled_is(extents, PICKLE_LIST) || !pickled_count(&view->offset, pickled_item(arguments, 1)) ||
@@ -89,11 +91,11 @@ static bool is_map(const Pickled *value)
 }
 
 /* NULL if the weights are not under one of the usual keys. */
-static const Pickled *descend(const Pickled *map)
+static const char *usual_key(const Pickled *map, int depth)
 {
-    for (int i = 0; i < COUNT_OF(weight_keys); i++)
+    for (int i = 0; depth < MAX_NESTING && i < COUNT_OF(weight_keys); i++)
         if (is_map(pickled_find(map, weight_keys[i])))
-            return pickled_find(map, weight_keys[i]);
+            return weight_keys[i];
     return NULL;
 }
 
@@ -105,31 +107,98 @@ static bool refuse_contents(Arena *arena, const Pickled *map, Error *error)
         if (key)
             LIST_PUSH(arena, keys, text_format(arena, "'%s'", key));
     }
-    return error_input(error,
-                       "it has no state_dict at the top, or under 'model' or 'state_dict'%s%s; write one with "
-                       "torch.save(model.state_dict(), path)",
+    return error_input(error, "it has no tensors%s%s; write some with torch.save(model.state_dict(), path)",
                        keys.count ? ", but keys such as " : "", text_join(arena, keys.items, keys.count, " and "));
+}
+
+typedef struct {
+    TensorViews *views;
+    Arena *arena;
+    int64_t budget; /* of items to look at, since values may be shared, and a few bytes stand for any number */
+} Search;
+
+typedef struct Trail {
+    const Pickled *value;
+    const char *key;
+    int depth;
+    /* The way to the usual dict takes the first of `weight_keys` that each dict has, as far as that goes. */
+    const char *usual_key;
+    bool is_on_usual_way;
+    const struct Trail *outer;
+} Trail;
+
+static bool leads_back(const Trail *trail)
+{
+    for (const Trail *outer = trail->outer; outer; outer = outer->outer)
+        if (outer->value == trail->value)
+            return true;
+    return false;
+}
+
+/* NULL for a key that is neither short text nor a number. */
+static const char *item_name(Arena *arena, const Pickled *holder, int64_t item)
+{
+    int64_t number = item;
+    if (holder->kind != PICKLE_LIST && !pickled_count(&number, pickled_item(holder, item - 1)))
+        return pickled_text(arena, pickled_item(holder, item - 1), STATE_DICT_MAX_NAME);
+    return text_format(arena, "%lld", (long long)number);
+}
+
+static void add_view(Search *search, const Trail *trail, const char *name, const Pickled *value)
+{
+    TensorView view = {.tensor.name = name, .key = trail->key, .is_usual = trail->is_on_usual_way && !trail->usual_key};
+    Error problem;
+    if (!read_view(&view, search->arena, value, &problem))
+        view =
+            (TensorView){{.name = name}, view.key, view.is_usual, .problem = text_copy(search->arena, problem.message)};
+    LIST_PUSH(search->arena, *search->views, view);
+}
+
+static void gather(Search *search, const Trail *trail);
+
+static void gather_item(Search *search, const Trail *trail, int64_t item)
+{
+    /* A module keeps its parts in these, which its state_dict does not name. */
+    static const char *const unnamed[] = {"_modules", "_parameters", "_buffers", NULL};
+    const Pickled *value = pickled_item(trail->value, item);
+    const bool holds = is_map(value) || pickled_is(value, PICKLE_LIST);
+    const char *name = holds || is_tensor(value) ? item_name(search->arena, trail->value, item) : NULL;
+    if (name && !holds)
+        add_view(search, trail, name, value);
+    if (!name || !holds || strlen(trail->key) > STATE_DICT_MAX_NAME)
+        return;
+    const char *key = name_is_among(name, unnamed) ? trail->key : text_format(search->arena, "%s%s.", trail->key, name);
+    gather(search,
+           &(Trail){value, key, trail->depth + 1,
+                    trail->usual_key && text_equal(name, trail->usual_key) ? usual_key(value, trail->depth + 1) : NULL,
+                    trail->usual_key && text_equal(name, trail->usual_key), trail});
+}
+
+static void gather(Search *search, const Trail *trail)
+{
+    const Pickled *holder = trail->value;
+    if (trail->depth > STATE_DICT_MAX_DEPTH || leads_back(trail))
+        return;
+    const int64_t step = holder->kind == PICKLE_LIST ? 1 : 2;
+    for (int64_t item = step - 1;
+         item < holder->items.count && search->views->count <= STATE_DICT_MAX_TENSORS && search->budget-- > 0;
+         item += step)
+        gather_item(search, trail, item);
+    if (holder->kind == PICKLE_OBJECT && is_map(holder->state))
+        gather(search, &(Trail){holder->state, trail->key, trail->depth + 1, .outer = trail});
 }
 
 bool state_dict_find(TensorViews *out, Arena *arena, const Pickled *checkpoint, Error *error)
 {
     *out = (TensorViews){0};
-    const Pickled *map = checkpoint;
-    for (int depth = 0; depth < MAX_NESTING && descend(map); depth++)
-        map = descend(map);
-    for (int64_t i = 0; is_map(map) && i + 1 < map->items.count; i += 2) {
-        if (!is_tensor(pickled_item(map, i + 1)))
-            continue;
-        TensorView view = {.tensor.name = pickled_text(arena, pickled_item(map, i), STATE_DICT_MAX_NAME)};
-        if (!view.tensor.name)
-            return error_input(error, "a tensor's name is not text of at most %d bytes", STATE_DICT_MAX_NAME);
-        if (out->count == STATE_DICT_MAX_TENSORS)
-            return error_input(error, "it has more than %d tensors; save it as safetensors", STATE_DICT_MAX_TENSORS);
-        if (!read_view(&view, arena, pickled_item(map, i + 1), error))
-            return error_context(error, "tensor '%s'", view.tensor.name);
-        LIST_PUSH(arena, *out, view);
-    }
-    return out->count > 0 || refuse_contents(arena, map, error);
+    Search search = {out, arena, PICKLE_MAX_OPCODES};
+    if (is_map(checkpoint) || pickled_is(checkpoint, PICKLE_LIST))
+        gather(&search, &(Trail){checkpoint, "", 0, usual_key(checkpoint, 0), true, NULL});
+    if (out->count > STATE_DICT_MAX_TENSORS || search.budget < 0)
+        return error_input(
+            error, "it has more than %d tensors, or %d other values; save the state_dict alone, or as safetensors",
+            STATE_DICT_MAX_TENSORS, PICKLE_MAX_OPCODES);
+    return out->count > 0 || refuse_contents(arena, checkpoint, error);
 }
 
 static bool is_row_major(const TensorView *view)

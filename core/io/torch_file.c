@@ -130,12 +130,18 @@ bool torch_file_read(const void **out, TorchFile *file, const TensorView *view, 
     return true;
 }
 
+void torch_file_forget(TorchFile *file)
+{
+    arena_free(&file->gathered);
+    arena_free(&file->held);
+    file->held_key = NULL;
+}
+
 void torch_file_close(TorchFile *file)
 {
     if (file->zip)
         zip_discard(file->zip);
-    arena_free(&file->gathered);
-    arena_free(&file->held);
+    torch_file_forget(file);
     arena_free(&file->arena);
     *file = (TorchFile){0};
 }

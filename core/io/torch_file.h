@@ -24,5 +24,7 @@ bool is_torch_file(const char *path);
 bool torch_file_open(TorchFile *out, const char *path, Error *error);
 /* The elements of one of the file's views, in row-major order. They last until the next call. */
 bool torch_file_read(const void **out, TorchFile *file, const TensorView *view, Error *error);
+/* Gives back the memory of what was read last. */
+void torch_file_forget(TorchFile *file);
 /* Does nothing to one that is zeroed or already closed. */
 void torch_file_close(TorchFile *file);

@@ -2,9 +2,12 @@
 #include "core/io/weight_files.h"
 
 #include "core/base/integer.h"
-#include "core/io/download.h"
+#include "core/base/names.h"
+#include "core/io/weight_search.h"
+#include "core/io/weight_shards.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,81 +18,67 @@ const char *weight_source_name(const WeightSource *source, const Parameter *para
     return parameter->component == source->component ? parameter->name + strlen(source->component->prefix) : NULL;
 }
 
-static bool add_shard(WeightFiles *files, const char *path, Error *error)
+/* ---- What the files hold ---- */
+
+static bool add_safetensors(WeightFiles *files, const char *path, Error *error)
 {
-    for (int64_t i = 0; i < files->shards.count; i++)
-        if (text_equal(files->shards.items[i].path, path))
-            return true;
-    Safetensors shard;
-    if (!safetensors_open(&shard, path, error))
+    Safetensors file;
+    if (!safetensors_open_any(&file, path, error))
         return false;
-    LIST_PUSH(&files->arena, files->shards, shard);
+    LIST_PUSH(&files->arena, files->shards, file);
+    for (const StoredTensor *tensor = file.contents.tensors; tensor < file.contents.tensors + file.contents.count;
+         tensor++)
+        LIST_PUSH(&files->arena, files->stored, (WeightEntry){tensor->name, file.path, .tensor = tensor});
+    for (int64_t i = 0; i < file.unread.count; i++)
+        LIST_PUSH(&files->arena, files->stored,
+                  (WeightEntry){file.unread.tensors[i].name, file.path, &file.unread.tensors[i],
+                                .problem = safetensors_problem(&files->arena, &file, i)});
     return true;
 }
 
-static bool add_indexed_shards(WeightFiles *files, const char *path, Error *error)
+static bool add_torch_file(WeightFiles *files, const char *path, Error *error)
 {
-    json_t *index = NULL, *name = NULL;
-    if (!download_json(&index, path, 0, error))
+    TorchFile *file = ARENA_NEW(&files->arena, TorchFile, 1);
+    if (!torch_file_open(file, path, error))
         return false;
-    json_t *map = json_object_get(index, "weight_map");
-    bool added = json_object_size(map) > 0 || error_input(error, "%s has no weight_map; download it again", path);
-    const char *tensor = NULL;
-    json_object_foreach (map, tensor, name) {
-        const char *shard = path_join(&files->arena, path_parent(&files->arena, path),
-                                      json_is_string(name) ? json_string_value(name) : "");
-        if (added && !path_is_file(shard))
-            added = error_input(error, "the shard %s is missing, where %s puts '%s'; download it", shard, path, tensor);
-        added = added && add_shard(files, shard, error);
-    }
-    json_decref(index);
-    return added;
+    LIST_PUSH(&files->arena, files->torches, file);
+    for (const TensorView *view = file->views.items; view < file->views.items + file->views.count; view++)
+        LIST_PUSH(&files->arena, files->stored,
+                  (WeightEntry){text_format(&files->arena, "%s%s", view->key, view->tensor.name), file->path,
+                                &view->tensor, view->problem, file, view});
+    return true;
 }
 
-static bool open_files(WeightFiles *files, const char *path, Error *error)
-{
-    if (is_torch_file(path))
-        return torch_file_open(&files->torch, path, error);
-    return (text_ends_with(path, ".json") ? add_indexed_shards : add_shard)(files, path, error);
-}
-
-/* Without the source's prefix, and without the parts that PyTorch's wrappers add at any level. */
-static const char *plain_name(WeightFiles *files, const char *name)
-{
-    static const char *const wrappers[] = {"module.", "_orig_mod.", "_checkpoint_wrapped_module.",
-                                           "_fsdp_wrapped_module."};
-    char *plain = ARENA_NEW(&files->arena, char, strlen(name) + 1), *end = plain;
-    for (size_t length = 0; *name; name += length) {
-        length = strcspn(name, ".");
-        length += name[length] == '.';
-        bool wraps = false;
-        for (int i = 0; i < COUNT_OF(wrappers); i++)
-            wraps |= text_starts_with(name, wrappers[i]);
-        end = wraps ? end : mempcpy(end, name, length);
-    }
-    const char *prefix = files->source->prefix;
-    return prefix && text_starts_with(plain, prefix) ? plain + strlen(prefix) : plain;
-}
+/* ---- Which of that is taken ---- */
 
 static int compare_entries(const void *a, const void *b)
 {
     return strcmp(((const WeightEntry *)a)->name, ((const WeightEntry *)b)->name);
 }
 
-static void add_entry(WeightFiles *files, const char *path, const StoredTensor *tensor, const TensorView *view)
+/* Its name there, or NULL if it is not under the prefix. A prefix of NULL stands for the usual place. */
+static const char *name_under(const WeightFiles *files, const WeightEntry *entry, const char *prefix)
 {
-    LIST_PUSH(&files->arena, files->entries, (WeightEntry){plain_name(files, tensor->name), path, tensor, view});
+    if (!prefix)
+        return !entry->view || entry->view->is_usual ? entry->tensor->name : NULL;
+    for (int64_t i = 0; i < files->rivals.count; i++)
+        if (strlen(files->rivals.items[i]) > strlen(prefix) && text_starts_with(entry->name, files->rivals.items[i]))
+            return NULL;
+    return text_starts_with(entry->name, prefix) ? entry->name + strlen(prefix) : NULL;
 }
 
-static bool list_entries(WeightFiles *files, Error *error)
+static bool list_entries(WeightFiles *files, const char *prefix, Error *error)
 {
-    const TorchFile *torch = &files->torch;
-    for (int64_t i = 0; i < torch->views.count; i++)
-        add_entry(files, torch->path, &torch->views.items[i].tensor, &torch->views.items[i]);
-    for (int64_t shard = 0; shard < files->shards.count; shard++) {
-        const Safetensors *file = &files->shards.items[shard];
-        for (int64_t i = 0; i < file->contents.count; i++)
-            add_entry(files, file->path, &file->contents.tensors[i], NULL);
+    files->entries.count = 0;
+    files->prefix = prefix ? prefix : "";
+    for (int64_t i = 0; i < files->stored.count; i++) {
+        WeightEntry entry = files->stored.items[i];
+        const char *name = name_under(files, &entry, prefix);
+        if (!name)
+            continue;
+        files->prefix = !prefix && entry.view ? entry.view->key : files->prefix;
+        entry.name = weight_plain_name(&files->arena, files->source, name);
+        LIST_PUSH(&files->arena, files->entries, entry);
     }
     WeightEntry *entries = files->entries.items;
     if (entries)
@@ -116,22 +105,12 @@ bool weight_source_loads(const WeightSource *source, const Parameter *parameter)
            (source->only_count == 0 || matches_any(source->only, source->only_count, parameter->name));
 }
 
-static bool is_skipped(const WeightSource *source, const char *name)
-{
-    return matches_any(source->skip, source->skip_count, name);
-}
-
 static bool is_unused(const WeightSource *source, const char *name)
 {
     for (const char *const *glob = source->unused; glob && *glob; glob++)
         if (fnmatch(*glob, name, 0) == 0)
             return true;
     return false;
-}
-
-static bool lacks_null_row(const StoredTensor *tensor, const Parameter *wanted)
-{
-    return wanted->null_row && shape_equal(tensor->shape, shape_with(wanted->shape, 0, wanted->shape.dim[0] - 1));
 }
 
 bool weight_check(const char *path, const StoredTensor *tensor, Shape shape, Error *error)
@@ -148,7 +127,7 @@ bool weight_check(const char *path, const StoredTensor *tensor, Shape shape, Err
 static const WeightEntry *find_entry(const WeightFiles *files, const char *name)
 {
     const WeightEntry key = {.name = name};
-    if (files->entries.count == 0 || is_skipped(files->source, name))
+    if (files->entries.count == 0 || weight_is_skipped(files->source, name))
         return NULL;
     return bsearch(&key, files->entries.items, (size_t)files->entries.count, sizeof key, compare_entries);
 }
@@ -159,9 +138,12 @@ bool weight_files_read(const StoredTensor **out, WeightFiles *files, const char 
     *out = entry ? entry->tensor : NULL;
     if (!entry || !entry->view)
         return true;
+    for (int64_t i = 0; i < files->torches.count; i++)
+        if (files->torches.items[i] != entry->torch)
+            torch_file_forget(files->torches.items[i]);
     files->read = *entry->tensor;
     *out = &files->read;
-    return torch_file_read(&files->read.data, &files->torch, entry->view, error);
+    return torch_file_read(&files->read.data, entry->torch, entry->view, error);
 }
 
 static bool is_wanted(const WeightSource *source, const Parameters *parameters, const char *name)
@@ -178,7 +160,7 @@ static bool check_extras(const WeightFiles *files, const Parameters *parameters,
 {
     for (int64_t i = 0; i < files->entries.count; i++) {
         const WeightEntry *entry = &files->entries.items[i];
-        if (!is_wanted(files->source, parameters, entry->name) && !is_skipped(files->source, entry->name) &&
+        if (!is_wanted(files->source, parameters, entry->name) && !weight_is_skipped(files->source, entry->name) &&
             !is_unused(files->source, entry->name))
             return error_input(error, "%s: '%s' is not part of the model", entry->path, entry->name);
     }
@@ -190,17 +172,89 @@ static bool check_files(WeightFiles *files, const Parameters *parameters, Error 
     const WeightSource *source = files->source;
     for (const Parameter *wanted = parameters->items; wanted < parameters->items + parameters->count; wanted++) {
         const char *name = weight_source_name(source, wanted);
-        if (!name || is_skipped(source, name))
+        if (!name || weight_is_skipped(source, name))
             continue;
         const WeightEntry *entry = find_entry(files, name);
         if (!entry)
             return error_input(error, "%s: the model's '%s' is not there", source->path, name);
-        const StoredTensor *tensor = entry->tensor;
-        const bool grows = source->adds_null_rows && lacks_null_row(tensor, wanted);
-        if (!weight_check(source->path, tensor, grows ? tensor->shape : wanted->shape, error))
+        if (entry->problem)
+            return error_input(error, "%s: tensor '%s': %s", entry->path, entry->tensor->name, entry->problem);
+        if (!weight_check(source->path, entry->tensor, weight_wanted_shape(source, entry->tensor, wanted), error))
             return false;
     }
     return check_extras(files, parameters, error);
+}
+
+/* As a user would give it. */
+static const char *key_of(Arena *arena, const char *prefix)
+{
+    return *prefix ? text_format(arena, "%.*s", (int)strlen(prefix) - 1, prefix) : ".";
+}
+
+static const char *list_keys(Arena *arena, NameList prefixes)
+{
+    enum { MOST_SHOWN = 5 };
+    NameList keys = {0};
+    for (int64_t i = 0; i < prefixes.count; i++)
+        LIST_PUSH(arena, keys,
+                  *prefixes.items[i] ? text_format(arena, "'%s'", key_of(arena, prefixes.items[i])) : "'.' (the top)");
+    return names_brief(arena, keys.items, keys.count, MOST_SHOWN);
+}
+
+static bool take(WeightFiles *files, const Parameters *parameters, const char *prefix, Error *error)
+{
+    if (!list_entries(files, prefix, error))
+        return false;
+    if (check_files(files, parameters, error))
+        return true;
+    const char *remedy = "match the model's keys to the file, or when fine-tuning name the tensor in train.init_skip";
+    const char *place = *files->prefix
+                            ? text_format(&files->arena, " (of those under '%s')", key_of(&files->arena, files->prefix))
+                            : "";
+    return error_input(error, "%s%s; %s", error->message, place,
+                       files->source->remedy ? files->source->remedy : remedy);
+}
+
+static bool take_named(WeightFiles *files, const Parameters *parameters, Error *error)
+{
+    const WeightSource *source = files->source;
+    const char *prefix = text_equal(source->key, ".") ? ""
+                                                      : text_format(&files->arena, "%s%s", source->key,
+                                                                    text_ends_with(source->key, ".") ? "" : ".");
+    /* One that differs from it only by a wrapper is the very same. */
+    const NameList all = files->rivals;
+    files->rivals = (NameList){0};
+    for (int64_t i = 0; i < all.count; i++)
+        if (!text_equal(weight_plain_name(&files->arena, source, all.items[i]),
+                        weight_plain_name(&files->arena, source, prefix)))
+            LIST_PUSH(&files->arena, files->rivals, all.items[i]);
+    return take(files, parameters, prefix, error) ||
+           (files->entries.count == 0 &&
+            error_input(error, "%s has no tensors under '%s'%s%s", source->path, source->key,
+                        all.count ? ", and those that fit are under " : "", list_keys(&files->arena, all)));
+}
+
+static bool choose(WeightFiles *files, const Parameters *parameters, Error *error)
+{
+    const WeightSource *source = files->source;
+    const Holders holders = weight_holders(&files->arena, files->stored.items, files->stored.count, parameters, source);
+    files->score = holders.count ? holders.items[0].score : 0;
+    for (int64_t i = 0; i < holders.count && holders.items[i].fits; i++)
+        LIST_PUSH(&files->arena, files->rivals, holders.items[i].prefix);
+    if (source->key)
+        return take_named(files, parameters, error);
+    if (take(files, parameters, NULL, error))
+        return true;
+    if (files->rivals.count > 1)
+        return error_input(error, "%s has weights that fit under each of %s; %s%s", source->path,
+                           list_keys(&files->arena, files->rivals),
+                           source->key_setting ? "name one in " : "save the one that you mean by itself",
+                           source->key_setting ? source->key_setting : "");
+    return holders.count
+               ? take(files, parameters, holders.items[0].prefix, error)
+               : files->stored.count &&
+                     error_input(error, "%s. None of its %" PRId64 " tensors has a name of the model's; one is '%s'",
+                                 error->message, files->stored.count, files->stored.items[0].name);
 }
 
 bool weight_files_open(WeightFiles *out, const Parameters *parameters, const WeightSource *source, Error *error)
@@ -208,11 +262,33 @@ bool weight_files_open(WeightFiles *out, const Parameters *parameters, const Wei
     *out = (WeightFiles){.source = source};
     if (!source->path)
         return true;
-    if (!open_files(out, source->path, error) || !list_entries(out, error))
+    NameList paths;
+    const char *missing = NULL;
+    if (!weight_shards(&paths, &missing, &out->arena, source->path, error))
         return false;
-    const char *remedy = "match the model's keys to the file, or when fine-tuning name the tensor in train.init_skip";
-    return check_files(out, parameters, error) ||
-           error_input(error, "%s; %s", error->message, source->remedy ? source->remedy : remedy);
+    for (int64_t i = 0; i < paths.count; i++)
+        if (!(is_torch_file(paths.items[i]) ? add_torch_file : add_safetensors)(out, paths.items[i], error))
+            return false;
+    return choose(out, parameters, error) ||
+           (missing && error_input(error, "the shard %s is missing; download it", missing));
+}
+
+void weight_files_describe(WeightFiles *files)
+{
+    Arena *arena = &files->arena;
+    const WeightSource *source = files->source;
+    if (!source->path || (!*files->prefix && files->entries.count == files->stored.count))
+        return;
+    NameList others = {0};
+    for (int64_t i = 0; i < files->rivals.count; i++)
+        if (!text_equal(weight_plain_name(arena, source, files->rivals.items[i]),
+                        weight_plain_name(arena, source, files->prefix)))
+            LIST_PUSH(arena, others, files->rivals.items[i]);
+    note("taking the %" PRId64 " tensors under %s, of the %" PRId64 " in %s", files->entries.count,
+         list_keys(arena, (NameList){&files->prefix, 1, 1}), files->stored.count, source->path);
+    if (others.count && source->key_setting && !source->key)
+        note("; %s can choose those under %s, which fit too", source->key_setting, list_keys(arena, others));
+    note("\n");
 }
 
 void weight_files_forget(const WeightFiles *files)
@@ -225,7 +301,8 @@ void weight_files_close(WeightFiles *files)
 {
     for (int64_t i = 0; i < files->shards.count; i++)
         safetensors_close(&files->shards.items[i]);
-    torch_file_close(&files->torch);
+    for (int64_t i = 0; i < files->torches.count; i++)
+        torch_file_close(files->torches.items[i]);
     arena_free(&files->arena);
 }
 
@@ -233,6 +310,8 @@ bool weights_check(const Parameters *parameters, const WeightSource *source, Err
 {
     WeightFiles files;
     const bool fits = weight_files_open(&files, parameters, source, error);
+    if (fits)
+        weight_files_describe(&files);
     weight_files_close(&files);
     return fits;
 }

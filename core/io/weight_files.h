@@ -6,7 +6,7 @@
 
 /* Where weights come from. A parameter that no file supplies is drawn from the seed. */
 typedef struct {
-    const char *path;        /* a safetensors file, the index of several, a torch.save file, or NULL */
+    const char *path;        /* a safetensors or torch.save file, shards of those or their index, or NULL */
     const char *const *skip; /* globs for parameters that start fresh, and for tensors of the file to pass over */
     int64_t skip_count;
     uint64_t seed;
@@ -20,6 +20,9 @@ typedef struct {
     const Component *component;
     const char *const *only; /* if there are any of these globs, no other parameter is loaded */
     int64_t only_count;
+    /* The key or prefix that holds the weights, or "." for none; NULL finds it. And the setting that gives it, if any.
+     */
+    const char *key, *key_setting;
 } WeightSource;
 
 /* A parameter's name in the source, or NULL if it is not one of those. */
@@ -31,22 +34,32 @@ bool weight_source_loads(const WeightSource *source, const Parameter *parameter)
 bool weights_check(const Parameters *parameters, const WeightSource *source, Error *error);
 
 typedef struct {
-    const char *name, *path; /* as the model would name it; of its file */
+    const char *name, *path; /* of its file */
     const StoredTensor *tensor;
-    const TensorView *view; /* where its data is, in a torch.save file */
+    const char *problem; /* why it cannot be read, or NULL */
+    /* Where its data is, in a torch.save file. */
+    TorchFile *torch;
+    const TensorView *view;
 } WeightEntry;
 
 typedef struct {
     Arena arena;
     const WeightSource *source;
     LIST(Safetensors) shards;
-    TorchFile torch;
-    LIST(WeightEntry) entries; /* in byte order of their names */
+    LIST(TorchFile *) torches;
+    LIST(WeightEntry) stored;  /* all of the files' tensors, each under its whole name, with any keys before it */
+    LIST(WeightEntry) entries; /* those that are taken, as the model would name them, in byte order */
+    const char *prefix;        /* that they are taken from under, with its dot */
+    NameList rivals;           /* other prefixes that would fit */
+    int64_t score;             /* higher, the nearer the files come to fitting */
     StoredTensor read;
 } WeightFiles;
 
-/* Opens and checks. With no path there are no files. Close them even after a failure. */
+/* Opens the files, finds the tensors that fit the model under whatever key or prefix, and checks them. Those at the
+ * top, or under "model" or the like, come first. With no path there are no files. Close them even after a failure. */
 bool weight_files_open(WeightFiles *out, const Parameters *parameters, const WeightSource *source, Error *error);
+/* Says which tensors were taken, if there was any choice. */
+void weight_files_describe(WeightFiles *files);
 /* Gives NULL for a parameter that is to be drawn. The tensor lasts until the next call. */
 bool weight_files_read(const StoredTensor **out, WeightFiles *files, const char *name, Error *error);
 /* Gives back the memory of what has been read. */

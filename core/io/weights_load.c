@@ -28,8 +28,9 @@ static bool put_chunk(Staging *staging, int parameter, unsigned roles, const Chu
                       uint64_t seed, Error *error)
 {
     /* bf16 that is only kept as bf16 is copied as it is. */
-    if (roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == DTYPE_BF16 &&
-        shape_equal(tensor->shape, staging->state->parameters->items[parameter].shape)) {
+    const bool copies = roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == DTYPE_BF16 &&
+                        shape_equal(tensor->shape, staging->state->parameters->items[parameter].shape);
+    if (copies) {
         for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++)
             memcpy(staging->halves + (run->local - chunk->local), (const char *)tensor->data + 2 * run->first,
                    (size_t)(2 * run->count));
@@ -38,6 +39,13 @@ static bool put_chunk(Staging *staging, int parameter, unsigned roles, const Chu
         for (int64_t i = 0; roles & ROLE_BIT(ROLE_LOW_PRECISION) && i < chunk->count; i++)
             staging->halves[i] = bf16_from_float(staging->floats[i]);
     }
+    const bool are_weights = tensor && !(roles & (ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND)));
+    if (are_weights && (copies ? dtype_find_non_finite(DTYPE_BF16, staging->halves, chunk->count)
+                               : dtype_find_non_finite(DTYPE_F32, staging->floats, chunk->count)) >= 0)
+        return error_input(error,
+                           "'%s' holds NaN or an infinity; use weights from before their run diverged, or if they "
+                           "overflowed in float16, a wider copy",
+                           tensor->name);
     for (Role role = 0; role < ROLE_COUNT; role++) {
         const int64_t offset = state_offset(staging->state, parameter, role), size = dtype_bytes(role_dtype(role));
         const void *elements = role == ROLE_LOW_PRECISION ? (void *)staging->halves : (void *)staging->floats;
@@ -80,7 +88,8 @@ static bool load_roles(Staging *staging, const WeightSource *source, unsigned ro
             continue;
         const StoredTensor *tensor = NULL;
         loaded = weight_files_read(&tensor, &files, name, error) &&
-                 put_parameter(staging, i, roles, tensor, source->seed, error);
+                 (put_parameter(staging, i, roles, tensor, source->seed, error) ||
+                  (tensor && error_context(error, "%s", source->path)));
         weight_files_forget(&files);
     }
     weight_files_close(&files);

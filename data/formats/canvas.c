@@ -60,9 +60,10 @@ bool canvas_check_levels(Canvas *canvas, Error *error)
     if (canvas->lowest < -slack || canvas->highest > white + slack)
         canvas->doubt = "it has values below 0 or above data.white_level, which are clipped";
     else if (!named && canvas->deep == DTYPE_U16 && canvas->highest > 0 && canvas->highest < 1 << 14)
-        canvas->doubt = canvas->highest < 1 << 12
-                            ? "it uses 12 or fewer of its 16 bits, and so is nearly black; data.white_level=4095 "
-                              "stretches 12 bits"
-                            : "it uses 13 or 14 of its 16 bits, and so is dark; data.white_level=16383 stretches 14 bits";
+        canvas->doubt =
+            canvas->highest < 1 << 12
+                ? "it uses 12 or fewer of its 16 bits, and so is nearly black; data.white_level=4095 "
+                  "stretches 12 bits"
+                : "it uses 13 or 14 of its 16 bits, and so is dark; data.white_level=16383 stretches 14 bits";
     return true;
 }

@@ -50,7 +50,8 @@ static const stbi_io_callbacks callbacks = {take_bytes, skip_bytes, is_at_end};
 /* `densest` is the most pixels that a byte of the format can stand for. */
 static bool begin(Canvas *canvas, Extent extent, Mapping file, int64_t densest, Error *error)
 {
-    return check_extent(extent, error) && (extent.width * extent.height <= file.size * densest || refuse_truncated(error)) &&
+    return check_extent(extent, error) &&
+           (extent.width * extent.height <= file.size * densest || refuse_truncated(error)) &&
            canvas_allocate(canvas, extent, error);
 }
 
@@ -109,10 +110,12 @@ static Mapping with_standard_header(Arena *arena, Mapping file, uint32_t spare)
     memcpy(bytes, file.bytes, (size_t)int_min(start, MASKS_AT + 4 * (info >= INFO_WITH_ALPHA ? RGBA : RGB)));
     memcpy(bytes + PIXELS_AT, (uint32_t[]){(uint32_t)body, INFO_V4}, 2 * sizeof(uint32_t));
     for (int64_t at = 0; at < palette; at += 4)
-        memcpy(bytes + body - palette + at, INFO_AT + info + at + 4 <= start ? file.bytes + INFO_AT + info + at : (uint8_t *)&spare, 4);
+        memcpy(bytes + body - palette + at,
+               INFO_AT + info + at + 4 <= start ? file.bytes + INFO_AT + info + at : (uint8_t *)&spare, 4);
     memcpy(bytes + body, file.bytes + start, (size_t)(file.size - start));
     if (field(file, COMPRESSION_AT) == PLAIN)
-        memcpy(bytes + MASKS_AT, file.bytes[BITS_AT] == 16 ? (uint32_t[RGBA]){0x7C00, 0x3E0, 0x1F} : (uint32_t[RGBA]){0},
+        memcpy(bytes + MASKS_AT,
+               file.bytes[BITS_AT] == 16 ? (uint32_t[RGBA]){0x7C00, 0x3E0, 0x1F} : (uint32_t[RGBA]){0},
                RGBA * sizeof(uint32_t));
     return (Mapping){bytes, body + file.size - start};
 }
@@ -164,7 +167,8 @@ static bool decode_gif(Canvas *canvas, Mapping file, Error *error)
     stbi__start_callbacks(&context, (stbi_io_callbacks *)&callbacks, &stream);
     stbi__gif *gif = ARENA_NEW(&canvas->arena, stbi__gif, 1);
     const uint8_t *rgba = stbi__gif_load_next(&context, gif, &(int){0}, RGBA, NULL);
-    const bool has_frame = rgba && rgba == gif->out, loaded = judge(&stream, has_frame && gif->cur_y >= gif->max_y, error);
+    const bool has_frame = rgba && rgba == gif->out,
+               loaded = judge(&stream, has_frame && gif->cur_y >= gif->max_y, error);
     /* What the frame does not cover stays transparent. */
     for (int64_t i = 0; has_frame && loaded && i < extent.width * extent.height; i++)
         if (gif->history[i])
@@ -213,7 +217,8 @@ static bool decode_tga(Canvas *canvas, Mapping file, Error *error)
 static int64_t pnm_number(Mapping file, int64_t *at)
 {
     enum { MOST = 1 << 24 };
-    for (bool comment = false; *at < file.size && (comment || isspace(file.bytes[*at]) || file.bytes[*at] == '#'); ++*at)
+    for (bool comment = false; *at < file.size && (comment || isspace(file.bytes[*at]) || file.bytes[*at] == '#');
+         ++*at)
         comment = file.bytes[*at] == '#' || (comment && file.bytes[*at] != '\n' && file.bytes[*at] != '\r');
     int64_t number = 0;
     for (; *at < file.size && isdigit(file.bytes[*at]) && number <= MOST; ++*at)
@@ -228,9 +233,9 @@ static void scale_pnm(Canvas *canvas, const uint8_t *samples, int channels, int6
     for (int64_t i = 0; i < canvas->extent.width * canvas->extent.height; i++) {
         for (int channel = 0; channel < RGB; channel++) {
             const int64_t sample = big_endian(samples + (i * channels + channel % channels) * size, size);
-            canvas->pixels[i * RGBA + channel] = white == UINT16_MAX
-                                                     ? canvas_level(canvas, DTYPE_U16, (double)sample)
-                                                     : (uint8_t)((int_min(sample, white) * UINT8_MAX + white / 2) / white);
+            canvas->pixels[i * RGBA + channel] =
+                white == UINT16_MAX ? canvas_level(canvas, DTYPE_U16, (double)sample)
+                                    : (uint8_t)((int_min(sample, white) * UINT8_MAX + white / 2) / white);
         }
         canvas->pixels[i * RGBA + RGB] = UINT8_MAX;
     }

@@ -122,8 +122,9 @@ static bool read_piece(Canvas *canvas, TIFF *tiff, const Storage *storage, uint8
     const int64_t rows = int_min(storage->piece.height, canvas->extent.height - corner.height);
     const int64_t size = rows * width * step * dtype_bytes(storage->dtype);
     const uint32_t x = (uint32_t)corner.width, y = (uint32_t)corner.height;
-    if ((TIFFIsTiled(tiff) ? TIFFReadEncodedTile(tiff, TIFFComputeTile(tiff, x, y, 0, (uint16_t)plane), buffer, size)
-                           : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, y, (uint16_t)plane), buffer, size)) != size)
+    if ((TIFFIsTiled(tiff)
+             ? TIFFReadEncodedTile(tiff, TIFFComputeTile(tiff, x, y, 0, (uint16_t)plane), buffer, size)
+             : TIFFReadEncodedStrip(tiff, TIFFComputeStrip(tiff, y, (uint16_t)plane), buffer, size)) != size)
         return false;
     for (int64_t row = 0; row < rows; row++)
         for (int64_t column = 0; column < int_min(width, canvas->extent.width - x); column++)
@@ -136,8 +137,8 @@ static bool read_piece(Canvas *canvas, TIFF *tiff, const Storage *storage, uint8
 static bool read_samples(Canvas *canvas, TIFF *tiff, const Storage *storage)
 {
     const Extent piece = storage->piece;
-    uint8_t *buffer =
-        arena_alloc(&canvas->arena, (size_t)(piece.width * piece.height * storage->samples), (size_t)dtype_bytes(storage->dtype));
+    uint8_t *buffer = arena_alloc(&canvas->arena, (size_t)(piece.width * piece.height * storage->samples),
+                                  (size_t)dtype_bytes(storage->dtype));
     memset(canvas->pixels, UINT8_MAX, (size_t)(canvas->extent.width * canvas->extent.height * RGBA));
     for (int plane = 0; plane < (storage->is_planar ? storage->samples : 1); plane++)
         for (int64_t y = 0; y < canvas->extent.height; y += piece.height)
@@ -171,7 +172,8 @@ static bool check_pieces(TIFF *tiff, const Storage *storage, Extent extent, Mapp
 {
     enum { DENSEST = 1 << 15, HARMLESS_PIXELS = 1 << 20 };
     const int64_t area = extent.width * extent.height;
-    if (!check_extent(storage->piece, error) || storage->piece.width * storage->piece.height > 4 * area + HARMLESS_PIXELS)
+    if (!check_extent(storage->piece, error) ||
+        storage->piece.width * storage->piece.height > 4 * area + HARMLESS_PIXELS)
         return refuse_damaged(error);
     const uint32_t count = TIFFIsTiled(tiff) ? TIFFNumberOfTiles(tiff) : TIFFNumberOfStrips(tiff);
     for (uint32_t i = 0; i < count; i++) {
@@ -192,7 +194,8 @@ static bool read_tiff(Canvas *canvas, TIFF *tiff, Mapping file, Error *error)
         return false;
     const bool plain = storage.photometric <= PHOTOMETRIC_RGB && storage.dtype != DTYPE_NONE;
     if (plain && (storage.samples < storage.colours || storage.samples > storage.colours + 1))
-        return error_input(error, "it has %d channels, which are not grey or RGB; store it as a tensors file", storage.samples);
+        return error_input(error, "it has %d channels, which are not grey or RGB; store it as a tensors file",
+                           storage.samples);
     if (!TIFFIsCODECConfigured(tag(tiff, TIFFTAG_COMPRESSION)) || (!plain && !TIFFRGBAImageOK(tiff, (char[1024]){0})))
         return error_input(error, "it is a TIFF with a compression or samples that libtiff does not read" CONVERT);
     if (!canvas_allocate(canvas, extent, error))

@@ -14,7 +14,8 @@ static bool decode_webp(Canvas *canvas, Mapping file, Error *error)
         return error_input(error, "it is an animated WebP; save one frame of it");
     const size_t row = (size_t)features.width * RGBA;
     return canvas_allocate(canvas, (Extent){features.width, features.height}, error) &&
-           (WebPDecodeRGBAInto(file.bytes, (size_t)file.size, canvas->pixels, row * (size_t)features.height, (int)row) ||
+           (WebPDecodeRGBAInto(file.bytes, (size_t)file.size, canvas->pixels, row * (size_t)features.height,
+                               (int)row) ||
             refuse_damaged(error));
 }
 

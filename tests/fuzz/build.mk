@@ -2,7 +2,7 @@
 
 FUZZ_CC ?= clang
 FUZZ_FLAGS := -std=c11 -I. -D_GNU_SOURCE -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-FUZZ_SHARED := tests/fuzz/libfuzzer/entry.c tests/fuzz/targets.c $(addprefix core/base/,arena.c dtype.c error.c escape.c file.c new_file.c shape.c text.c)
+FUZZ_SHARED := tests/fuzz/libfuzzer/entry.c tests/fuzz/targets.c $(addprefix core/base/,arena.c dtype.c error.c escape.c file.c names.c new_file.c shape.c text.c)
 
 # $(call fuzz_target,NAME,SOURCES,LIBRARIES)
 define fuzz_target
@@ -17,7 +17,7 @@ $(eval $(call fuzz_target,safetensors,core/io/safetensors.c,-ljansson))
 $(eval $(call fuzz_target,pickle,$(addprefix core/io/,pickle.c state_dict.c safetensors.c),-ljansson))
 $(eval $(call fuzz_target,exif,data/exif.c))
 $(eval $(call fuzz_target,idx,data/idx_file.c core/base/host.c core/io/safetensors.c,-lz -ljansson))
-$(eval $(call fuzz_target,labels,data/table.c))
+$(eval $(call fuzz_target,labels,data/table.c data/table_text.c))
 $(eval $(call fuzz_target,config,$(wildcard core/config/*.c),-lyaml))
 
 # clang does not define the macro by which gcc tells arenas that AddressSanitizer is watching.

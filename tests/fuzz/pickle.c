@@ -7,7 +7,8 @@ enum { MOST_TRIED_ELEMENTS = 4096, MOST_TRIED_VIEWS = 32 };
 
 static void try_view(const TensorView *view, Arena *arena)
 {
-    if (view->storage_count > MOST_TRIED_ELEMENTS || shape_count(view->tensor.shape) > MOST_TRIED_ELEMENTS)
+    if (view->problem || view->storage_count > MOST_TRIED_ELEMENTS ||
+        shape_count(view->tensor.shape) > MOST_TRIED_ELEMENTS)
         return;
     const uint8_t *storage = ARENA_NEW(arena, uint8_t, view->storage_count * dtype_bytes(view->tensor.dtype));
     fuzz_touch(view_elements(arena, view, storage), stored_bytes(&view->tensor));
