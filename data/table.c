@@ -157,7 +157,7 @@ static bool find_places(Parser *parser, Error *error)
                                                  heads_files(header.items[0]) || header.count >= parser->cells.count);
     const bool is_headed = parser->format.named || (aligned && header.count >= parser->cells.count);
     bool named = aligned || file == 0;
-    for (int64_t i = 0; i < (is_headed ? header.count + !aligned : int_max(2, file + 1)); i++) {
+    for (int64_t i = 0; named && i < (is_headed ? header.count + !aligned : int_max(2, file + 1)); i++) {
         const char *name = i == file ? NULL : is_headed ? header.items[i - !aligned] : partition_headings[0];
         named &= !name || !*name || name[strspn(name, "+-" DIGITS)];
         LIST_PUSH(parser->arena, parser->places, (Place){.name = name && i < file && is_unnamed(name) ? NULL : name});
@@ -349,8 +349,8 @@ static bool choose_columns(Parser *parser, Error *error)
     if (worst)
         return refuse_cell(parser, worst, names->count, error);
     if (spare.count && parser->format.named)
-        warning("%s: the column %s is left out, since an attribute's values are 1 and -1 or 0, or yes and no",
-                parser->table->path, names_brief(parser->arena, spare.items, spare.count, MOST_SHOWN));
+        warning("%s: leaving out %s, since an attribute's values are 1 and -1 or 0, or yes and no", parser->table->path,
+                names_brief(parser->arena, spare.items, spare.count, MOST_SHOWN));
     return check_convention(parser, error);
 }
 

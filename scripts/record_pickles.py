@@ -54,6 +54,22 @@ def as_views(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return views
 
 
+def record_nested(weights: dict[str, Tensor]) -> None:
+    """Under other keys and prefixes, and beside weights of zeros that fit too."""
+    zeros = {name: torch.zeros_like(value) for name, value in weights.items()}
+    others = {"vae.weight": torch.ones(2), "freqs": torch.ones(2, dtype=torch.complex64)}
+    state = {f"model.{name}": value for name, value in weights.items()} | others
+    torch.save({"epoch": 3, "state_dict": state}, TORCH / "lightning.ckpt")
+    torch.save([{"states": {0: weights}}, 7], TORCH / "listed.pt")
+    torch.save({"ema": zeros, "model": weights}, TORCH / "model_and_ema.pt")
+    torch.save({"online": zeros, "ema": weights}, TORCH / "two_fit.pt")
+    unread = {"freqs": others["freqs"], "scale": torch.ones(2).to(torch.float8_e4m3fn)}
+    torch.save(weights | unread, TORCH / "unread.pt")
+    save_file(weights | unread, TORCH / "unread.safetensors")
+    for shard, names in enumerate((list(weights)[:1], list(weights)[1:]), 1):
+        torch.save({name: weights[name] for name in names}, TORCH / f"pytorch_model-0000{shard}-of-00002.bin")
+
+
 def record_weights() -> None:
     model = build_model()
     weights = model.state_dict()
@@ -76,10 +92,11 @@ def record_weights() -> None:
     torch.save({"state_dict": wrapped}, TORCH / "wrapped.ckpt", pickle_protocol=4)
 
     torch.save(weights, TORCH / "legacy.pt", _use_new_zipfile_serialization=False)
-    torch.save(nn.Linear(1, 1), TORCH / "module.pt")
+    torch.save(model, TORCH / "module.pt")
     torch.save({"generator": weights}, TORCH / "other_key.pt")
     torch.save({"sparse": torch.eye(2).to_sparse()}, TORCH / "sparse.pt")
-    for name in ("views.pt", "training.pt", "wrapped.ckpt"):
+    record_nested(weights)
+    for name in ("views.pt", "training.pt", "wrapped.ckpt", "lightning.ckpt"):
         stem = Path(name).stem
         with zipfile.ZipFile(TORCH / name) as archive:
             (SEEDS / stem).write_bytes(archive.read(f"{stem}/data.pkl"))

@@ -56,6 +56,17 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
         ("My faces,,\n\"Bald\",\"image_id\",\"Young\"\nFALSE,\"000001.jpg\",TRUE\n1, 000002.jpg, "
          "1\n1.00E+00,000003.JPG,0\n"),
         ",image_id,Bald,Young\n0,000001.jpg,-1,1\n1,000002.jpg,1,1\n2,000003.jpg,1,-1\n",
+        ("No.,image_id,Bald,Remarks,Young,partition\n1,000001.jpg,0,\"dark, "
+         "and\n\"\"odd\"\"\",1,0\n2,000002.jpg,1,,1,1\n"
+         "3,000003.jpg,1,it's fine,0,0\n"),
+        "image_id\tBald\tNotes so far\tYoung\n000001.jpg\tno\t\tYes\n000002.jpg\tY\ttoo "
+        "dark\tY\n000003.jpg\tyes\t\tn\n",
+        "file,Bald,Young\nimg_align_celeba/000001.jpg,-1,1\nC:\\My "
+        "faces\\000002.jpg,1,1\n./000003.png,1,-1\nTotal,1,1\n",
+        "image_id;Bald;Young\n1;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
+        "3\nBald Young\n000001 -1 1\n000002 1 1\n000003 1 -1\n",
+        "\"image_id,Bald,Young\"\n\"000001.jpg,-1,1\"\n\"000002.jpg,1,1\"\n\"000003.jpg,1,-1\"\n",
+        "image_id,Bald,Young\n# checked\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
     };
     DataOptions options = data_at("celeba", imitate_celeba(*state, "root", 1));
     options.size = SHAPE(4, 6);
@@ -74,18 +85,32 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
     }
 }
 
+static void partitions_may_be_words_and_have_other_columns_beside_them(void **state)
+{
+    const DataOptions options = data_at("celeba", imitate_celeba(*state, "root", 1));
+    scratch_text(*state, PARTITIONS, "image_id,checked,Split\n1,1,Test\n2,0,train\n3,1,train\n");
+    assert_holds_rows(*state, options, (int[]){1, 2}, 2);
+}
+
 static void bad_tables_are_refused_with_their_line(void **state)
 {
     static const char *const cases[][3] = {
         {ATTRIBUTES, "3\r\nA B\r\n000001.jpg 1 1\r\n000002.jpg 1", ":4: expected a file name and 2 values"},
-        {ATTRIBUTES, "3\nA B\n000001.jpg 1 -", ":3: '-' is not a whole number from -1 to 1"},
-        {ATTRIBUTES, "3\nA B\n000001.jpg 1 2", ":3: '2'"},
+        {ATTRIBUTES, "A B\n000001.jpg 1 1\n000002.jpg 1 -", ":3: '-' is not a whole number from -1 to 1"},
+        {ATTRIBUTES, "A B\n000001.jpg 1 1\n000002.jpg 1 2", "in the column 'B'"},
+        {ATTRIBUTES, "A\n000001.jpg si\n000002.jpg si\n", ":2: 'si' is not"},
+        {ATTRIBUTES, "image_id,A\n000001.jpg,1,blurry\n", "the last 'blurry'"},
+        {ATTRIBUTES, "image_id,A\n000001.jpg,1\nChecked in May\n", ":3: 'Checked' is not a picture's name"},
+        {ATTRIBUTES, "image_id,A\n000001.jpg,1\n,1\n000003.jpg,1\n", "line 3 has no picture's name"},
+        {ATTRIBUTES, ",A,B\n0,1,1\n1,1,-1\n2,1,1\n", "lists no pictures"},
+        {ATTRIBUTES, "image_id,A,seen\n000001.jpg,-1,1\n000002.jpg,1,0\n", "in the columns 'seen' and 'A'"},
+        {PARTITIONS, "image_id,a,b\n000001.jpg,0,1\n", "unclear whether 'a' or 'b'"},
         {ATTRIBUTES, "3\n000001.jpg 1 1\n", ":2: the line of column names is missing"},
         {ATTRIBUTES, "A\n000001.jpg 1\n000001.jpg -1\n", "000001.jpg is also on line"},
         {ATTRIBUTES, "A\n000001.jpg 1\n000002.jpg 1\n", "no line for 000003.jpg"},
         {ATTRIBUTES, "\n<!DOCTYPE html>\n", "web page"},
         {ATTRIBUTES, "A B\n000001.jpg 1 0\n000002.jpg -1 1\n", "line 2 has a 0 and line 3 a -1"},
-        {ATTRIBUTES, "image_id,A,B\n000001.jpg,,1\n", ":2: '' is not a whole number"},
+        {ATTRIBUTES, "image_id,A,B\n000001.jpg,,1\n000002.jpg,1,1\n", ":2: '' is not a whole number"},
         {ATTRIBUTES, "image_id,A,A\n000001.jpg,1,1\n", "two columns are called 'A'"},
         {ATTRIBUTES, "PK\3\4", "save it as CSV"},
         {ATTRIBUTES, "", "lists no pictures"},
@@ -234,6 +259,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(the_training_partition_is_read_from_the_root_or_its_folder),
         SCRATCH_TEST(tables_are_joined_by_file_name_however_they_are_saved),
+        SCRATCH_TEST(partitions_may_be_words_and_have_other_columns_beside_them),
         SCRATCH_TEST(bad_tables_are_refused_with_their_line),
         SCRATCH_TEST(a_missing_part_says_where_to_get_it),
         SCRATCH_TEST(missing_and_truncated_pictures_are_skipped_with_their_attributes),

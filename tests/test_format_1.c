@@ -62,6 +62,24 @@ static void it_resumes_to_the_end_of_the_unbroken_run(void **state)
     assert_samples(scratch, "run", &at_step_8);
 }
 
+/* pictures.tar.gz has a run at step 2 of 6, on a folder with what today's rules would take or leave out: a GIF and a
+ * TIFF, a recycle bin, .cls files, a JPEG without its end marker and one with half of it lost. Its BMP has 16 bits a
+ * pixel. */
+static void a_run_on_pictures_keeps_the_labels_and_pixels_that_it_had(void **state)
+{
+    static const double losses_then[] = {1.61799759, 1.27196649, 1.17812839, 1.02368136, 0.88661401, 0.844567321};
+    Scratch *scratch = *state;
+    SHELL_OK(scratch,
+             text_format(&scratch->arena, "tar -xf '%s'", repository_path(scratch, "tests/format_1/pictures.tar.gz")));
+    assert_failed(FTRAIN(scratch, "train", "run/config.yaml", "--resume", "train.steps=4"), 0, "resuming from step 2",
+                  "began before ftrain read the GIF format", "classes $RECYCLE.BIN, cat and dog");
+    FTRAIN_OK(scratch, "train", "run/config.yaml", "--resume", "train.steps=6");
+    const Series losses = read_metric(scratch, "run", "loss");
+    assert_int_equal(losses.count, COUNT_OF(losses_then));
+    for (int i = 0; i < COUNT_OF(losses_then); i++)
+        assert_true(fabs(losses.items[i] - losses_then[i]) < 1e-5 * losses_then[i]);
+}
+
 static void what_the_first_release_wrote_is_replaced_by_the_same_commands(void **state)
 {
     static const char *const commands[] = {
@@ -83,6 +101,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(it_samples_as_it_did),
         SCRATCH_TEST(it_resumes_to_the_end_of_the_unbroken_run),
+        SCRATCH_TEST(a_run_on_pictures_keeps_the_labels_and_pixels_that_it_had),
         SCRATCH_TEST(what_the_first_release_wrote_is_replaced_by_the_same_commands),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

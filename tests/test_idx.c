@@ -29,6 +29,7 @@ static void files_are_found_under_all_their_names(void **state)
         {"b", "b/" IMAGES ".gz", "b/" LABELS ".gz"},
         {"c/", "c/train-images.idx3-ubyte", "c/train-labels.idx1-ubyte.gz"},
         {"d", "d/raw/" IMAGES ".gz", "d/raw/" LABELS},
+        {"e", "e/MNIST/raw/" IMAGES, "e/MNIST/raw/" LABELS},
     };
     for (int i = 0; i < COUNT_OF(names); i++) {
         write_file(*state, names[i][1], images, sizeof images);
@@ -40,6 +41,15 @@ static void files_are_found_under_all_their_names(void **state)
         assert_memory_equal(read_column(*state, dataset, "labels", DTYPE_I32, (Shape){0}), ((int32_t[]){4, 1}), 8);
         dataset_close(dataset);
     }
+}
+
+static void a_root_with_several_sets_is_refused(void **state)
+{
+    write_file(*state, "root/MNIST/raw/" IMAGES, images, sizeof images);
+    write_file(*state, "root/KMNIST/raw/" IMAGES, images, sizeof images);
+    Error error;
+    assert_refused(data_opens(data_at("idx", scratch_path(*state, "root")), &error), error, "root/KMNIST or",
+                   "root/MNIST");
 }
 
 static void a_missing_file_says_where_to_get_one(void **state)
@@ -106,7 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(files_are_found_under_all_their_names), SCRATCH_TEST(a_missing_file_says_where_to_get_one),
         SCRATCH_TEST(a_file_cut_at_any_length_is_refused),   SCRATCH_TEST(a_wrong_checksum_is_refused),
-        SCRATCH_TEST(files_that_do_not_fit_are_refused),
+        SCRATCH_TEST(files_that_do_not_fit_are_refused),     SCRATCH_TEST(a_root_with_several_sets_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

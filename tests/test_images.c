@@ -1,8 +1,8 @@
 /* Picture files of every form, the `images` reader, its cache and `ftrain data`. */
 #include "core/base/integer.h"
 #include "data/formats/format.h"
-#include "tests/support/data.h"
 #include "tests/support/mpirun.h"
+#include "tests/support/photos.h"
 #include "tests/support/tiny.h"
 
 #include <fcntl.h>
@@ -11,12 +11,6 @@
 #include <unistd.h>
 #include <webp/encode.h>
 #include <zlib.h>
-
-#define CONFIG                                                                                                         \
-    "run: {threads: 1, device: cpu}\n"                                                                                 \
-    "model: {kind: logistic}\n"                                                                                        \
-    "data: {kind: images, path: photos, size: 2}\n"                                                                    \
-    "train: {batch: 16, steps: 2}\n"
 
 /* ---- Files ---- */
 
@@ -220,8 +214,8 @@ static void unusable_files_are_named_for_what_they_are(void **state)
         const char *reason;
     } cases[] = {
         {{(const uint8_t *)"\0\0\0\30ftypheic", 12}, "HEIC"},
-        {{(const uint8_t *)"II*\0\10\0\0", 8}, "TIFF"},
-        {{(const uint8_t *)"MM\0*\0\0\0\10", 8}, "TIFF"},
+        {{(const uint8_t *)"II*\0\10\0\0", 8}, "truncated"},
+        {{(const uint8_t *)"P2\n1 1 255 0\n", 13}, "plain-text PGM"},
         {{(const uint8_t *)"\n<!DOCTYPE HTML>", 16}, "web page"},
         {{(const uint8_t *)"BMW and Audi", 12}, "no JPEG"},
         {{sound.bytes, sound.size - 1 - 12}, "truncated"},
@@ -237,32 +231,9 @@ static void unusable_files_are_named_for_what_they_are(void **state)
 
 /* ---- Folders ---- */
 
-static const char *add_picture(Scratch *scratch, const char *name, int shade)
-{
-    const Mapping png = make_png(&scratch->arena, (Png){1, 1, 8, GREY, (uint8_t[]){0, shade}, 2, NULL});
-    return scratch_bytes(scratch, name, png.bytes, png.size);
-}
-
 static DataOptions photos(Scratch *scratch)
 {
-    DataOptions options = data_at("images", scratch_path(scratch, "photos"));
-    options.size = SHAPE(1);
-    return options;
-}
-
-/* Each row's shade, and its class if it has one: "10:cat 20:dog ". The set is closed. */
-static const char *rows_listed(Scratch *scratch, Dataset *dataset)
-{
-    const Schema *schema = dataset_schema(dataset);
-    const Column *column = schema_find(schema, "images");
-    const uint8_t *images = read_column(scratch, dataset, "images", DTYPE_U8, column->shape);
-    const int32_t *labels = schema->classes ? read_column(scratch, dataset, "labels", DTYPE_I32, (Shape){0}) : NULL;
-    const char *text = "";
-    for (int64_t row = 0; row < dataset_rows(dataset); row++)
-        text = text_format(&scratch->arena, "%s%d%s%s ", text, images[row * column_bytes(column)], labels ? ":" : "",
-                           labels ? schema->class_names[labels[row]] : "");
-    dataset_close(dataset);
-    return text;
+    return photos_at(scratch, "photos");
 }
 
 static void subfolders_are_classes_and_hidden_files_change_nothing(void **state)
@@ -354,7 +325,7 @@ static Scratch *with_photos(void **state)
     for (int i = 0; i < 5; i++)
         add_picture(scratch, text_format(&scratch->arena, "photos/%s/%d.png", i < 3 ? "cat" : "dog", i), 10 * i);
     scratch_text(scratch, "photos/cat/1a.jpg", "<html>");
-    scratch_text(scratch, "a.yaml", CONFIG);
+    scratch_text(scratch, "a.yaml", PHOTOS_CONFIG);
     return scratch;
 }
 

@@ -114,8 +114,7 @@ static void pickles_are_bounded(void **state)
                            "damaged at byte 3");
     assert_cheaply_refused(read_pickle, repeated(*state, "\x80\x02\x8e", "\xff", 8, "."), "truncated");
     /* d = {}; d["model"] = d */
-    assert_cheaply_refused(read_pickle, repeated(*state, "\x80\x02}q\x01U\x05modelh\x01s.", "", 0, ""),
-                           "no state_dict");
+    assert_cheaply_refused(read_pickle, repeated(*state, "\x80\x02}q\x01U\x05modelh\x01s.", "", 0, ""), "no tensors");
 }
 
 static void configs_are_bounded(void **state)

@@ -136,7 +136,7 @@ static void truncated_and_foreign_files_are_refused(void **state)
     assert_ok(picture_write(picture, whole, &error), error);
     int64_t size = 0;
     const char *bytes = scratch_read(scratch, whole, &size);
-    for (int64_t length = size - 1; length > 2; length -= 41) {
+    for (int64_t length = size - 3; length > 2; length -= 41) {
         const char *cut = scratch_bytes(scratch, "cut.jpg", bytes, length);
         assert_refused(picture_read(&picture, &scratch->arena, cut, &error), error, cut, "truncated");
     }

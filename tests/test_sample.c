@@ -161,7 +161,8 @@ static void attributes_change_real_rows(void **state)
     edit_text(scratch, "run/checkpoints/latest/checkpoint.json", "\"attribute_names\": null",
               "\"attribute_names\": [\"Smiling\", \"Male\", \"Wavy_Hair\", \"Young\"]");
     assert_int_equal(rows_used(scratch, "--attrs=smiling,-Male"), 1U << 1 | 1U << 5 | 1U << 9);
-    assert_failed(FTRAIN(scratch, "sample", "run", "--attrs", "-wavy hair"), 2, "did you mean 'Wavy_Hair'?");
+    FTRAIN_OK(scratch, "sample", "run", "--attrs", "-wavy hair");
+    assert_failed(FTRAIN(scratch, "sample", "run", "--attrs", "-wavey hair"), 2, "did you mean 'Wavy_Hair'?");
 }
 
 static void inputs_replace_the_drawn_noise_and_classes(void **state)

@@ -138,7 +138,6 @@ static void bad_columns_are_refused_by_name(void **state)
         {{"cond", DTYPE_U8, SHAPE(2, 2, 3), pixels}, "[N, attributes]"},
         {{"images", DTYPE_U8, SHAPE(0, 2, 2), pixels}, "at least one sample"},
         {{"images", DTYPE_U8, SHAPE(2, 6), pixels}, "[N, C, H, W]"},
-        {{"images", DTYPE_U8, SHAPE(1, 8, 8, 3), (uint8_t[8 * 8 * 3]){0}}, "[N, C, H, W]"},
         {{"images", DTYPE_I16, SHAPE(1, 2, 3), pixels}, "'images' is I16"},
         {{"pictures", DTYPE_U8, SHAPE(2, 2, 3), pixels}, "holds pictures; name its columns images, "},
     };

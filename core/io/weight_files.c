@@ -156,6 +156,16 @@ static bool is_wanted(const WeightSource *source, const Parameters *parameters, 
     return false;
 }
 
+static bool check_readable(const WeightFiles *files, Error *error)
+{
+    for (int64_t i = 0; i < files->entries.count; i++) {
+        const WeightEntry *entry = &files->entries.items[i];
+        if (entry->problem && !weight_is_skipped(files->source, entry->name) && !is_unused(files->source, entry->name))
+            return error_input(error, "%s: tensor '%s': %s", entry->path, entry->tensor->name, entry->problem);
+    }
+    return true;
+}
+
 static bool check_extras(const WeightFiles *files, const Parameters *parameters, Error *error)
 {
     for (int64_t i = 0; i < files->entries.count; i++) {
@@ -177,8 +187,6 @@ static bool check_files(WeightFiles *files, const Parameters *parameters, Error 
         const WeightEntry *entry = find_entry(files, name);
         if (!entry)
             return error_input(error, "%s: the model's '%s' is not there", source->path, name);
-        if (entry->problem)
-            return error_input(error, "%s: tensor '%s': %s", entry->path, entry->tensor->name, entry->problem);
         if (!weight_check(source->path, entry->tensor, weight_wanted_shape(source, entry->tensor, wanted), error))
             return false;
     }
@@ -205,7 +213,7 @@ static bool take(WeightFiles *files, const Parameters *parameters, const char *p
 {
     if (!list_entries(files, prefix, error))
         return false;
-    if (check_files(files, parameters, error))
+    if (check_readable(files, error) && check_files(files, parameters, error))
         return true;
     const char *remedy = "match the model's keys to the file, or when fine-tuning name the tensor in train.init_skip";
     const char *place = *files->prefix

@@ -10,15 +10,17 @@
 typedef struct {
     Mapping file;
     uint64_t at;
+    bool is_truncated; /* libtiff passes over a tag that it cannot read, even the palette */
 } Stream;
 
 static tmsize_t take_bytes(thandle_t context, void *to, tmsize_t wanted)
 {
     Stream *stream = context;
-    if (stream->at >= (uint64_t)stream->file.size)
-        return 0;
-    const int64_t count = int_min(wanted, stream->file.size - (int64_t)stream->at);
-    memcpy(to, stream->file.bytes + stream->at, (size_t)count);
+    const int64_t count =
+        stream->at < (uint64_t)stream->file.size ? int_min(wanted, stream->file.size - (int64_t)stream->at) : 0;
+    stream->is_truncated |= count < wanted;
+    if (count > 0)
+        memcpy(to, stream->file.bytes + stream->at, (size_t)count);
     stream->at += (uint64_t)count;
     return count;
 }
@@ -221,10 +223,11 @@ static bool decode_tiff(Canvas *canvas, Mapping file, Error *error)
     pthread_once(&once, set_handlers);
     Stream stream = {.file = file};
     TIFF *tiff = TIFFClientOpen("", "rm", &stream, take_bytes, take_bytes, seek, close_nothing, file_size, NULL, NULL);
-    if (!tiff)
-        return error_input(error, "the file is truncated or damaged");
-    const bool read = read_tiff(canvas, tiff, file, error);
-    TIFFClose(tiff);
+    const bool read = stream.is_truncated ? refuse_truncated(error)
+                      : tiff              ? read_tiff(canvas, tiff, file, error)
+                                          : refuse_damaged(error);
+    if (tiff)
+        TIFFClose(tiff);
     return read;
 }
 
