@@ -44,6 +44,7 @@ static void print_skipped(const char *source, const char *line)
 {
     Arena arena = {0};
     printf("skipped %s\n", escape_line(&arena, path_join(&arena, source, line)));
+    fflush(stdout);
     arena_free(&arena);
 }
 

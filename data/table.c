@@ -20,6 +20,8 @@
 typedef struct {
     const char *name;       /* NULL where the pictures' names are, or pandas' row numbers */
     int64_t values, others; /* counts of cells; an empty one is neither */
+    const char *other;      /* the first of those */
+    bool are_others_varied;
     int64_t zero_line, negative_line;
     /* The first cell that is no value; without text if its line ended before it. */
     int64_t bad_line, bad_line_cells;
@@ -104,6 +106,15 @@ static int heads_files(const char *heading)
                : name_is_among(heading, vague);
 }
 
+static bool has_plain_heading(NameList cells)
+{
+    static const char *const plain[] = {"image_id", "image_name", "file_name", "filename", NULL};
+    for (int64_t i = 0; cells.count > 1 && i < cells.count; i++)
+        if (name_is_among(cells.items[i], plain))
+            return true;
+    return false;
+}
+
 /* The cell that names a picture, if the line is the first row; otherwise -1. A bare number names one only under such a
  * heading or under none, or with zeros before it: row numbers are one too few. */
 static int64_t find_picture(const Parser *parser)
@@ -162,6 +173,8 @@ static bool find_places(Parser *parser, Error *error)
         named &= !name || !*name || name[strspn(name, "+-" DIGITS)];
         LIST_PUSH(parser->arena, parser->places, (Place){.name = name && i < file && is_unnamed(name) ? NULL : name});
     }
+    if (parser->cells.count == 1 && header.count <= 1)
+        return error_input(error, "there are only the pictures' names, and no column of values; put it back");
     return (named && parser->places.count > 1) ||
            error_input(error, "the line of column names is missing; put it back, or download the file again");
 }
@@ -177,7 +190,10 @@ static void see_cell(int8_t *value, Place *place, const Parser *parser, const ch
             *first = parser->line;
         return;
     }
-    place->others += cell && *cell;
+    if (cell && *cell) {
+        place->other = place->others++ ? place->other : cell;
+        place->are_others_varied |= !text_equal(place->other, cell);
+    }
     if (!place->bad_line) {
         place->bad_line = parser->line;
         place->bad_line_cells = parser->cells.count;
@@ -228,7 +244,7 @@ static bool parse_row(Parser *parser, Error *error)
     const NameList cells = parser->cells;
     const char *file = parser->file_cell < cells.count ? cells.items[parser->file_cell] : "";
     const bool names_picture = has_picture_ending(file) || is_number(file);
-    if (*cells.items[0] == '#' || repeats_header(parser) ||
+    if (*cells.items[0] == '#' || text_starts_with(cells.items[0], "```") || repeats_header(parser) ||
         (!names_picture && (is_totals(cells.items[0]) || is_totals(file))))
         return true;
     if (parser->nameless_line)
@@ -263,13 +279,12 @@ static bool parse_line(Parser *parser, char *line, Error *error)
     }
     if ((parser->file_cell = find_picture(parser)) >= 0)
         return find_places(parser, error) && add_row(parser, error);
-    /* A comment may follow the header, or be it. */
-    const bool is_comment = *loose_cells.items[0] == '#' && loose_header.count > 1 && *loose_header.items[0] != '#' &&
-                            heads_files(loose_header.items[0]);
+    /* Units or a comment may follow a header that is plainly one. */
+    const bool is_remark = has_plain_heading(loose_header) && !has_plain_heading(loose_cells);
     parser->by_tabs = false;
-    parser->header = is_comment ? loose_header : loose_cells;
-    parser->cells = is_comment ? loose_cells : loose_header;
-    parser->header_line = is_comment ? parser->header_line : whole;
+    parser->header = is_remark ? loose_header : loose_cells;
+    parser->cells = is_remark ? loose_cells : loose_header;
+    parser->header_line = is_remark ? parser->header_line : whole;
     return true;
 }
 
@@ -316,7 +331,9 @@ static bool holds_values(const Parser *parser, const Place *place, bool has_part
     const bool is_partition = name_is_among(place->name, partition_headings);
     if (!parser->format.named && has_partition)
         return is_partition;
-    return place->values > 0 && place->values >= place->others && (!is_partition || parser->format.first_rules);
+    /* Beside a single other word, values are those of an attribute that is spelled wrongly. */
+    return place->values > 0 && (place->values >= place->others || !place->are_others_varied) &&
+           (!is_partition || parser->format.first_rules);
 }
 
 /* Takes the names off those that hold something else, and gives the rest to the table. */

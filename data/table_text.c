@@ -31,6 +31,8 @@ static void blank_out(char *text, const char *part)
 
 bool table_text(char **out, Arena *arena, Mapping file, Error *error)
 {
+    if (file.size == 0)
+        return error_input(error, "it is empty; copy or download it again");
     if (file.size > TABLE_MAX_BYTES)
         return error_input(error, "it is larger than %s, which no label file is", text_bytes(TABLE_MAX_BYTES).text);
     if (!file_refuse_lfs_pointer(&file, error))
@@ -38,7 +40,7 @@ bool table_text(char **out, Arena *arena, Mapping file, Error *error)
     int64_t length = file.size;
     const bool wide = length >= 2 && (memcmp(file.bytes, "\xFF\xFE", 2) == 0 || memcmp(file.bytes, "\xFE\xFF", 2) == 0);
     char *text = *out = wide ? from_utf16(arena, file, &length) : ARENA_NEW(arena, char, length + 1);
-    if (!wide && length)
+    if (!wide)
         memcpy(text, file.bytes, (size_t)length);
     if (text_starts_with(text, "PK\3\4"))
         return error_input(error, "it is a workbook or a zip, not text; save it as CSV");

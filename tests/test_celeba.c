@@ -66,7 +66,8 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
         "image_id;Bald;Young\n1;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
         "3\nBald Young\n000001 -1 1\n000002 1 1\n000003 1 -1\n",
         "\"image_id,Bald,Young\"\n\"000001.jpg,-1,1\"\n\"000002.jpg,1,1\"\n\"000003.jpg,1,-1\"\n",
-        "image_id,Bald,Young\n# checked\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
+        "image_id,Bald,Young\n# "
+        "checked\n(name),(flag),(sign)\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
     };
     DataOptions options = data_at("celeba", imitate_celeba(*state, "root", 1));
     options.size = SHAPE(4, 6);
@@ -113,7 +114,9 @@ static void bad_tables_are_refused_with_their_line(void **state)
         {ATTRIBUTES, "image_id,A,B\n000001.jpg,,1\n000002.jpg,1,1\n", ":2: '' is not a whole number"},
         {ATTRIBUTES, "image_id,A,A\n000001.jpg,1,1\n", "two columns are called 'A'"},
         {ATTRIBUTES, "PK\3\4", "save it as CSV"},
-        {ATTRIBUTES, "", "lists no pictures"},
+        {ATTRIBUTES, "", "it is empty"},
+        {ATTRIBUTES, "A B\n000001.jpg 1 \u20131\n000002.jpg 1 \u20131\n000003.jpg 1 1\n", "in the column 'B'"},
+        {PARTITIONS, "image_id\n000001.jpg\n", "no column of values"},
         {PARTITIONS, "000001.jpg 0\n000002.jpg 3\n", ":2: '3' is not a whole number from 0 to 2"},
         {PARTITIONS, "000001.jpg 0\n", "no line for 000002.jpg"},
         {PARTITIONS, "000001.jpg 1\n000002.jpg 1\n000003.jpg 2\n", "none of the pictures"},
