@@ -81,12 +81,20 @@ static bool has_channel_last(const Dataset *dataset, const StoredTensor *array, 
                           int_min(first, row.dim[1]) >= SHORTEST_SIDE;
     if (is_plain && (last == 3 || !dataset->first_rules))
         return true;
-    if (!dataset->is_quiet && first > MOST_CHANNELS && last < first && (first == row.dim[1] || last <= MOST_CHANNELS) &&
-        row.dim[1] > last)
-        warning("%s: '%s' has the shape %s, which is taken as [N, C, H, W], with %" PRId64
-                " channels; if the channel is "
-                "its last axis, store it as the second",
-                path, array->name, shape_text(array->shape).text, first);
+    const int64_t height = row.dim[1];
+    const bool seems_last =
+        first > MOST_CHANNELS && last < int_min(first, height) && (first == height || last <= MOST_CHANNELS);
+    /* As in MATLAB's [H, W, C, N] and [H, W, N], and in one picture's [H, W, C]. */
+    const bool seems_other =
+        text_equal(array->name, "images") && array->shape.dim[0] >= SHORTEST_SIDE &&
+        (array->shape.rank == 4
+             ? first >= SHORTEST_SIDE && height <= MOST_CHANNELS
+             : height >= SHORTEST_SIDE && (last <= MOST_CHANNELS || (height == array->shape.dim[0] && last > height)));
+    if (!dataset->is_quiet && (seems_last || seems_other))
+        warning("%s: '%s' has the shape %s, which is taken for %" PRId64 " samples with %" PRId64
+                " channel%s of %" PRId64 " by %" PRId64 "; if its axes are in another order, store it as [N, C, H, W]",
+                path, array->name, shape_text(array->shape).text, array->shape.dim[0], first, first == 1 ? "" : "s",
+                height, last);
     return false;
 }
 

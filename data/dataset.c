@@ -239,6 +239,17 @@ static bool suggest_kind(const char *path, const DataOptions *options, Error *er
     return false;
 }
 
+static bool follow_training_names(Dataset *dataset, const DataOptions *options, Error *error)
+{
+    if (dataset_follow_names(dataset, options->trained, "the training set", NEW_NAMES_REFUSED, error))
+        return true;
+    /* The first release compared only the names of folders. */
+    if (!options->first_rules || readers[options->kind].open == images_open)
+        return error_input(error, "%s; give both sets the same names", error->message);
+    warning("%s; they go by their numbers, as when this run began", error->message);
+    return true;
+}
+
 static bool open_set(Dataset **out, const DataOptions *options, DataSplit split, bool only_shapes, Error *error)
 {
     *out = NULL;
@@ -255,11 +266,7 @@ static bool open_set(Dataset **out, const DataOptions *options, DataSplit split,
     path_refresh(dataset->schema.source);
     if (!open_shapes(dataset, options, split, error))
         return keep_if_opened(out, dataset, dataset->is_of_another_kind && suggest_kind(path, options, error));
-    return keep_if_opened(
-        out, dataset,
-        !options->trained ||
-            dataset_follow_names(dataset, options->trained, "the training set", NEW_NAMES_REFUSED, error) ||
-            error_input(error, "%s; give both sets the same names", error->message));
+    return keep_if_opened(out, dataset, !options->trained || follow_training_names(dataset, options, error));
 }
 
 bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Error *error)

@@ -95,6 +95,9 @@ typedef enum {
  * once for a set, and not if it was opened with `trained`. */
 bool dataset_follow_names(Dataset *dataset, const Schema *known, const char *whose, NewNames rule, Error *error);
 
+/* After that, the known classes that the set has not, in words; or NULL. */
+const char *dataset_lacked_classes(const Dataset *dataset);
+
 /* The metadata by which a safetensors file names a schema's classes and attributes. Returns how many there are. */
 int64_t tensors_write_names(Metadatum out[2], Arena *arena, const Schema *schema);
 

@@ -270,7 +270,7 @@ bool file_store_peek(FileStart *out, FileStore *store, const char *name)
         pthread_mutex_lock(&store->lock);
         *out = archive_start(entry->archive->is_zip ? turn_to(store, entry->archive) : entry->archive, &entry->member);
         pthread_mutex_unlock(&store->lock);
-        return true;
+        return entry->member.size >= 0;
     }
     /* Opening a pipe would wait, and opening a device may do anything. */
     struct stat status;

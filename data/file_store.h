@@ -27,7 +27,7 @@ bool file_store_list(NameList *out, Arena *arena, const FileStore *store, Error 
 uint64_t file_store_stamp(const FileStore *store, const char *name);
 /* Archived files are best read one at a time, in the rising order of this number. */
 int64_t file_store_position(const FileStore *store, const char *name);
-/* False if the file is a link that leads nowhere. One that cannot be read has no bytes. */
+/* False if the file is a link that cannot be followed. One that cannot be read has no bytes. */
 bool file_store_peek(FileStart *out, FileStore *store, const char *name);
 
 /* A zeroed one may be released. */

@@ -142,7 +142,7 @@ static bool find_classes(Images *images, const Dataset *dataset, const DataOptio
         LIST_PUSH(&images->arena, layout.paths, list->pictures.items[i].path);
     if (automatic && !layout_check_splits(&layout, error))
         return false;
-    if (pictures->labels.name)
+    if (pictures->labels.name && !layout.has_classes)
         layout.others.count = 0;
     if (automatic && !dataset->is_quiet)
         layout_warn(&layout);

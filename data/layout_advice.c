@@ -3,13 +3,12 @@
 
 #include "core/base/integer.h"
 #include "core/base/names.h"
-#include "core/base/text.h"
+#include "data/file_store.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define DIGITS "0123456789"
 #define IF_CLASSES "data.labels=folders says that they are classes"
@@ -19,46 +18,12 @@ enum { MOST_SHOWN = 3 };
 static const char *const training_words[] = {"train", "training", "trainset", "trainval", NULL};
 static const char *const held_words[] = {"val", "valid", "validation", "test",    "testing", "testset", "valset",
                                          "dev", "eval",  "evaluation", "holdout", "heldout", NULL};
-static const char *const mask_words[] = {"mask",
-                                         "masks",
-                                         "seg",
-                                         "segs",
-                                         "segmentation",
-                                         "segmentations",
-                                         "segmentationclass",
-                                         "segmentationobject",
-                                         "gt",
-                                         "trimap",
-                                         "trimaps",
-                                         "label",
-                                         "labels",
-                                         "labelids",
-                                         "annotation",
-                                         "annotations",
-                                         "anno",
-                                         "matte",
-                                         "alpha",
-                                         "depth",
-                                         "groundtruth",
-                                         NULL};
 
 /* ---- Names ---- */
 
-/* Whether a word of the name is among `words`. Words are runs of letters, and a capital may start one: "trainA". */
 static bool has_word(const char *name, const char *const *words)
 {
-    while (*name) {
-        Label word = {{0}};
-        size_t length = 0;
-        while (isalpha((unsigned char)name[length]) &&
-               !(length && isupper((unsigned char)name[length]) && islower((unsigned char)name[length - 1])))
-            length++;
-        memcpy(word.text, name, length < sizeof word.text ? length : 0);
-        if (name_is_among(word.text, words))
-            return true;
-        name += length ? length : 1;
-    }
-    return false;
+    return *name_find_word(name, words).text;
 }
 
 /* NULL if no name has one. */
@@ -156,18 +121,58 @@ static bool warn_of_splits(Arena *arena, const Layout *layout, NameList tops)
     return true;
 }
 
+/* Of the paths, those below a folder, without that folder's name. */
+static NameList paths_below(Arena *arena, NameList paths, const char *folder)
+{
+    NameList below = {0};
+    for (int64_t i = 0; i < paths.count; i++)
+        if (text_starts_with(paths.items[i], folder) && paths.items[i][strlen(folder)] == '/')
+            LIST_PUSH(arena, below, paths.items[i] + strlen(folder) + 1);
+    return below;
+}
+
+/* One that has most of the pictures, and alone has folders in it; one that is named as a split is, and has; or one that
+ * has the other classes in it again. */
+static const char *find_outer_folder(Arena *arena, const Layout *layout, NameList tops)
+{
+    const NameList pairs = folders_at(arena, layout->paths, 2, false);
+    const Occurrences classes = names_count(arena, tops.items, tops.count);
+    NameList outers = {0}, repeating = {0};
+    for (int64_t i = 0; i < pairs.count; i++) {
+        const char *inner = path_name(pairs.items[i]), *outer = path_parent(arena, pairs.items[i]);
+        LIST_PUSH(arena, outers, outer);
+        if (!text_equal(inner, outer) && occurrences_find(&classes, inner))
+            LIST_PUSH(arena, repeating, outer);
+    }
+    const Occurrences with_folders = names_count(arena, outers.items, outers.count),
+                      with_classes = names_count(arena, repeating.items, repeating.count);
+    for (int64_t i = 0; i < with_folders.count; i++) {
+        const Occurrence *outer = &with_folders.items[i], *again = occurrences_find(&with_classes, outer->text);
+        const bool is_split = name_is_among(outer->text, training_words) || name_is_among(outer->text, held_words);
+        if ((is_split && outer->count > 1) || (again && again->count > 1) ||
+            (with_folders.count == 1 && 2 * paths_below(arena, layout->paths, outer->text).count > layout->paths.count))
+            return outer->text;
+    }
+    return NULL;
+}
+
 static bool warn_of_outer_folder(Arena *arena, const Layout *layout, NameList tops)
 {
-    for (int depth = 2; tops.count == 1; depth++) {
-        const NameList inner = folders_at(arena, layout->paths, depth, true);
-        if (inner.count == 0)
-            break;
-        if (inner.count == 1)
-            continue;
-        warning("%s is the only class of %s, and has folders in it (%s); if those are the classes, set %s=%s",
-                tops.items[0], layout->root, brief(arena, inner), layout->key,
-                path_join(arena, layout->root, folders_at(arena, layout->paths, depth - 1, false).items[0]));
-        return true;
+    const char *outer = find_outer_folder(arena, layout, tops);
+    if (!outer)
+        return false;
+    const NameList below = paths_below(arena, layout->paths, outer);
+    const char *path = path_join(arena, layout->root, outer);
+    for (int depth = 1; depth <= STORE_MAX_DEPTH; depth++) {
+        const NameList inner = folders_at(arena, below, depth, true);
+        if (inner.count > 1)
+            warning(
+                "%s is taken for one class of %s, but has folders in it (%s); if those are the classes, set %s=%s, or "
+                "leave it out with data.exclude. data.labels=folders says that it is a class",
+                outer, layout->root, brief(arena, inner), layout->key, path);
+        if (inner.count != 1)
+            return inner.count > 1;
+        path = path_join(arena, path, inner.items[0]);
     }
     return false;
 }
@@ -217,17 +222,18 @@ static bool are_filed_by_name(Arena *arena, const Layout *layout, NameList tops)
     return by_letters || by_ranges;
 }
 
+bool name_suits_a_shard(const char *name)
+{
+    static const char *const words[] = {"shard", "part", "batch", "chunk",  "split", "fold",    "images",  "imgs",
+                                        "vol",   "disk", "set",   "folder", "data",  "dataset", "archive", NULL};
+    return has_word(name, words) || has_word(name, training_words) || has_word(name, held_words) ||
+           strspn(name + strcspn(name, DIGITS), DIGITS) >= 3;
+}
+
 static bool warn_of_shards(Arena *arena, const Layout *layout, NameList tops)
 {
-    static const char *const words[] = {"shard", "part", "batch", "chunk",  "split", "fold",    "images", "imgs",
-                                        "vol",   "disk", "set",   "folder", "data",  "archive", NULL};
-    if (tops.count < 2)
-        return false;
-    const char *first = tops.items[0];
-    /* As 00000 and 01000 are, and a camera's 100CANON. Classes such as digits have short numbers. */
-    const bool has_long_numbers = strspn(first + strcspn(first, DIGITS), DIGITS) >= 3;
-    if (!(names_are_serial(tops.items, tops.count) && (has_word(first, words) || has_long_numbers)) &&
-        !are_filed_by_name(arena, layout, tops))
+    if (tops.count < 2 || !((names_are_serial(tops.items, tops.count) && name_suits_a_shard(tops.items[0])) ||
+                            are_filed_by_name(arena, layout, tops)))
         return false;
     warning(
         "%s are taken for the classes of %s, but look like numbered shards; if so, set data.labels=none. " IF_CLASSES,
@@ -250,92 +256,38 @@ static void warn_of_doubles(Arena *arena, const Layout *layout, NameList tops)
     }
 }
 
-static void warn_of_label_files(const Layout *layout)
+static void warn_of_label_files(const Layout *layout, bool is_flat)
 {
+    static const char *const endings[] = {".csv", ".tsv", ".jsonl", ".json", ".cls.txt"};
     for (int64_t i = 0; i < layout->others.count; i++) {
         const char *name = layout->others.items[i];
-        if (!strchr(name, '/') && (text_ends_with(name, ".csv") || text_ends_with(name, ".jsonl"))) {
-            warning("%s has no classes, since %s is not read; for classes, put the pictures in a folder for each",
+        for (int j = 0; is_flat && j < COUNT_OF(endings); j++) {
+            if (text_ends_with(name, endings[j])) {
+                warning(
+                    "%s has no classes, since files such as %s are not read; classes come from folders, or from .cls "
+                    "files. data.labels=none says that none are wanted",
                     layout->root, name);
+                return;
+            }
+        }
+        const char *slash = strchr(name, '/');
+        if (layout->has_classes && slash && text_equal(slash, "/labels.csv")) {
+            warning("the class %.*s of %s has a labels.csv, as a folder of ftrain's samples does; if it is one, leave "
+                    "it out "
+                    "with data.exclude. data.labels=folders says that it is a class",
+                    (int)(slash - name), name, layout->root);
             return;
         }
     }
-}
-
-/* ---- Masks ---- */
-
-static const char *without_ending(Arena *arena, const char *name)
-{
-    const char *dot = strrchr(path_name(name), '.');
-    return dot ? text_format(arena, "%.*s", (int)(dot - name), name) : name;
-}
-
-/* A glob for the folder of masks that the path goes through, or NULL. */
-static const char *mask_folder(Arena *arena, const char *path)
-{
-    Label folder;
-    for (const char *name = path, *end; (end = strchr(name, '/')); name = end + 1) {
-        snprintf(folder.text, sizeof folder.text, "%.*s", (int)(end - name), name);
-        if (name_is_among(folder.text, mask_words) || text_ends_with(folder.text, "_masks"))
-            return text_format(arena, "%s%s", name == path ? "" : "*/", folder.text);
-    }
-    return NULL;
-}
-
-/* A glob for the picture if another is called as it is without its first or last word, and that means a mask. */
-static const char *mask_affix(Arena *arena, const char *stem, const Occurrences *stems)
-{
-    static const char joints[] = "_-. ";
-    const int length = (int)strlen(stem), first = (int)strcspn(stem, joints);
-    int last = length;
-    while (last > first && !strchr(joints, stem[last - 1]))
-        last--;
-    if (first == length)
-        return NULL;
-    if (name_is_among(stem + last, mask_words) && occurrences_find(stems, text_format(arena, "%.*s", last - 1, stem)))
-        return text_format(arena, "*%s.*", stem + last - 1);
-    if (occurrences_find(stems, stem + first + 1) && name_is_among(text_format(arena, "%.*s", first, stem), mask_words))
-        return text_format(arena, "%.*s*", first + 1, stem);
-    return NULL;
-}
-
-static bool warn_of_masks(Arena *arena, const Layout *layout)
-{
-    const NameList paths = layout->paths;
-    const char **stems = ARENA_NEW(arena, const char *, paths.count),
-               **bare = ARENA_NEW(arena, const char *, paths.count);
-    for (int64_t i = 0; i < paths.count; i++)
-        stems[i] = path_name(bare[i] = without_ending(arena, paths.items[i]));
-    const Occurrences counted = names_count(arena, stems, paths.count);
-    const char *example = NULL, *example_glob = NULL;
-    int64_t count = 0;
-    for (int64_t i = 0; i < paths.count; i++) {
-        const char *glob = mask_affix(arena, stems[i], &counted);
-        if (!glob && occurrences_find(&counted, stems[i])->count > 1)
-            glob = mask_folder(arena, paths.items[i]);
-        if (glob && count++ == 0)
-            example = paths.items[i], example_glob = glob;
-    }
-    const int64_t twins = paths.count - names_count(arena, bare, paths.count).count;
-    if (count)
-        warning("%" PRId64 " of the pictures in %s, such as %s, look like masks of others, and are trained on too; "
-                "data.exclude=\"'%s'\" leaves such ones out",
-                count, layout->root, example, example_glob);
-    else if (4 * twins > paths.count)
-        warning("%" PRId64 " pictures in %s differ from another only in their ending, as masks and copies do, and are "
-                "trained on too; data.exclude=\"'*.png'\" or the like leaves them out",
-                twins, layout->root);
-    return count;
 }
 
 void layout_warn(const Layout *layout)
 {
     Arena arena = {0};
     const NameList tops = folders_at(&arena, layout->paths, 1, true);
-    if (!warn_of_masks(&arena, layout) && !warn_of_splits(&arena, layout, tops) && layout->has_classes &&
+    if (!layout_warn_of_masks(layout) && !warn_of_splits(&arena, layout, tops) && layout->has_classes &&
         !warn_of_outer_folder(&arena, layout, tops) && !warn_of_shards(&arena, layout, tops))
         warn_of_doubles(&arena, layout, tops);
-    if (tops.count == 0)
-        warn_of_label_files(layout);
+    warn_of_label_files(layout, tops.count == 0);
     arena_free(&arena);
 }

@@ -12,7 +12,7 @@
 
 #define MAGIC "\x93NUMPY"
 
-enum { MAGIC_BYTES = sizeof MAGIC - 1, MOST_HEADER_BYTES = 1 << 16, BEST_DEFLATION = 1032 };
+enum { MAGIC_BYTES = sizeof MAGIC - 1, MOST_HEADER_BYTES = 1 << 16, MOST_TEXT = 4096, BEST_DEFLATION = 1032 };
 
 static bool has_at(Mapping file, int64_t at, const char *text)
 {
@@ -49,6 +49,12 @@ static void read_type(NpyArray *array, const char *descr)
     array->tensor.dtype =
         (letter && strlen(kind) == 2) || text_equal(kind, "b1") ? dtype_from_name(name.text) : DTYPE_NONE;
     array->is_big_endian = *descr == '>';
+    Shape *shape = &array->tensor.shape;
+    const int64_t characters = *kind == 'U' || *kind == 'S' ? strtoll(kind + 1, NULL, 10) : 0;
+    array->is_text = characters > 0 && characters <= MOST_TEXT && shape->rank == 1 && shape->dim[0] <= INT32_MAX;
+    if (array->is_text)
+        array->tensor = (StoredTensor){array->tensor.name, *kind == 'U' ? DTYPE_U32 : DTYPE_U8,
+                                       SHAPE(shape->dim[0], characters), NULL};
 }
 
 static bool read_shape(Shape *out, const Tree *extents)
@@ -80,7 +86,7 @@ static bool parse_header(NpyArray *array, Arena *arena, char *text, Error *error
     if (!descr || !order || !order->value->text || !shape || !read_shape(&array->tensor.shape, shape->value))
         return error_input(error, "its header is damaged, or it has more than %d axes", SHAPE_MAX_RANK);
     read_type(array, descr->value->text ? descr->value->text : "records");
-    array->is_column_major = text_equal(order->value->text, "True");
+    array->is_column_major = text_equal(order->value->text, "True") && !array->is_text;
     return true;
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     int64_t header_size; /* before its elements */
     int64_t offset;      /* of those in the file, if they lie there just as a tensor has them; otherwise -1 */
     bool is_big_endian, is_column_major;
+    bool is_text; /* then the tensor has one more axis, for the characters */
 } NpyArray;
 
 typedef LIST(NpyArray) NpyArrays;

@@ -2,12 +2,14 @@
  * MedMNIST or np.savez itself gives, and may come in splits. */
 #include "data/reader.h"
 
+#include "core/base/escape.h"
 #include "core/base/integer.h"
 #include "core/base/names.h"
 #include "data/litter.h"
 #include "data/npy_file.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 typedef enum { SPLIT_NONE, SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_COUNT } NamedSplit;
 
@@ -50,8 +52,9 @@ static Meaning meaning_of(Dataset *dataset, const StoredTensor *array)
         if (text_equal(array->name, rule->name) || text_equal(name, rule->name))
             return (Meaning){rule->name, .split = text_equal(array->name, rule->name) ? SPLIT_NONE : split};
     const Shape shape = array->shape;
-    const bool pictures = shape.rank >= 3 && name_is_among(name, image_aliases);
-    const bool classes = shape.rank >= 1 && shape_count(shape_tail(shape)) == 1 && name_is_among(name, label_aliases);
+    const bool pictures = shape.rank >= 3 && (name_is_among(name, image_aliases) || text_ends_with(name, "_images"));
+    const bool classes =
+        shape.rank >= 1 && shape.rank <= 2 && (name_is_among(name, label_aliases) || text_ends_with(name, "_labels"));
     return (Meaning){pictures ? "images" : classes ? "labels" : NULL, true, split};
 }
 
@@ -121,7 +124,7 @@ static bool find_array(NpyArray **out, const NpyArrays *arrays, const Meaning *m
 
 static bool add_array(Dataset *dataset, NpyArray *array, const char *column, Error *error)
 {
-    if (!array->tensor.dtype)
+    if (!array->tensor.dtype || array->is_text)
         return error_input(
             error,
             "%s: '%s' holds text, objects or the like (%.20s); store numbers, in an array of one shape, and "
@@ -137,6 +140,42 @@ static bool add_array(Dataset *dataset, NpyArray *array, const char *column, Err
     tensor.name = column;
     return dataset_add_array(dataset, tensor, array->path, error) &&
            (!streamed || dataset_stream_last(dataset, array->path, array->offset, error));
+}
+
+/* Sets `*taken` if the array names the set's classes or attributes. */
+static bool read_names(bool *taken, Dataset *dataset, NpyArray *array, Error *error)
+{
+    static const char *const for_classes[] = {"class_names", "classes", "label_names", NULL};
+    const char *column = name_is_among(array->tensor.name, for_classes)      ? "labels"
+                         : text_equal(array->tensor.name, "attribute_names") ? "cond"
+                                                                             : "";
+    if (!schema_find(&dataset->schema, column))
+        return true;
+    *taken = true;
+    if (!array->is_text) {
+        if (!array->tensor.dtype && !dataset->is_quiet)
+            warning("%s: '%s' holds Python's objects, which are not read; save it as np.array(names, dtype=str)",
+                    array->path, array->tensor.name);
+        return true;
+    }
+    if (!npy_load(array, &dataset->arena, error))
+        return false;
+    const StoredTensor *text = &array->tensor;
+    NameList names = {0};
+    for (int64_t row = 0, width = text->shape.dim[1]; row < int_min(text->shape.dim[0], MAX_CLASSES); row++) {
+        uint8_t *name = ARENA_NEW(&dataset->arena, uint8_t, 4 * width + 1), *end = name;
+        for (int64_t i = 0; i < width; i++) {
+            const int64_t code = (int64_t)dtype_get(text->dtype, text->data, row * width + i);
+            if (text->dtype == DTYPE_U8)
+                *end++ = (uint8_t)code;
+            else
+                end += utf8proc_encode_char((int32_t)int_min(code, INT32_MAX), end);
+        }
+        LIST_PUSH(&dataset->arena, names, escape_bytes(&dataset->arena, (char *)name));
+    }
+    return tensors_take_names(dataset, column, names) ||
+           error_input(error, "%s: '%s' does not have a name for each %s; mend or remove it", array->path, text->name,
+                       text_equal(column, "labels") ? "class" : "attribute");
 }
 
 bool numpy_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
@@ -161,15 +200,21 @@ bool numpy_open(Dataset *dataset, const DataOptions *options, DataSplit split, E
     for (int i = 0; i < dataset->rules.count; i++) {
         NpyArray *array = NULL;
         wanted.column = dataset->rules.items[i].name;
+        /* The training split's arrays need not all say so. */
+        const Meaning plain = {wanted.column, .split = wanted.split == SPLIT_TRAIN ? SPLIT_NONE : wanted.split};
         if (!find_array(&array, &arrays, meanings, wanted, error) ||
+            (!array && !find_array(&array, &arrays, meanings, plain, error)) ||
             (array && !add_array(dataset, array, wanted.column, error)))
             return false;
         if (array)
             taken[array - arrays.items] = true;
     }
+    for (int64_t i = 0; i < arrays.count; i++)
+        if (!read_names(&taken[i], dataset, &arrays.items[i], error))
+            return false;
     LIST(StoredTensor) rest = {0};
     for (int64_t i = 0; i < arrays.count; i++)
-        if (!taken[i] && (meanings[i].split == wanted.split || !meanings[i].column))
+        if (!taken[i] && (meanings[i].split == wanted.split || meanings[i].split == SPLIT_NONE || !meanings[i].column))
             LIST_PUSH(arena, rest, arrays.items[i].tensor);
     return tensors_check_rest(dataset, rest.items, rest.count, error);
 }

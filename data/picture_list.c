@@ -143,29 +143,42 @@ static bool open_archives(Listing *listing, Error *error)
 
 /* ---- Their paths ---- */
 
-/* Several archives are parts of one tree of folders. But if they have no folders, each is a folder itself, unless they
- * are only numbered. */
-static void merge_archives(PictureList *list, Arena *arena)
+/* Whether the pictures are in more than one folder. */
+static bool are_in_folders(const PictureList *list)
+{
+    const char *first = list->pictures.items[0].path;
+    for (int64_t i = 1; i < list->pictures.count; i++) {
+        const char *path = list->pictures.items[i].path;
+        if (path_name(path) - path != path_name(first) - first ||
+            strncmp(path, first, (size_t)(path_name(path) - path)) != 0)
+            return true;
+    }
+    return false;
+}
+
+/* Each archive is a folder of its name. But numbered ones are parts of one tree of folders; and if there is no such
+ * tree, they are classes only where the numbers are not like a shard's. */
+static void merge_archives(PictureList *list, Arena *arena, bool wants_classes)
 {
     const Occurrences archives = names_count(arena, list->archives.items, list->archives.count);
-    const char **stems = ARENA_NEW(arena, const char *, list->pictures.count);
-    bool has_folders = false;
-    for (int64_t i = 0; i < list->pictures.count; i++) {
+    const int64_t count = list->pictures.count;
+    const char **stems = ARENA_NEW(arena, const char *, count), **inners = ARENA_NEW(arena, const char *, count);
+    for (int64_t i = 0; i < count; i++) {
         ListedPicture *picture = &list->pictures.items[i];
         char *archive = text_copy(arena, picture->name);
         while (!occurrences_find(&archives, archive))
             *strrchr(archive, '/') = '\0';
         const char *inner = picture->name + strlen(archive) + 1;
-        picture->path = text_format(arena, "%.*s%s", (int)(path_name(archive) - archive), archive, inner);
-        has_folders |= strchr(picture->path, '/') != NULL;
         archive[archive_stem(archive)] = '\0';
+        const char *own = path_name(archive);
         stems[i] = archive;
+        inners[i] = text_starts_with(inner, own) && inner[strlen(own)] == '/' ? inner + strlen(own) + 1 : inner;
+        picture->path = text_format(arena, "%.*s%s", (int)(own - archive), archive, inners[i]);
     }
-    if (has_folders || names_are_serial(stems, list->pictures.count) ||
-        text_equal(stems[0], stems[list->pictures.count - 1]))
+    if (names_are_serial(stems, count) && (are_in_folders(list) || (!wants_classes && name_suits_a_shard(stems[0]))))
         return;
-    for (int64_t i = 0; i < list->pictures.count; i++)
-        list->pictures.items[i].path = path_join(arena, stems[i], list->pictures.items[i].path);
+    for (int64_t i = 0; i < count; i++)
+        list->pictures.items[i].path = path_join(arena, stems[i], inners[i]);
 }
 
 /* An archive is usually made of a folder, and has that folder's name before every other. But a validation set may have
@@ -185,7 +198,7 @@ static void drop_outer_folders(PictureList *list, Arena *arena, const Schema *tr
             return;
         for (int64_t i = 0; i < list->pictures.count; i++)
             list->pictures.items[i].path += length + 1;
-        list->root = path_join(arena, list->root, outer);
+        list->root = list->archives.count > 1 ? list->root : path_join(arena, list->root, outer);
     }
 }
 
@@ -235,9 +248,10 @@ static void warn_of_the_missed(const Listing *listing, DataSplit split)
     const NameList empty =
         strchr(list->pictures.items[0].path, '/') ? empty_folders(arena, listing->store, listing) : (NameList){0};
     if (broken.count)
-        warning("%s has links that lead nowhere, as to a disk that is not mounted, so whatever they stood for is "
-                "missing: %s",
-                source, names_brief(arena, broken.items, broken.count, MOST_SHOWN));
+        warning("%s has links that %s, so whatever they stood for is missing: %s", source,
+                file_store_is_archived(listing->store) ? "cannot be followed in an archive"
+                                                       : "lead nowhere, as to a disk that is not mounted",
+                names_brief(arena, broken.items, broken.count, MOST_SHOWN));
     if (empty.count && split == DATA_TRAIN)
         warning("%s has empty folders, which are no classes: %s", source,
                 names_brief(arena, empty.items, empty.count, MOST_SHOWN));
@@ -280,8 +294,13 @@ bool picture_list(PictureList *out, Arena *arena, FileStore *store, Dataset *dat
     dataset->is_of_another_kind = out->pictures.count == 0;
     if (!out->pictures.items)
         return refuse_empty(&listing, dataset->schema.source, error);
-    if (out->archives.count)
-        merge_archives(out, arena);
+    if (out->archives.count > 1) {
+        merge_archives(out, arena, options->labels == LABELS_FOLDERS);
+    } else if (out->archives.items) {
+        out->root = path_join(arena, out->root, out->archives.items[0]);
+        for (int64_t i = 0; i < out->pictures.count; i++)
+            out->pictures.items[i].path += strlen(out->archives.items[0]) + 1;
+    }
     if (file_store_is_archived(store))
         drop_outer_folders(out, arena, options->trained);
     qsort(out->pictures.items, (size_t)out->pictures.count, sizeof *out->pictures.items, compare_pictures);

@@ -82,6 +82,7 @@ struct Dataset {
     bool first_rules;        /* as in DataOptions */
     double white_level;      /* of the images that are added as an array, if above 0 */
     const char *cache;
+    const char *lacked; /* as dataset_lacked_classes gives it */
     Safetensors mapped; /* closed with the set */
 };
 
@@ -100,6 +101,8 @@ bool dataset_add_drawn(Dataset *dataset, const char *name, Shape shape, DrawRow 
 bool tensors_attach(Dataset *dataset, const char *path, Error *error);
 /* The metadata that names the classes of "labels", or the attributes of "cond". */
 Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count);
+/* Gives such a column its names. False if they are too few, or for attributes too many. */
+bool tensors_take_names(Dataset *dataset, const char *column, NameList names);
 /* For the tensors of a file that are no columns: refuses a set that has nothing else, and otherwise warns of them. */
 bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t count, Error *error);
 /* The part of `tensors` that reads NumPy's files. */

@@ -128,6 +128,8 @@ static bool follow_classes(Pairing *pairing, NewNames rule, Error *error)
         return refuse(pairing, added, lost, error);
     if (added.count)
         replace(pairing, used);
+    else if (lost.count)
+        pairing->dataset->lacked = brief(pairing, lost);
     for (Dataset *dataset = pairing->dataset; dataset; dataset = dataset->next) {
         Source *labels = &dataset->sources[schema_index(&dataset->schema, "labels")];
         assert(!labels->order);
@@ -191,4 +193,9 @@ bool dataset_follow_names(Dataset *dataset, const Schema *known, const char *who
                           shape_count(own_cond->shape),
                           .known_count = shape_count(known_cond->shape)};
     return follow(&attributes, "cond", rule, error);
+}
+
+const char *dataset_lacked_classes(const Dataset *dataset)
+{
+    return dataset->lacked;
 }

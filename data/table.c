@@ -88,7 +88,8 @@ static bool has_picture_ending(const char *cell)
 static bool is_number(const char *cell)
 {
     cell = without_folder(cell);
-    return *cell && !cell[strspn(cell, DIGITS)];
+    const char *rest = cell + strspn(cell, DIGITS);
+    return rest > cell && (!*rest || text_equal(rest, ".0"));
 }
 
 /* pandas heads its row numbers so. */
@@ -106,12 +107,21 @@ static int heads_files(const char *heading)
                : name_is_among(heading, vague);
 }
 
-static bool has_plain_heading(NameList cells)
+static bool has_separators(const char *line)
 {
-    static const char *const plain[] = {"image_id", "image_name", "file_name", "filename", NULL};
-    for (int64_t i = 0; cells.count > 1 && i < cells.count; i++)
-        if (name_is_among(cells.items[i], plain))
-            return true;
+    return line && strpbrk(line, ",;|\t");
+}
+
+/* Whether a line of units, types or remarks follows a header, which has a word for the pictures where it has none. */
+static bool follows_header(const Parser *parser, NameList header, NameList cells, const char *line)
+{
+    for (int64_t i = 0; i < cells.count; i++)
+        if (heads_files(cells.items[i]) == 2)
+            return false;
+    for (int64_t i = 0; header.count > 1 && has_separators(parser->header_line) && i < header.count; i++)
+        if (heads_files(header.items[i]) && !strchr(header.items[i], ' '))
+            return *cells.items[0] == '#' || (has_separators(line) && i < cells.count && !heads_files(cells.items[i]) &&
+                                              !is_unnamed(cells.items[i]));
     return false;
 }
 
@@ -164,8 +174,9 @@ static bool find_places(Parser *parser, Error *error)
 {
     const NameList header = parser->header;
     const int64_t file = parser->file_cell;
-    const bool aligned = file < header.count && (file > 0 || is_unnamed(header.items[0]) ||
-                                                 heads_files(header.items[0]) || header.count >= parser->cells.count);
+    const bool aligned =
+        file < header.count && (file > 0 || is_unnamed(header.items[0]) || heads_files(header.items[0]) ||
+                                (header.count >= parser->cells.count && has_separators(parser->header_line)));
     const bool is_headed = parser->format.named || (aligned && header.count >= parser->cells.count);
     bool named = aligned || file == 0;
     for (int64_t i = 0; named && i < (is_headed ? header.count + !aligned : int_max(2, file + 1)); i++) {
@@ -173,6 +184,12 @@ static bool find_places(Parser *parser, Error *error)
         named &= !name || !*name || name[strspn(name, "+-" DIGITS)];
         LIST_PUSH(parser->arena, parser->places, (Place){.name = name && i < file && is_unnamed(name) ? NULL : name});
     }
+    if (named && !aligned && parser->format.named && header.count >= parser->cells.count)
+        return error_input(error,
+                           "the header has %" PRId64 " words, but this row has %" PRId64
+                           " values; if a name has a space "
+                           "in it, put it in quotes, and otherwise mend the row",
+                           header.count, parser->cells.count - 1);
     if (parser->cells.count == 1 && header.count <= 1)
         return error_input(error, "there are only the pictures' names, and no column of values; put it back");
     return (named && parser->places.count > 1) ||
@@ -279,8 +296,7 @@ static bool parse_line(Parser *parser, char *line, Error *error)
     }
     if ((parser->file_cell = find_picture(parser)) >= 0)
         return find_places(parser, error) && add_row(parser, error);
-    /* Units or a comment may follow a header that is plainly one. */
-    const bool is_remark = has_plain_heading(loose_header) && !has_plain_heading(loose_cells);
+    const bool is_remark = follows_header(parser, loose_header, loose_cells, whole);
     parser->by_tabs = false;
     parser->header = is_remark ? loose_header : loose_cells;
     parser->cells = is_remark ? loose_cells : loose_header;

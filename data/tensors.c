@@ -31,12 +31,18 @@ bool tensors_check_rest(Dataset *dataset, const StoredTensor *rest, int64_t coun
         if (has_columns && (tensor->shape.rank == 0 || tensor->shape.dim[0] != dataset->rows))
             continue;
         LIST_PUSH(arena, held, has_columns ? text_format(arena, "'%s'", tensor->name) : tensor->name);
-        nearest = nearest ? nearest : text_nearest(tensor->name, known, dataset->rules.count);
+        nearest =
+            nearest || strlen(tensor->name) < 3 ? nearest : text_nearest(tensor->name, known, dataset->rules.count);
     }
     const char *names = held.count ? names_brief(arena, held.items, held.count, MOST_SHOWN) : "no tensors";
     const char *columns = text_join(arena, known, dataset->rules.count, " or ");
     if (!has_columns)
         return error_input(error, "%s holds %s; name its columns %s", dataset->schema.source, names, columns);
+    const Schema *schema = &dataset->schema;
+    if (schema_find(schema, "images") && schema_find(schema, "targets") && !schema_find(schema, "labels") &&
+        !dataset->is_quiet)
+        warning("%s has 'images' and 'targets', but classes are read from 'labels'; if they are classes, rename it",
+                schema->source);
     if (held.count && !dataset->is_quiet)
         warning("%s has a row of %s for each sample, which is not used; %s", dataset->schema.source, names,
                 nearest && !schema_find(&dataset->schema, nearest)
@@ -212,30 +218,37 @@ Schema tensors_read_names(Arena *arena, const Safetensors *file)
     return schema;
 }
 
-/* `*count` comes with the number of attributes, or with the fewest classes that the labels allow. */
-static bool read_names(const char *const **out, int64_t *count, Dataset *dataset, const char *column, Error *error)
+/* The number of attributes, or the fewest classes that the labels allow. */
+static int64_t names_needed(const Schema *schema, const char *column)
 {
-    if (*count == 0 || !safetensors_metadata(&dataset->mapped, names_key(column)))
-        return true;
-    NameList names;
-    if (!parse_names(&names, &dataset->arena, &dataset->mapped, column) ||
-        (text_equal(column, "labels") ? names.count < *count : names.count != *count))
-        return error_input(error, "%s: %s in its metadata is not a JSON list of %" PRId64 " names; mend or remove it",
-                           dataset->mapped.path, names_key(column), *count);
-    *out = names.items;
-    *count = names.count;
+    return text_equal(column, "labels") ? schema->classes : shape_count(schema_find(schema, column)->shape);
+}
+
+bool tensors_take_names(Dataset *dataset, const char *column, NameList names)
+{
+    Schema *schema = &dataset->schema;
+    const bool are_classes = text_equal(column, "labels");
+    if (names.count < names_needed(schema, column) || (!are_classes && names.count > names_needed(schema, column)))
+        return false;
+    *(are_classes ? &schema->class_names : &schema->attribute_names) = names.items;
+    schema->classes = are_classes ? names.count : schema->classes;
     return true;
+}
+
+static bool read_names(Dataset *dataset, const char *column, Error *error)
+{
+    NameList names;
+    return !schema_find(&dataset->schema, column) || !safetensors_metadata(&dataset->mapped, names_key(column)) ||
+           (parse_names(&names, &dataset->arena, &dataset->mapped, column) &&
+            tensors_take_names(dataset, column, names)) ||
+           error_input(error, "%s: %s in its metadata is not a JSON list of %" PRId64 " names; mend or remove it",
+                       dataset->mapped.path, names_key(column), names_needed(&dataset->schema, column));
 }
 
 bool tensors_attach(Dataset *dataset, const char *path, Error *error)
 {
-    if (!safetensors_open(&dataset->mapped, path, error) || !add_columns(dataset, error))
-        return false;
-    Schema *schema = &dataset->schema;
-    const Column *cond = schema_find(schema, "cond");
-    return read_names(&schema->class_names, &schema->classes, dataset, "labels", error) &&
-           read_names(&schema->attribute_names, &(int64_t){cond ? shape_count(cond->shape) : 0}, dataset, "cond",
-                      error);
+    return safetensors_open(&dataset->mapped, path, error) && add_columns(dataset, error) &&
+           read_names(dataset, "labels", error) && read_names(dataset, "cond", error);
 }
 
 bool tensors_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)

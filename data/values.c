@@ -77,8 +77,8 @@ static void warn_of_scale(const Dataset *dataset, const Column *column, const So
         if (overflows || spread.highest < source->white / DARKEST_BYTE)
             warning("%s: 'images' go from %g to %g, but data.white_level puts them on a scale from 0 to %g",
                     source->path, spread.lowest, spread.highest, source->white);
-    } else if (spread.lowest >= 0) {
-        const double white = spread.highest < 2 ? 1 : spread.highest < 256 ? 255 : ceil(spread.highest);
+    } else if (spread.lowest >= -0.15 * spread.highest) { /* resizing may overshoot a little */
+        const double white = spread.highest < 2 ? 1 : spread.highest < 300 ? 255 : ceil(spread.highest);
         warning(
             "%s: 'images' go from %g to %g, and floats are taken to be on a scale from -1 to 1; if theirs is from 0 to "
             "%g, set data.white_level=%g",

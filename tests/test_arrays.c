@@ -52,11 +52,15 @@ static void a_folder_has_a_file_for_each_column(void **state)
 {
     Scratch *scratch = *state;
     copy_in(scratch, RECORDED "plain.npy", "set/train_images.npy");
-    write_npy(scratch, "set/train_labels.npy", "|u1", "(2L,)", (uint8_t[]){0, 1}, 2);
-    assert_counts_up(scratch, open_data(data_at("tensors", scratch_path(scratch, "set"))), 0, true);
+    write_npy(scratch, "set/pet_labels.npy", "|u1", "(2L,)", (uint8_t[]){0, 1}, 2);
+    write_npy(scratch, "set/class_names.npy", "<U2", "(2,)", U"ox\u00E9", 4 * sizeof(uint32_t));
+    Dataset *dataset = open_data(data_at("tensors", scratch_path(scratch, "set")));
+    assert_string_equal(dataset_schema(dataset)->class_names[0], "ox");
+    assert_string_equal(dataset_schema(dataset)->class_names[1], "\u00E9");
+    assert_counts_up(scratch, dataset, 0, true);
     tiny_setup(scratch, NULL);
     assert_failed(FTRAIN(scratch, "data", "tiny.yaml", "data.path=set/train_images.npy"), 0,
-                  "for the labels in train_labels.npy too");
+                  "for the labels in pet_labels.npy too");
 }
 
 static void what_is_no_array_of_numbers_is_named(void **state)
@@ -158,6 +162,10 @@ static void what_looks_wrong_is_pointed_out_and_still_read(void **state)
          "'label' for each sample, which is not used; did you mean 'labels'?"},
         {{sound, {"y", DTYPE_U8, SHAPE(2), zeros}}, "'y' for each sample, which is not used"},
         {{{"latents", DTYPE_U8, SHAPE(1, 8, 8, 4), zeros}}, "with 8 channels"},
+        {{{"images", DTYPE_U8, SHAPE(8, 8, 3, 1), zeros}}, "if its axes are in another order"},
+        {{{"images", DTYPE_U8, SHAPE(8, 8, 3), zeros}}, "8 samples with 1 channel of 8 by 3"},
+        {{{"images", DTYPE_F32, SHAPE(2, 1, 1), (float[]){-0.12F, 1.14F}}}, "set data.white_level=1\n"},
+        {{sound, {"targets", DTYPE_U8, SHAPE(2), zeros}}, "classes are read from 'labels'"},
         {{sound, {"mean", DTYPE_F32, SHAPE(3), zeros}}, NULL},
     };
     Scratch *scratch = *state;

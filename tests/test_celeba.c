@@ -63,11 +63,11 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
         "dark\tY\n000003.jpg\tyes\t\tn\n",
         "file,Bald,Young\nimg_align_celeba/000001.jpg,-1,1\nC:\\My "
         "faces\\000002.jpg,1,1\n./000003.png,1,-1\nTotal,1,1\n",
-        "image_id;Bald;Young\n1;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
+        "image_id;Bald;Young\n1.0;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
         "3\nBald Young\n000001 -1 1\n000002 1 1\n000003 1 -1\n",
         "\"image_id,Bald,Young\"\n\"000001.jpg,-1,1\"\n\"000002.jpg,1,1\"\n\"000003.jpg,1,-1\"\n",
-        "image_id,Bald,Young\n# "
-        "checked\n(name),(flag),(sign)\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
+        "File,Bald,Young\n# checked "
+        "by,Ann,Bob\n(name),(flag),(sign)\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
     };
     DataOptions options = data_at("celeba", imitate_celeba(*state, "root", 1));
     options.size = SHAPE(4, 6);
@@ -115,6 +115,7 @@ static void bad_tables_are_refused_with_their_line(void **state)
         {ATTRIBUTES, "image_id,A,A\n000001.jpg,1,1\n", "two columns are called 'A'"},
         {ATTRIBUTES, "PK\3\4", "save it as CSV"},
         {ATTRIBUTES, "", "it is empty"},
+        {ATTRIBUTES, "Male Big Nose\n000001.jpg 1 1\n", "the header has 3 words, but this row has 2 values"},
         {ATTRIBUTES, "A B\n000001.jpg 1 \u20131\n000002.jpg 1 \u20131\n000003.jpg 1 1\n", "in the column 'B'"},
         {PARTITIONS, "image_id\n000001.jpg\n", "no column of values"},
         {PARTITIONS, "000001.jpg 0\n000002.jpg 3\n", ":2: '3' is not a whole number from 0 to 2"},

@@ -54,6 +54,9 @@ static void a_validation_set_is_numbered_as_the_run_is(void **state)
     write_set(scratch, "held.safetensors", "[\"ant\", \"emu\"]", LABELS(0, 0, 1));
     assert_failed(FTRAIN(scratch, "eval", "run", "data.val_path=held.safetensors"), 2, "has the class 'emu'");
     assert_failed(FTRAIN(scratch, "plan", "t.yaml", "data.val_path=held.safetensors", "validate.every=1"), 2, "'emu'");
+    edit_text(scratch, "run/checkpoints/latest/checkpoint.json", "\"data_rules\": 2,", "");
+    assert_failed(FTRAIN(scratch, "eval", "run", "data.val_path=held.safetensors"), 0, "'emu'",
+                  "as when this run began");
 }
 
 static void attributes_are_put_in_the_order_of_the_run(void **state)
@@ -87,6 +90,9 @@ static void a_resume_follows_the_names_and_takes_new_ones_only_when_told(void **
     assert_same_losses(scratch, "run", "whole");
     write_set(scratch, "set.safetensors", "[\"dog\", \"emu\", \"tabby\"]", LABELS(2, 1, 0));
     assert_failed(FTRAIN(scratch, "train", "t.yaml", "--resume", "train.steps=9"), 2, "has the class 'emu'");
+    write_set(scratch, "set.safetensors", "[\"dog\"]", LABELS(0, 0, 0));
+    assert_failed(FTRAIN(scratch, "train", "t.yaml", "--resume", "train.steps=9", "data.val_fraction=0.3"), 0,
+                  "lacks the class 'tabby'");
 }
 
 static void fine_tuning_keeps_each_class_on_its_own_row(void **state)

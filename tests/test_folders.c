@@ -45,12 +45,21 @@ static void folders_that_may_be_no_classes_are_pointed_out_and_stay_classes(void
         {"part_1/a.png part_2/b.png", "numbered shards"},
         {"0/0.png 0/1.png 1/2.png 1/3.png", "numbered shards"},
         {"a3/a3f1.png 0c/0c77.png", "numbered shards"},
-        {"1.jpg 1_mask.png", "data.exclude=\"'*_mask.*'\""},
+        {"1.jpg 1_mask.png", "data.exclude=\"'*_mask*'\""},
+        {"0_sat.jpg 0_mask.png", "such as 0_mask.png"},
+        {"fox.jpg fox.seg.png", "such as fox.seg.png"},
+        {"img_0.png mask_0.png", "such as mask_0.png"},
+        {"images/a.jpg ground_truth/b.png", "data.exclude=\"'ground_truth'\""},
+        {"train/cat/1.png train/dog/1.png unlabeled/1.png unlabeled/2.png unlabeled/3.png",
+         "set data.path=photos/train,"},
+        {"pets/cat/1.png pets/dog/1.png docs/1.png", "set data.path=photos/pets,"},
+        {"cat/1.png dog/1.png set/cat/1.png set/dog/1.png", "set is taken for one class"},
         {"1.jpg mask-1.png", "data.exclude=\"'mask-*'\""},
         {"images/1.jpg Masks/1.png", "data.exclude=\"'Masks'\""},
         {"1.jpg 1.png", "differ from another only in their ending"},
         {"Cat/1.png cat/2.png", "'Cat' and 'cat' are two classes"},
         /* And those that are just what they seem. */
+        {"mask/1.png no_mask/1.png", NULL},
         {"car/1.png plane/1.png train/1.png", NULL},
         {"0/7.png 0/2.png 1/3.png 1/9.png", NULL},
         {"n01440764/1.png n01443537/1.png", NULL},
@@ -112,6 +121,18 @@ static void a_class_that_is_lost_is_named(void **state)
                   "missing: horse", "empty folders, which are no classes: mule", "no usable picture of the class yak");
 }
 
+static void labels_that_are_not_read_and_samples_among_the_classes_are_pointed_out(void **state)
+{
+    Scratch *scratch = *state;
+    add_pictures(scratch, "photos", PETS);
+    scratch_text(scratch, "photos/cat/1.json", "{\"label\": 3}");
+    assert_failed(FTRAIN(scratch, "data", "a.yaml", "data.path=photos/cat"), 0,
+                  "no classes, since files such as 1.json");
+    FTRAIN_OK(scratch, "data", "a.yaml", "--out", "seen/");
+    SHELL_OK(scratch, "mv seen photos");
+    assert_failed(FTRAIN(scratch, "data", "a.yaml"), 0, "the class seen of photos has a labels.csv");
+}
+
 static void many_skipped_files_take_a_few_lines_unless_all_are_asked_for(void **state)
 {
     enum { EACH = 30 };
@@ -161,18 +182,25 @@ static void an_archive_gives_the_set_of_the_folder_that_it_was_made_from(void **
              "python3 -m zipfile -c outer.zip photos && python3 -m zipfile -c bare.ZIP photos/* && "
              "tar -cf dot.tar -C photos . && tar --format=pax -czf pax.tgz photos && "
              "tar -czf backwards.tar.gz $(find photos -type f | sort -r) && mkdir alone parts && cp outer.zip alone && "
-             "tar -cf parts/a.tar photos/cat/2.png photos/dog && tar -cf parts/b.tar photos/cat/1.png photos/*phant");
+             "tar -cf parts/1.tar photos/cat/2.png photos/dog && tar -cf parts/2.tar photos/cat/1.png photos/*phant");
     for (const char *const *name = ARGUMENTS("photos", "outer.zip", "outer.zip/photos", "bare.ZIP", "dot.tar",
                                              "pax.tgz", "backwards.tar.gz", "alone", "parts");
          *name; name++)
         assert_string_equal(rows_at(scratch, *name), PET_ROWS "4:\u00E9l\u00E9phant ");
     assert_string_equal(rows_at(scratch, "dot.tar/cat/"), "1 2 ");
-    assert_string_equal(rows_at(scratch, "parts/a*"), "2:cat 3:dog ");
+    assert_string_equal(rows_at(scratch, "parts/1*"), "2:cat 3:dog ");
 
     SHELL_OK(scratch,
              "mkdir classes && tar -cf classes/cat.tar -C photos/cat . && tar -cf classes/dog.tar -C photos/dog . && "
              "tar -cf held.tar photos/dog");
     assert_string_equal(rows_at(scratch, "classes"), PET_ROWS);
+    SHELL_OK(scratch, "mkdir digits inner && cp classes/cat.tar digits/0.tar && cp classes/dog.tar digits/1.tar && "
+                      "tar -cf inner/cat.tar photos/cat && tar -cf inner/dog.tar photos/dog");
+    assert_string_equal(rows_at(scratch, "digits"), "1:0 2:0 3:1 ");
+    assert_string_equal(rows_at(scratch, "inner"), PET_ROWS);
+    SHELL_OK(scratch, "mv digits/0.tar digits/000.tar && mv digits/1.tar digits/001.tar");
+    assert_string_equal(rows_at(scratch, "digits"), "1 3 2 ");
+    assert_string_equal(rows_with(scratch, "data.path=digits", "data.labels=folders"), "1:000 2:000 3:001 ");
     assert_string_equal(rows_with(scratch, "data.val_path=held.tar", "--split=val"), "3:dog ");
 }
 
@@ -248,6 +276,7 @@ int main(void)
         SCRATCH_TEST(litter_and_runs_are_left_out),
         SCRATCH_TEST(the_validation_folder_is_not_trained_on),
         SCRATCH_TEST(a_class_that_is_lost_is_named),
+        SCRATCH_TEST(labels_that_are_not_read_and_samples_among_the_classes_are_pointed_out),
         SCRATCH_TEST(many_skipped_files_take_a_few_lines_unless_all_are_asked_for),
         SCRATCH_TEST(a_doubted_picture_is_named_at_every_start_until_its_scale_is_given),
         SCRATCH_TEST(the_kind_that_a_path_needs_is_named),

@@ -92,6 +92,9 @@ static void a_folder_gives_the_one_set_in_it_that_fits(void **state)
     copy_in(scratch, "tests/recorded/torch/plain.pth", "hub/ema.pth");
     assert_failed(start_from(scratch, "hub", NULL), 2, "hub/ema.pth and hub/model.safetensors");
 
+    SHELL_OK(scratch, "mkdir plain && cp hub/*1-of* plain/shard_0.pt && cp hub/*2-of* plain/shard_1.pt");
+    assert_loads(scratch, "plain", NULL, "taking the weights of plain\n");
+    copy_in(scratch, "tests/recorded/torch/sparse.pt", "version_0/training_args.bin");
     copy_in(scratch, "tests/recorded/torch/lightning.ckpt", "version_0/checkpoints/last.ckpt");
     assert_loads(scratch, "version_0", NULL, "version_0/checkpoints/last.ckpt");
 }

@@ -89,34 +89,52 @@ bool init_follow_names(Model *model, Dataset *dataset, const Settings *settings,
 
 /* ---- Weights ---- */
 
-static bool choose_set(WeightSource *source, const Model *model, NameList sets, Error *error)
+/* Of the sets that were tried: those that fit, and why the nearest of the others does not. */
+typedef struct {
+    NameList fitting;
+    int64_t tried, best;
+    Error nearest;
+} Trials;
+
+static void try_sets(Trials *trials, WeightSource source, const Model *model, NameList sets)
 {
-    enum { MOST_SHOWN = 5 };
-    const char *folder = source->path;
-    NameList fitting = {0};
-    Error nearest = {0};
-    int64_t best = -1;
     for (int64_t i = 0; i < sets.count; i++) {
         WeightFiles files;
-        source->path = sets.items[i];
-        if (weight_files_open(&files, &model->parameters, source, error)) {
-            LIST_PUSH(model->arena, fitting, sets.items[i]);
-        } else if (files.score > best) {
-            best = files.score;
-            nearest = *error;
-        }
+        Error error;
+        source.path = sets.items[i];
+        if (weight_files_open(&files, &model->parameters, &source, &error))
+            LIST_PUSH(model->arena, trials->fitting, sets.items[i]);
+        else if (trials->tried == 0 || files.score > trials->best)
+            *trials = (Trials){trials->fitting, trials->tried, files.score, error};
+        trials->tried++;
         weight_files_close(&files);
     }
-    if (fitting.count > 1)
-        return error_input(error, "%s has several sets of weights that fit, %s; name one of them", folder,
-                           names_brief(model->arena, fitting.items, fitting.count, MOST_SHOWN));
-    if (!fitting.items) {
-        *error = nearest;
-        return false;
+}
+
+/* `*error` comes with why the folder is no run. */
+static bool choose_set(WeightSource *source, const Model *model, Error *error)
+{
+    enum { MOST_SHOWN = 5 };
+    Arena *arena = model->arena;
+    Trials trials = {0};
+    try_sets(&trials, *source, model, weight_sets(arena, source->path, false));
+    if (trials.fitting.count == 0 && trials.tried > 1)
+        try_sets(&trials, *source, model, (NameList){&source->path, 1, 1});
+    if (trials.fitting.count == 0)
+        try_sets(&trials, *source, model, weight_sets(arena, source->path, true));
+    if (trials.fitting.count > 1)
+        return error_input(error, "%s has several sets of weights that fit, %s; name one of them", source->path,
+                           names_brief(arena, trials.fitting.items, trials.fitting.count, MOST_SHOWN));
+    if (trials.fitting.items) {
+        source->path = trials.fitting.items[0];
+        note("taking the weights of %s\n", source->path);
+        return true;
     }
-    source->path = fitting.items[0];
-    note("taking the weights of %s\n", source->path);
-    return true;
+    if (trials.tried)
+        *error = trials.nearest;
+    else if (!path_is_folder(path_join(arena, source->path, CHECKPOINTS_FOLDER)))
+        error_input(error, "%s, or a folder with safetensors or torch.save files in it", error->message);
+    return false;
 }
 
 static bool follow_folder(WeightSource *source, const Model *model, World *world, Error *error)
@@ -124,12 +142,8 @@ static bool follow_folder(WeightSource *source, const Model *model, World *world
     Arena *arena = model->arena;
     const char *folder = NULL;
     Checkpoint checkpoint;
-    if (!checkpoint_find(&folder, arena, source->path, error)) {
-        const NameList sets = weight_sets(arena, source->path);
-        if (sets.count == 0 && !path_is_folder(path_join(arena, source->path, CHECKPOINTS_FOLDER)))
-            error_input(error, "%s, or a folder with safetensors or torch.save files in it", error->message);
-        return sets.count && choose_set(source, model, sets, error);
-    }
+    if (!checkpoint_find(&folder, arena, source->path, error))
+        return choose_set(source, model, error);
     source->path = path_join(arena, folder, WEIGHTS_FILE);
     return checkpoint_verify(folder, world, error) && checkpoint_read(&checkpoint, arena, folder, error);
 }

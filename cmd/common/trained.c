@@ -72,10 +72,12 @@ static bool read_settings(Trained *trained, Edits edits, const Invocation *call,
         settings_set(&config, "data.val_path", edits.val_path, call->operand);
     if (!settings_read(&trained->settings, config, call, error))
         return false;
-    /* Another set is no part of the run, and is read as it would be for a new one. */
-    trained->settings.data.first_rules =
-        trained->checkpoint.first_rules && !*settings_changes(call->arena, &saved, &trained->settings,
-                                                              (const char *[]){"data.path", "data.val_path", NULL});
+    /* Other pictures are no part of the run, and are read as they would be for a new one. */
+    DataOptions *data = &trained->settings.data;
+    data->first_rules =
+        trained->checkpoint.first_rules &&
+        !(text_equal(data_kind_names[data->kind], "images") &&
+          *settings_changes(call->arena, &saved, &trained->settings, (const char *[]){"data.val_path", NULL}));
     const char *changes = settings_model_changes(call->arena, &saved, &trained->settings, &trained->checkpoint);
     return !*changes || error_input(error, "%s holds a different model:%s\nLeave out the overrides of model keys.",
                                     trained->folder, changes);

@@ -161,6 +161,8 @@ bool start_check_data(Arena *arena, const Start *start, const DataOptions *optio
         error_input(error, "there are %" PRId64 " classes, but were %" PRId64, now->classes, before->classes);
         return refuse_data(start, now, error);
     }
+    if (dataset_total_rows(dataset) != start->checkpoint.rows && dataset_lacked_classes(dataset))
+        warning("%s lacks the class %s, which %s has", now->source, dataset_lacked_classes(dataset), start->folder);
     if (dataset_total_rows(dataset) != start->checkpoint.rows && !start->accepts_changes)
         return error_input(error,
                            "%s has %" PRId64 " rows, but had %" PRId64 " when %s was saved; give a new run.dir, or "

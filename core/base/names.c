@@ -2,8 +2,8 @@
 #include "core/base/names.h"
 
 #include "core/base/escape.h"
-#include "core/base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -101,4 +101,20 @@ bool name_is_among(const char *word, const char *const *words)
     while (*words && strcasecmp(word, *words) != 0)
         words++;
     return *words;
+}
+
+Label name_find_word(const char *name, const char *const *words)
+{
+    Label word;
+    while (*name) {
+        size_t length = 0;
+        while (isalpha((unsigned char)name[length]) &&
+               !(length && isupper((unsigned char)name[length]) && islower((unsigned char)name[length - 1])))
+            length++;
+        *(char *)mempcpy(word.text, name, length < sizeof word.text ? length : 0) = '\0';
+        if (length && name_is_among(word.text, words))
+            return word;
+        name += length ? length : 1;
+    }
+    return (Label){""};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/base/file.h"
+#include "core/base/text.h"
 
 /* The same for names that differ only in case, in how an accent is encoded, in spaces at the ends, or in having a
  * space, a hyphen or an underscore. */
@@ -33,3 +34,6 @@ int64_t name_index_find(const NameIndex *index, Arena *arena, const char *name);
 const char *names_brief(Arena *arena, const char *const *names, int64_t count, int64_t most);
 /* Whether one of `words`, which end with NULL, is `word`, in any case. */
 bool name_is_among(const char *word, const char *const *words);
+/* The first word of a name that is among those, as it is spelled there; or "". Words are runs of letters, and a capital
+ * may start one, as in "trainA". */
+Label name_find_word(const char *name, const char *const *words);

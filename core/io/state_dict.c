@@ -161,7 +161,7 @@ static void gather_item(Search *search, const Trail *trail, int64_t item)
     /* A module keeps its parts in these, which its state_dict does not name. */
     static const char *const unnamed[] = {"_modules", "_parameters", "_buffers", NULL};
     const Pickled *value = pickled_item(trail->value, item);
-    const bool holds = is_map(value) || pickled_is(value, PICKLE_LIST);
+    const bool holds = value && (is_map(value) || value->kind == PICKLE_LIST);
     const char *name = holds || is_tensor(value) ? item_name(search->arena, trail->value, item) : NULL;
     if (name && !holds)
         add_view(search, trail, name, value);
@@ -184,7 +184,7 @@ static void gather(Search *search, const Trail *trail)
          item < holder->items.count && search->views->count <= STATE_DICT_MAX_TENSORS && search->budget-- > 0;
          item += step)
         gather_item(search, trail, item);
-    if (holder->kind == PICKLE_OBJECT && is_map(holder->state))
+    if (holder->kind == PICKLE_OBJECT && holder->state && is_map(holder->state))
         gather(search, &(Trail){holder->state, trail->key, trail->depth + 1, .outer = trail});
 }
 
@@ -192,7 +192,7 @@ bool state_dict_find(TensorViews *out, Arena *arena, const Pickled *checkpoint, 
 {
     *out = (TensorViews){0};
     Search search = {out, arena, PICKLE_MAX_OPCODES};
-    if (is_map(checkpoint) || pickled_is(checkpoint, PICKLE_LIST))
+    if (checkpoint && (is_map(checkpoint) || checkpoint->kind == PICKLE_LIST))
         gather(&search, &(Trail){checkpoint, "", 0, usual_key(checkpoint, 0), true, NULL});
     if (out->count > STATE_DICT_MAX_TENSORS || search.budget < 0)
         return error_input(

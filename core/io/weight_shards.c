@@ -50,6 +50,14 @@ bool weight_shards(NameList *out, const char **missing, Arena *arena, const char
     *missing = NULL;
     if (text_ends_with(path, ".json"))
         return read_index(out, arena, path, error);
+    if (path_is_folder(path)) {
+        const NameList all = weight_sets(arena, path, false);
+        for (int64_t i = 0; i < all.count; i++)
+            if (strpbrk(path_name(all.items[i]), "0123456789") &&
+                !text_starts_with(path_name(all.items[i]), "random_states"))
+                LIST_PUSH(arena, *out, all.items[i]);
+        return out->count > 1 || error_input(error, "%s has no numbered files of weights", path);
+    }
     LIST_PUSH(arena, *out, path);
     const char *number = shard_number(path);
     const long count = number ? strtol(number + NUMBER_DIGITS + strlen("-of-"), NULL, 10) : 0;
@@ -103,14 +111,15 @@ static void add_sets(NameList *sets, Arena *arena, const char *folder)
         LIST_PUSH(arena, *sets, files.items[distinct.items[i].first]);
 }
 
-NameList weight_sets(Arena *arena, const char *folder)
+NameList weight_sets(Arena *arena, const char *folder, bool within)
 {
     NameList sets = {0}, inner = {0};
     Error unlisted;
     folder = download_snapshot(arena, folder);
-    add_sets(&sets, arena, folder);
-    if (sets.count == 0)
+    if (within)
         folder_list(&inner, arena, folder, &unlisted);
+    else
+        add_sets(&sets, arena, folder);
     for (int64_t i = 0; i < inner.count; i++)
         if (*inner.items[i] != '.' && !path_is_link(path_join(arena, folder, inner.items[i])))
             add_sets(&sets, arena, path_join(arena, folder, inner.items[i]));

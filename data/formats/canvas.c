@@ -36,6 +36,9 @@ static double white_of(const Canvas *canvas)
 uint8_t canvas_level(Canvas *canvas, DType dtype, double sample)
 {
     canvas->deep = dtype;
+    canvas->count++;
+    canvas->beyond_12_bits += sample >= 1 << 12;
+    canvas->beyond_14_bits += sample >= 1 << 14;
     canvas->has_nan |= isnan(sample);
     canvas->lowest = sample < canvas->lowest ? sample : canvas->lowest;
     canvas->highest = sample > canvas->highest ? sample : canvas->highest;
@@ -52,6 +55,7 @@ bool canvas_check_levels(Canvas *canvas, Error *error)
         return true;
     const bool named = canvas->options.white_level > 0;
     const double white = white_of(canvas), slack = white / UINT8_MAX;
+    const int64_t hot = canvas->count / 1000; /* so many pixels of a sensor may be stuck at white */
     if (canvas->has_nan)
         return error_input(error, "it holds NaN");
     if (!named && canvas->highest > 2 * white)
@@ -59,11 +63,14 @@ bool canvas_check_levels(Canvas *canvas, Error *error)
                            dtype_name(canvas->deep), white > 0 ? ", and go far beyond 1" : "");
     if (canvas->lowest < -slack || canvas->highest > white + slack)
         canvas->doubt = "it has values below 0 or above data.white_level, which are clipped";
-    else if (!named && canvas->deep == DTYPE_U16 && canvas->highest > 0 && canvas->highest < 1 << 14)
+    else if (!named && canvas->deep == DTYPE_U16 && canvas->highest > 0 && canvas->beyond_14_bits <= hot)
         canvas->doubt =
-            canvas->highest < 1 << 12
+            canvas->beyond_12_bits <= hot
                 ? "it uses 12 or fewer of its 16 bits, and so is nearly black; data.white_level=4095 "
                   "stretches 12 bits"
                 : "it uses 13 or 14 of its 16 bits, and so is dark; data.white_level=16383 stretches 14 bits";
+    else if (!named && canvas->highest > 0 && canvas->highest < white / 16)
+        canvas->doubt =
+            "its floats are far below 1, and so it is nearly black; set data.white_level to the value of white";
     return true;
 }

@@ -34,6 +34,7 @@ typedef struct {
     /* Of the samples that canvas_level has seen. */
     DType deep;
     double lowest, highest;
+    int64_t count, beyond_12_bits, beyond_14_bits;
     bool has_nan;
 } Canvas;
 
