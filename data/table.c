@@ -184,12 +184,13 @@ static bool find_places(Parser *parser, Error *error)
         named &= !name || !*name || name[strspn(name, "+-" DIGITS)];
         LIST_PUSH(parser->arena, parser->places, (Place){.name = name && i < file && is_unnamed(name) ? NULL : name});
     }
-    if (named && !aligned && parser->format.named && header.count >= parser->cells.count)
+    if (named && parser->format.named && !has_separators(parser->header_line) &&
+        parser->places.count > parser->cells.count)
         return error_input(error,
-                           "the header has %" PRId64 " words, but this row has %" PRId64
+                           "the header has %" PRId64 " words for attributes, but this row has %" PRId64
                            " values; if a name has a space "
                            "in it, put it in quotes, and otherwise mend the row",
-                           header.count, parser->cells.count - 1);
+                           header.count - aligned, parser->cells.count - 1);
     if (parser->cells.count == 1 && header.count <= 1)
         return error_input(error, "there are only the pictures' names, and no column of values; put it back");
     return (named && parser->places.count > 1) ||

@@ -119,6 +119,13 @@ static void a_lost_part_is_noticed_whatever_comes_before_or_after_it(void **stat
     memset(bytes + size - LOST, 0, LOST);
     assert_refused(decodes(scratch, bytes, size + ZEROS, &error), error, "truncated");
 
+    static const char crlf[] = "P5\r\n1 1\r\n255\r\n\x80";
+    const char *doubt = NULL;
+    assert_ok(picture_decode_with(&(Picture){0}, &doubt, &scratch->arena,
+                                  (Mapping){(const uint8_t *)crlf, sizeof crlf - 1}, (PictureOptions){0}, &error),
+              error);
+    assert_contains(doubt, "longer than its header says");
+
     /* A GIF that has all its blocks, but is said to be a line taller. */
     const Mapping gif = recorded(scratch, "rgb.gif");
     uint8_t *taller = arena_copy(&scratch->arena, gif.bytes, (size_t)gif.size);

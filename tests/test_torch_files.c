@@ -69,6 +69,25 @@ static void what_was_taken_is_said_and_two_that_fit_equally_are_asked_about(void
                   "'blocks.1.up.weight' is not there", "under 'state_dict.model'");
 }
 
+static void a_prefix_may_end_in_another_sign_and_be_named_by_its_last_part(void **state)
+{
+    Scratch *scratch = *state;
+    Safetensors file;
+    Error error;
+    assert_ok(safetensors_open(&file, scratch_path(scratch, "expected.safetensors"), &error), error);
+    static const float zeros[18];
+    StoredTensor tensors[8];
+    for (int i = 0; i < COUNT_OF(tensors); i++) {
+        tensors[i] = file.contents.tensors[i % 4];
+        tensors[i].name = text_format(&scratch->arena, i < 4 ? "run.ema_%s" : "online/%s", tensors[i].name);
+        tensors[i].data = i < 4 ? tensors[i].data : zeros;
+    }
+    assert_loads(scratch, scratch_tensors(scratch, "one.safetensors", tensors, 4), NULL, "under 'run.ema_'");
+    assert_loads(scratch, scratch_tensors(scratch, "two.safetensors", tensors, 8), "train.init_key=ema_",
+                 "under 'run.ema_'");
+    safetensors_close(&file);
+}
+
 static void a_tensor_of_an_unread_type_may_be_skipped(void **state)
 {
     assert_loads(*state, recorded(*state, "unread.pt"), "train.init_skip=[freqs, scale]", "");
@@ -161,6 +180,7 @@ int main(void)
         TEST(every_form_gives_the_weights_that_pytorch_saved),
         TEST(what_is_no_state_dict_is_named),
         TEST(what_was_taken_is_said_and_two_that_fit_equally_are_asked_about),
+        TEST(a_prefix_may_end_in_another_sign_and_be_named_by_its_last_part),
         TEST(a_tensor_of_an_unread_type_may_be_skipped),
         TEST(a_folder_gives_the_one_set_in_it_that_fits),
         TEST(a_nan_is_named_before_a_run_folder_is_made),

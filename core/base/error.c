@@ -77,25 +77,28 @@ void print_escaped(FILE *out, const char *text)
     arena_free(&arena);
 }
 
-void warning(const char *format, ...)
+static void warn(bool always, const char *format, va_list arguments)
 {
     Error line;
+    fail(&line, FAULT_INPUT, format, arguments);
+    Arena arena = {0};
+    if (always || !muted)
+        fprintf(stderr, "ftrain: warning: %s\n", escape_lines(&arena, line.message));
+    arena_free(&arena);
+}
+
+void warning(const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    fail(&line, FAULT_INPUT, format, arguments);
+    warn(false, format, arguments);
     va_end(arguments);
-    note("ftrain: warning: %s\n", line.message);
 }
 
 void warning_of_this_rank(const char *format, ...)
 {
-    Error line;
     va_list arguments;
     va_start(arguments, format);
-    fail(&line, FAULT_INPUT, format, arguments);
+    warn(true, format, arguments);
     va_end(arguments);
-    error_context(&line, "ftrain: warning");
-    Arena arena = {0};
-    fprintf(stderr, "%s\n", escape_lines(&arena, line.message));
-    arena_free(&arena);
 }

@@ -196,7 +196,7 @@ static bool check_files(WeightFiles *files, const Parameters *parameters, Error 
 /* As a user would give it. */
 static const char *key_of(Arena *arena, const char *prefix)
 {
-    return *prefix ? text_format(arena, "%.*s", (int)strlen(prefix) - 1, prefix) : ".";
+    return *prefix ? text_format(arena, "%.*s", (int)strlen(prefix) - text_ends_with(prefix, "."), prefix) : ".";
 }
 
 static const char *list_keys(Arena *arena, NameList prefixes)
@@ -223,12 +223,30 @@ static bool take(WeightFiles *files, const Parameters *parameters, const char *p
                        files->source->remedy ? files->source->remedy : remedy);
 }
 
+/* A key may also be the end of just one of those that fit, as "ema" is of "state_dict.ema". */
+static const char *prefix_named(WeightFiles *files, const char *key)
+{
+    if (text_equal(key, "."))
+        return "";
+    const char *prefix = text_format(&files->arena, "%s%s", key, strchr(PREFIX_ENDS, key[strlen(key) - 1]) ? "" : ".");
+    const char *tail = text_format(&files->arena, ".%s", prefix), *longer = NULL;
+    int64_t count = 0;
+    for (int64_t i = 0; i < files->stored.count; i++)
+        if (text_starts_with(files->stored.items[i].name, prefix))
+            return prefix;
+    for (int64_t i = 0; i < files->rivals.count; i++) {
+        if (text_ends_with(files->rivals.items[i], tail)) {
+            longer = files->rivals.items[i];
+            count++;
+        }
+    }
+    return count == 1 ? longer : prefix;
+}
+
 static bool take_named(WeightFiles *files, const Parameters *parameters, Error *error)
 {
     const WeightSource *source = files->source;
-    const char *prefix = text_equal(source->key, ".") ? ""
-                                                      : text_format(&files->arena, "%s%s", source->key,
-                                                                    text_ends_with(source->key, ".") ? "" : ".");
+    const char *prefix = prefix_named(files, source->key);
     /* One that differs from it only by a wrapper is the very same. */
     const NameList all = files->rivals;
     files->rivals = (NameList){0};

@@ -49,7 +49,7 @@ typedef struct {
     LIST(TorchFile *) torches;
     LIST(WeightEntry) stored;  /* all of the files' tensors, each under its whole name, with any keys before it */
     LIST(WeightEntry) entries; /* those that are taken, as the model would name them, in byte order */
-    const char *prefix;        /* that they are taken from under, with its dot */
+    const char *prefix;        /* that they are taken from under, with its dot or the like */
     NameList rivals;           /* other prefixes that would fit */
     int64_t score;             /* higher, the nearer the files come to fitting */
     StoredTensor read;

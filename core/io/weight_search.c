@@ -67,7 +67,7 @@ static Holders without_repeats(Arena *arena, Holders all, const WeightSource *so
 Holders weight_holders(Arena *arena, const WeightEntry *stored, int64_t count, const Parameters *parameters,
                        const WeightSource *source)
 {
-    enum { DEEPEST = 16 };
+    enum { DEEPEST = 32 };
     NameList names = {0}, votes = {0};
     LIST(const Parameter *) wanted = {0};
     for (const Parameter *parameter = parameters->items; parameter < parameters->items + parameters->count;
@@ -81,7 +81,8 @@ Holders weight_holders(Arena *arena, const WeightEntry *stored, int64_t count, c
     const Occurrences index = names_count(arena, names.items, names.count);
     for (const WeightEntry *entry = stored; wanted.items && entry < stored + count; entry++) {
         const char *rest = entry->name;
-        for (int depth = 0; rest && depth < DEEPEST; depth++, rest = strchr(rest, '.') ? strchr(rest, '.') + 1 : NULL) {
+        for (int depth = 0; rest && depth < DEEPEST;
+             depth++, rest = strpbrk(rest, PREFIX_ENDS) ? strpbrk(rest, PREFIX_ENDS) + 1 : NULL) {
             const Occurrence *found = occurrences_find(&index, weight_plain_name(arena, source, rest));
             if (!found)
                 continue;

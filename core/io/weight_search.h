@@ -3,8 +3,10 @@
 
 #include "core/io/weight_files.h"
 
+#define PREFIX_ENDS "._/:"
+
 typedef struct {
-    const char *prefix; /* with its dot, or "" */
+    const char *prefix; /* with one of those at its end, or "" */
     int64_t score;      /* a point for each of the model's names under it, and another if the shape is right */
     bool fits;          /* all are there, in their shapes */
 } Holder;

@@ -260,7 +260,8 @@ static bool decode_pnm(Canvas *canvas, Mapping file, Error *error)
     if (samples && loaded)
         scale_pnm(canvas, samples, channels, white);
     stbi_image_free(samples);
-    if (file.size > at + 2 + width * height * channels * (white > UINT8_MAX ? 2 : 1))
+    /* A newline at the end is harmless, but one that Windows has added to the header moves every sample. */
+    if (file.size > at + 1 + (file.bytes[at] != '\r') + width * height * channels * (white > UINT8_MAX ? 2 : 1))
         canvas->doubt = "it is longer than its header says, and only its start is read";
     return loaded;
 }
