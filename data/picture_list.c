@@ -7,6 +7,7 @@
 #include "data/litter.h"
 #include "data/picture.h"
 
+#include <dirent.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -220,21 +221,30 @@ static int compare_pictures(const void *a, const void *b)
 
 /* ---- What may be missed ---- */
 
-/* Those at the top with no picture below them, which are what a disk that is not mounted leaves. */
+static bool is_empty_folder(const char *path)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    const struct dirent *entry = NULL;
+    while ((entry = readdir(folder)) && name_is_hidden(entry->d_name, false))
+        continue;
+    closedir(folder);
+    return !entry;
+}
+
+/* Those at the top. A disk that is not mounted leaves one. */
 static NameList empty_folders(Arena *arena, const FileStore *store, const Listing *listing)
 {
-    NameList names = {0}, empty = {0}, inside;
+    NameList names = {0}, empty = {0};
     Error ignored;
     if (!file_store_is_archived(store))
         folder_list(&names, arena, file_store_path(store), &ignored);
     for (int64_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
-        Arena spare = {0};
-        if (!name_is_hidden(name, false) && !is_excluded(listing, name) && !strchr(name, '.') &&
-            folder_list(&inside, &spare, path_join(&spare, file_store_path(store), name), &ignored) &&
-            inside.count == 0)
+        if (!name_is_hidden(name, false) && !is_excluded(listing, name) &&
+            is_empty_folder(path_join(arena, file_store_path(store), name)))
             LIST_PUSH(arena, empty, name);
-        arena_free(&spare);
     }
     return empty;
 }

@@ -27,7 +27,7 @@ enum { MOST_RESIDENT_BYTES = 32 << 20 };
 enum { MAX_CLASSES = 1 << 20 };
 
 #define TENSORS_FILE "a safetensors, .npz or .npy file with one row per sample"
-#define NOT_FINITE_ROW "holds NaN or an infinity, so every step that meets it is skipped; mend or remove it"
+#define NOT_FINITE_ROW "holds NaN or an infinity, which spoils any step or score that meets it; mend or remove it"
 
 /* The file of a column that is read a row at a time, and never scanned. */
 typedef struct {
