@@ -1,6 +1,7 @@
-/* Times opening a folder of pictures, and the loader's rate from the cache on one thread, shuffled and flipped.
+/* Times opening a folder or an archive of pictures, and the loader's rate from the cache on one thread, shuffled and
+ * flipped.
  *
- *     make build/tests/bench_loader && build/tests/bench_loader FOLDER CACHE
+ *     make build/tests/bench_loader && build/tests/bench_loader PATH CACHE
  *
  * The first run with a CACHE decodes, and the next only looks the files over. Times are CPU time, of all threads. */
 #include "core/base/text.h"
@@ -34,7 +35,7 @@ static bool time_loader(const Dataset *dataset, Error *error)
 int main(int argc, char **argv)
 {
     if (argc != 3) {
-        fprintf(stderr, "usage: bench_loader FOLDER CACHE\n");
+        fprintf(stderr, "usage: bench_loader PATH CACHE\n");
         return FAULT_INPUT;
     }
     DataOptions options = {.path = argv[1], .cache = argv[2], .divide_by = 1};
