@@ -118,10 +118,14 @@ static bool follows_header(const Parser *parser, NameList header, NameList cells
     for (int64_t i = 0; i < cells.count; i++)
         if (heads_files(cells.items[i]) == 2)
             return false;
-    for (int64_t i = 0; header.count > 1 && has_separators(parser->header_line) && i < header.count; i++)
-        if (heads_files(header.items[i]) && !strchr(header.items[i], ' '))
-            return *cells.items[0] == '#' || (has_separators(line) && i < cells.count && !heads_files(cells.items[i]) &&
-                                              !is_unnamed(cells.items[i]));
+    for (int64_t i = 0; header.count > 1 && has_separators(parser->header_line) && i < header.count; i++) {
+        if (!heads_files(header.items[i]) || strchr(header.items[i], ' '))
+            continue;
+        /* "Images,v2" may be a title above pandas' header, which has nothing over the pictures' names. */
+        const bool is_surely_header = strchr(header.items[i], '_') || strpbrk(line, "([");
+        return *cells.items[0] == '#' || (has_separators(line) && i < cells.count && !heads_files(cells.items[i]) &&
+                                          (is_surely_header || !is_unnamed(cells.items[i])));
+    }
     return false;
 }
 

@@ -64,6 +64,8 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
         "file,Bald,Young\nimg_align_celeba/000001.jpg,-1,1\nC:\\My "
         "faces\\000002.jpg,1,1\n./000003.png,1,-1\nTotal,1,1\n",
         "image_id;Bald;Young\n1.0;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
+        "image_id,Bald,Young\n,flag,flag\n000001.jpg,-1,1\n000002.jpg,1,1\n000003.jpg,1,-1\n",
+        "Images,v2,2020\n,Bald,Young\n000001.jpg,-1,1\n000002.jpg,1,1\n000003.jpg,1,-1\n",
         "3\nBald Young\n000001 -1 1\n000002 1 1\n000003 1 -1\n",
         "\"image_id,Bald,Young\"\n\"000001.jpg,-1,1\"\n\"000002.jpg,1,1\"\n\"000003.jpg,1,-1\"\n",
         "File,Bald,Young\n# checked "
