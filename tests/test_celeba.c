@@ -59,17 +59,17 @@ static void tables_are_joined_by_file_name_however_they_are_saved(void **state)
         ("No.,image_id,Bald,Remarks,Young,partition\n1,000001.jpg,0,\"dark, "
          "and\n\"\"odd\"\"\",1,0\n2,000002.jpg,1,,1,1\n"
          "3,000003.jpg,1,it's fine,0,0\n"),
-        "image_id\tBald\tNotes so far\tYoung\n000001.jpg\tno\t\tYes\n000002.jpg\tY\ttoo "
-        "dark\tY\n000003.jpg\tyes\t\tn\n",
-        "file,Bald,Young\nimg_align_celeba/000001.jpg,-1,1\nC:\\My "
-        "faces\\000002.jpg,1,1\n./000003.png,1,-1\nTotal,1,1\n",
+        ("image_id\tBald\tNotes so far\tYoung\n000001.jpg\tno\t\tYes\n000002.jpg\tY\ttoo "
+         "dark\tY\n000003.jpg\tyes\t\tn\n"),
+        ("file,Bald,Young\nimg_align_celeba/000001.jpg,-1,1\nC:\\My "
+         "faces\\000002.jpg,1,1\n./000003.png,1,-1\nTotal,1,1\n"),
         "image_id;Bald;Young\n1.0;-1;1\n2;1;1\n3;1;-1\n;1;1\n",
         "image_id,Bald,Young\n,flag,flag\n000001.jpg,-1,1\n000002.jpg,1,1\n000003.jpg,1,-1\n",
         "Images,v2,2020\n,Bald,Young\n000001.jpg,-1,1\n000002.jpg,1,1\n000003.jpg,1,-1\n",
         "3\nBald Young\n000001 -1 1\n000002 1 1\n000003 1 -1\n",
         "\"image_id,Bald,Young\"\n\"000001.jpg,-1,1\"\n\"000002.jpg,1,1\"\n\"000003.jpg,1,-1\"\n",
-        "File,Bald,Young\n# checked "
-        "by,Ann,Bob\n(name),(flag),(sign)\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n",
+        ("File,Bald,Young\n# checked "
+         "by,Ann,Bob\n(name),(flag),(sign)\n000001.jpg,\"-1,0\",\"1,0\"\n000002.jpg,1,1\n000003.jpg,1,-1\n"),
     };
     DataOptions options = data_at("celeba", imitate_celeba(*state, "root", 1));
     options.size = SHAPE(4, 6);
