@@ -25,7 +25,6 @@ typedef struct {
     bool begun; /* the first segment has been loaded */
     Progress progress;
     int64_t done;                         /* in the units of the progress */
-    Column subject;                       /* what the sink is given */
     int64_t non_finite, first_non_finite; /* how many samples are so, and the number of the first */
 } Generator;
 
@@ -119,7 +118,7 @@ static bool write_samples(void *context, const Batch *given, const void *samples
 {
     Generator *generator = context;
     Sink *sink = generator->sink;
-    const Column *subject = &generator->subject;
+    const Column *subject = &sink->request.subject;
     const int64_t size = shape_count(subject->shape);
     for (int64_t i = 0; subject->dtype == DTYPE_F32 && i < given->count; i++)
         if (dtype_find_non_finite(DTYPE_F32, (const float *)samples + i * size, size) >= 0 &&
@@ -194,7 +193,6 @@ static bool open_sink(Generator *generator, Error *error)
         .rule = output_rule(arena, &trained->settings, sample->force),
         .caption = is_prompted(generator) ? record_caption : NULL,
         .context = &generator->record};
-    generator->subject = request.subject;
     const char *results = NULL;
     return sink_open(&generator->sink, arena, request, error) &&
            (!is_prompted(generator) || request.is_default ||

@@ -1,14 +1,12 @@
 /* Those of the schedule, of the groups, and of train.init. The data's own are in data/dataset.c. */
 #include "cmd/common/contradictions.h"
 
-#include "cmd/train/rates.h"
-
 #include <inttypes.h>
 
 static void warn_of_schedule(const ScheduleSettings *schedule, int64_t steps)
 {
     const int64_t up = schedule->warmup, down = schedule->warmdown;
-    if (up > steps || down > steps || up + down > steps) {
+    if (up > steps - down) {
         const char *outcome = up >= steps ? "the rate is still rising at the end"
                               : up        ? "the rate jumps down when the warm-up ends"
                                           : "the rate starts below optim.lr";

@@ -6,7 +6,6 @@
 #include "core/config/number.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -56,8 +55,8 @@ static bool look_up(int64_t *index, Arena *arena, const Catalogue *catalogue, co
         if (strcasecmp(word, catalogue->names[*index]) == 0)
             return true;
     if (number_parse_whole(index, word) && *index >= 0 && *index < catalogue->count) {
-        if (*index < named && number_parse_whole(&(int64_t){0}, catalogue->names[*index]) &&
-            strtoll(catalogue->names[*index], NULL, 10) != *index)
+        int64_t called = 0;
+        if (*index < named && number_parse_whole(&called, catalogue->names[*index]) && called != *index)
             warning("%s: no %s is called '%s', so that is taken as a number, which is the %s called '%s'; names come "
                     "before numbers",
                     catalogue->flag, catalogue->noun, word, catalogue->noun, catalogue->names[*index]);

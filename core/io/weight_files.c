@@ -91,18 +91,10 @@ static bool list_entries(WeightFiles *files, const char *prefix, Error *error)
     return true;
 }
 
-static bool matches_any(const char *const *globs, int64_t count, const char *name)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (fnmatch(globs[i], name, 0) == 0)
-            return true;
-    return false;
-}
-
 bool weight_source_loads(const WeightSource *source, const Parameter *parameter)
 {
     return weight_source_name(source, parameter) &&
-           (source->only_count == 0 || matches_any(source->only, source->only_count, parameter->name));
+           (source->only_count == 0 || globs_match(source->only, source->only_count, parameter->name));
 }
 
 static bool is_unused(const WeightSource *source, const char *name)
@@ -243,17 +235,23 @@ static const char *prefix_named(WeightFiles *files, const char *key)
     return count == 1 ? longer : prefix;
 }
 
+/* The other prefixes that fit. One that differs from it only by a wrapper is the very same. */
+static NameList rivals_of(WeightFiles *files, const char *prefix)
+{
+    const char *plain = weight_plain_name(&files->arena, files->source, prefix);
+    NameList others = {0};
+    for (int64_t i = 0; i < files->rivals.count; i++)
+        if (!text_equal(weight_plain_name(&files->arena, files->source, files->rivals.items[i]), plain))
+            LIST_PUSH(&files->arena, others, files->rivals.items[i]);
+    return others;
+}
+
 static bool take_named(WeightFiles *files, const Parameters *parameters, Error *error)
 {
     const WeightSource *source = files->source;
     const char *prefix = prefix_named(files, source->key);
-    /* One that differs from it only by a wrapper is the very same. */
     const NameList all = files->rivals;
-    files->rivals = (NameList){0};
-    for (int64_t i = 0; i < all.count; i++)
-        if (!text_equal(weight_plain_name(&files->arena, source, all.items[i]),
-                        weight_plain_name(&files->arena, source, prefix)))
-            LIST_PUSH(&files->arena, files->rivals, all.items[i]);
+    files->rivals = rivals_of(files, prefix);
     return take(files, parameters, prefix, error) ||
            (files->entries.count == 0 &&
             error_input(error, "%s has no tensors under '%s'%s%s", source->path, source->key,
@@ -305,11 +303,7 @@ void weight_files_describe(WeightFiles *files)
     const WeightSource *source = files->source;
     if (!source->path || (!*files->prefix && files->entries.count == files->stored.count))
         return;
-    NameList others = {0};
-    for (int64_t i = 0; i < files->rivals.count; i++)
-        if (!text_equal(weight_plain_name(arena, source, files->rivals.items[i]),
-                        weight_plain_name(arena, source, files->prefix)))
-            LIST_PUSH(arena, others, files->rivals.items[i]);
+    const NameList others = rivals_of(files, files->prefix);
     note("taking the %" PRId64 " tensors under %s, of the %" PRId64 " in %s", files->entries.count,
          list_keys(arena, (NameList){&files->prefix, 1, 1}), files->stored.count, source->path);
     if (others.count && source->key_setting && !source->key)

@@ -24,12 +24,17 @@ const char *weight_plain_name(Arena *arena, const WeightSource *source, const ch
     return source->prefix && text_starts_with(plain, source->prefix) ? plain + strlen(source->prefix) : plain;
 }
 
-bool weight_is_skipped(const WeightSource *source, const char *name)
+bool globs_match(const char *const *globs, int64_t count, const char *name)
 {
-    for (int64_t i = 0; i < source->skip_count; i++)
-        if (fnmatch(source->skip[i], name, 0) == 0)
+    for (int64_t i = 0; i < count; i++)
+        if (fnmatch(globs[i], name, 0) == 0)
             return true;
     return false;
+}
+
+bool weight_is_skipped(const WeightSource *source, const char *name)
+{
+    return globs_match(source->skip, source->skip_count, name);
 }
 
 Shape weight_wanted_shape(const WeightSource *source, const StoredTensor *tensor, const Parameter *wanted)

@@ -19,6 +19,8 @@ Holders weight_holders(Arena *arena, const WeightEntry *stored, int64_t count, c
 
 /* Without the source's prefix, and without the parts that PyTorch's wrappers add at any level. */
 const char *weight_plain_name(Arena *arena, const WeightSource *source, const char *name);
+/* Whether any of them does. */
+bool globs_match(const char *const *globs, int64_t count, const char *name);
 bool weight_is_skipped(const WeightSource *source, const char *name);
 /* The shape that the tensor must have to be this parameter. */
 Shape weight_wanted_shape(const WeightSource *source, const StoredTensor *tensor, const Parameter *wanted);
