@@ -7,7 +7,7 @@ C_FILES := $(filter-out tests/released/%,$(shell find $(wildcard cmd models para
 TIDY_FILES := $(filter %.c %.cu data/%.cpp,$(C_FILES))
 TIDY_GOALS := $(addprefix tidy/,$(filter-out $(if $(CUDA_HEADERS),,core/cuda/% tests/sim/%) \
 	$(if $(NCCL_FOUND),,core/cuda/nccl/% tests/sim/nccl/%) \
-	$(if $(NVRTC_FOUND),,core/cuda/attention/library.c tests/sim/cudnn/execute.c tests/sim/cudnn/test_%.c),$(TIDY_FILES)))
+	$(if $(NVRTC_FOUND),,core/cuda/cudnn/library.c tests/sim/cudnn/execute.c tests/sim/cudnn/test_%.c),$(TIDY_FILES)))
 VENV := $(BUILD)/venv
 
 $(VENV)/installed: scripts/requirements-lint.txt

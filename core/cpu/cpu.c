@@ -4,7 +4,7 @@
 #include "core/base/host.h"
 #include "core/base/integer.h"
 #include "core/cpu/collective.h"
-#include "core/cpu/gemm.h"
+#include "core/cpu/convolution.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -34,8 +34,9 @@ struct Event {
 
 struct Kernel {
     KernelSpec spec;
-    const CpuOp *op; /* NULL for a matrix product or a collective */
+    const CpuOp *op; /* NULL for a matrix product, a convolution or a collective */
     Gemm *gemm;
+    CpuConvolution *convolution;
     int parts;
     int64_t scratch_floats;
 };
@@ -77,6 +78,9 @@ static Kernel kernel_of(const Cpu *cpu, const KernelSpec *spec)
         const double work = op->flops ? fmax(elements, op->flops(spec) / 64) : elements;
         kernel.parts = (int)fmax(1, fmin(cpu->machine.threads, work / THREADED_ELEMENTS));
         kernel.scratch_floats = kernel.op->scratch ? kernel.op->scratch(spec) : 0;
+    } else if (spec->op == OP_CONVOLUTION) {
+        kernel.parts = convolution_parts(&cpu->machine, spec);
+        kernel.scratch_floats = convolution_scratch(&cpu->machine, spec);
     } else {
         assert(spec->op == OP_LINEAR || spec->op == OP_LINEAR_INPUT_GRADIENT || spec->op == OP_LINEAR_WEIGHT_GRADIENT);
         kernel.parts = gemm_parts(&cpu->machine, spec);
@@ -103,6 +107,8 @@ static bool cpu_prepare(Backend *backend, const KernelSpec *spec, Kernel **out, 
         return true;
     }
     *kernel = kernel_of(cpu, spec);
+    if (spec->op == OP_CONVOLUTION)
+        return convolution_prepare(&kernel->convolution, &cpu->arena, &cpu->machine, spec, error);
     return kernel->op || gemm_prepare(&kernel->gemm, &cpu->arena, &cpu->machine, spec, error);
 }
 
@@ -127,6 +133,8 @@ static void run_part(const Kernel *kernel, const Operands *operands, int part)
     const Task task = task_of(kernel, operands, part);
     if (kernel->op)
         kernel->op->run(&task);
+    else if (kernel->convolution)
+        convolution_run(kernel->convolution, &task);
     else
         gemm_run(kernel->gemm, &task);
 #ifdef __x86_64__
@@ -142,9 +150,9 @@ static void run_kernel(const Cpu *cpu, const Kernel *kernel, const Operands *ope
     for (int part = 0; part < kernel->parts; part++)
         run_part(kernel, operands, part);
     const Task task = task_of(kernel, operands, 0);
-    if (!kernel->op)
+    if (kernel->gemm)
         gemm_finish(kernel->gemm, &task);
-    else if (kernel->op->finish)
+    else if (kernel->op && kernel->op->finish)
         kernel->op->finish(&task);
 }
 

@@ -40,7 +40,7 @@ typedef struct {
 
 typedef struct {
     Box box;
-    Matmul *matmul;
+    Primitive *matmul;
     bool new_panel; /* b must be readied first */
     bool adds;      /* to what c holds */
     bool direct;    /* oneDNN writes c itself */
@@ -190,7 +190,7 @@ static bool add_panel(TileList *tiles, Arena *arena, const Tiling *t, Worker *wo
         if (!worker_matmul(&tile.matmul, worker, shape, error))
             return false;
         tile.new_panel =
-            row == panel.rows.begin || !matmul_shares_b(tiles->items[tiles->count - 1].matmul, tile.matmul);
+            row == panel.rows.begin || !primitives_share_b(tiles->items[tiles->count - 1].matmul, tile.matmul);
         LIST_PUSH(arena, *tiles, tile);
     }
     return true;
@@ -270,12 +270,12 @@ static void run_tiles(const Gemm *gemm, const Task *task, Block c)
         if (tile->new_panel) {
             b = stage(gemm, &t->b, task->operands->in[1], t->b_transposed ? box.columns : box.depth,
                       t->b_transposed ? box.depth : box.columns, task->scratch + t->offset[STAGED_B]);
-            b = matmul_ready_b(tile->matmul, b, task->scratch + t->offset[PACKED_B]);
+            b = primitive_ready_b(tile->matmul, b, task->scratch + t->offset[PACKED_B]);
         }
         const void *a = stage(gemm, &t->a, task->operands->in[0], t->a_transposed ? box.depth : box.rows,
                               t->a_transposed ? box.rows : box.depth, task->scratch + t->offset[STAGED_A]);
         const Block target = block_at(c, box.rows.begin, box.columns.begin);
-        matmul_run(tile->matmul, tile->direct ? target.data : result, a, b);
+        primitive_run(tile->matmul, tile->direct ? target.data : result, a, b);
         if (!tile->direct)
             gemm->kernels->move(&(Move){.to = target,
                                         .from = {result, DTYPE_F32, range_length(box.columns)},

@@ -9,6 +9,7 @@
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #if DNNL_VERSION_MAJOR >= 3
 typedef const_dnnl_memory_desc_t Description;
@@ -18,9 +19,20 @@ typedef const dnnl_memory_desc_t *Description;
 
 enum { A, B, C, SCRATCHPAD, PLAIN_B, MEMORY_COUNT };
 
-struct Matmul {
+/* A dense operand. All its fields are whole words, so that it can be compared as bytes. */
+typedef struct {
+    int64_t rank, dims[4], dtype, order;
+} Form;
+
+typedef struct {
+    Form operands[C + 1];
+    int64_t stride; /* of a convolution; 0 for a matrix product */
+    int64_t packed_bytes;
+} Problem;
+
+struct Primitive {
     Worker *worker;
-    MatmulShape shape;
+    Problem problem;
     dnnl_primitive_t product, pack; /* `pack` is NULL if b is used as it is */
     dnnl_memory_t memories[MEMORY_COUNT];
 };
@@ -29,7 +41,7 @@ struct Worker {
     Arena arena;
     dnnl_engine_t engine;
     dnnl_stream_t stream;
-    LIST(Matmul *) matmuls;
+    LIST(Primitive *) primitives;
     void *scratchpad; /* as large as any of them needs */
     size_t scratchpad_bytes;
     dnnl_status_t status; /* the first failure */
@@ -42,23 +54,20 @@ static bool check(Worker *worker, dnnl_status_t status)
     return worker->status == dnnl_success;
 }
 
-typedef enum { ORDER_PLAIN, ORDER_TRANSPOSED, ORDER_ANY } Order;
-
-/* A matrix's description, which lasts until it is forgotten. */
+/* An operand's description, which lasts until it is forgotten. */
 typedef struct {
     dnnl_memory_desc_t own;
 } Described;
 
-static Description describe(Worker *worker, Described *out, int64_t rows, int64_t columns, DType dtype, Order order)
+static Description describe(Worker *worker, Described *out, Form form, dnnl_format_tag_t order)
 {
-    static const dnnl_format_tag_t tags[] = {dnnl_ab, dnnl_ba, dnnl_format_tag_any};
-    const dnnl_data_type_t type = dtype == DTYPE_BF16 ? dnnl_bf16 : dnnl_f32;
-    const dnnl_dims_t dims = {rows, columns};
+    const dnnl_data_type_t type = form.dtype == DTYPE_BF16 ? dnnl_bf16 : dnnl_f32;
+    const dnnl_dims_t dims = {form.dims[0], form.dims[1], form.dims[2], form.dims[3]};
 #if DNNL_VERSION_MAJOR >= 3
-    check(worker, dnnl_memory_desc_create_with_tag(&out->own, 2, dims, type, tags[order]));
+    check(worker, dnnl_memory_desc_create_with_tag(&out->own, (int)form.rank, dims, type, order));
     return out->own;
 #else
-    check(worker, dnnl_memory_desc_init_by_tag(&out->own, 2, dims, type, tags[order]));
+    check(worker, dnnl_memory_desc_init_by_tag(&out->own, (int)form.rank, dims, type, order));
     return &out->own;
 #endif
 }
@@ -72,21 +81,46 @@ static void forget(Described *described)
 #endif
 }
 
-/* NULL on failure. */
-static dnnl_primitive_desc_t choose_product(Worker *worker, Description a, Description b, Description c)
+static dnnl_status_t ask_for_matmul(dnnl_primitive_desc_t *out, const Primitive *primitive, const Description *of,
+                                    const_dnnl_primitive_attr_t attributes)
 {
+    dnnl_engine_t engine = primitive->worker->engine;
+#if DNNL_VERSION_MAJOR >= 3
+    return dnnl_matmul_primitive_desc_create(out, engine, of[A], of[B], NULL, of[C], attributes);
+#else
+    dnnl_matmul_desc_t wanted;
+    const dnnl_status_t status = dnnl_matmul_desc_init(&wanted, of[A], of[B], NULL, of[C]);
+    return status == dnnl_success ? dnnl_primitive_desc_create(out, &wanted, attributes, engine, NULL) : status;
+#endif
+}
+
+static dnnl_status_t ask_for_convolution(dnnl_primitive_desc_t *out, const Primitive *primitive, const Description *of,
+                                         const_dnnl_primitive_attr_t attributes)
+{
+    dnnl_engine_t engine = primitive->worker->engine;
+    const dnnl_dims_t strides = {primitive->problem.stride, primitive->problem.stride}, none = {0};
+#if DNNL_VERSION_MAJOR >= 3
+    return dnnl_convolution_forward_primitive_desc_create(out, engine, dnnl_forward_inference, dnnl_convolution_direct,
+                                                          of[A], of[B], NULL, of[C], strides, none, none, none,
+                                                          attributes);
+#else
+    dnnl_convolution_desc_t wanted;
+    const dnnl_status_t status = dnnl_convolution_forward_desc_init(
+        &wanted, dnnl_forward_inference, dnnl_convolution_direct, of[A], of[B], NULL, of[C], strides, none, none);
+    return status == dnnl_success ? dnnl_primitive_desc_create(out, &wanted, attributes, engine, NULL) : status;
+#endif
+}
+
+/* NULL on failure. */
+static dnnl_primitive_desc_t choose_product(const Primitive *primitive, Description a, Description b, Description c)
+{
+    Worker *worker = primitive->worker;
     dnnl_primitive_desc_t choice = NULL;
     dnnl_primitive_attr_t attributes = NULL;
     if (check(worker, dnnl_primitive_attr_create(&attributes)) &&
-        check(worker, dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user))) {
-#if DNNL_VERSION_MAJOR >= 3
-        check(worker, dnnl_matmul_primitive_desc_create(&choice, worker->engine, a, b, NULL, c, attributes));
-#else
-        dnnl_matmul_desc_t product;
-        if (check(worker, dnnl_matmul_desc_init(&product, a, b, NULL, c)))
-            check(worker, dnnl_primitive_desc_create(&choice, &product, attributes, worker->engine, NULL));
-#endif
-    }
+        check(worker, dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user)))
+        check(worker, (primitive->problem.stride ? ask_for_convolution : ask_for_matmul)(
+                          &choice, primitive, (Description[]){a, b, c}, attributes));
     dnnl_primitive_attr_destroy(attributes);
     return choice;
 }
@@ -131,12 +165,12 @@ void worker_close(Worker *worker)
 {
     if (!worker)
         return;
-    for (int64_t i = 0; i < worker->matmuls.count; i++) {
-        const Matmul *matmul = worker->matmuls.items[i];
-        dnnl_primitive_destroy(matmul->product);
-        dnnl_primitive_destroy(matmul->pack);
+    for (int64_t i = 0; i < worker->primitives.count; i++) {
+        const Primitive *primitive = worker->primitives.items[i];
+        dnnl_primitive_destroy(primitive->product);
+        dnnl_primitive_destroy(primitive->pack);
         for (int memory = 0; memory < MEMORY_COUNT; memory++)
-            dnnl_memory_destroy(matmul->memories[memory]);
+            dnnl_memory_destroy(primitive->memories[memory]);
     }
     dnnl_stream_destroy(worker->stream);
     if (worker->engine)
@@ -150,10 +184,10 @@ static Description query(const_dnnl_primitive_desc_t choice, dnnl_query_t what)
     return dnnl_primitive_desc_query_md(choice, what, 0);
 }
 
-static void add_memory(Matmul *matmul, int which, Description description)
+static void add_memory(Primitive *primitive, int which, Description description)
 {
-    Worker *worker = matmul->worker;
-    check(worker, dnnl_memory_create(&matmul->memories[which], description, worker->engine, DNNL_MEMORY_NONE));
+    Worker *worker = primitive->worker;
+    check(worker, dnnl_memory_create(&primitive->memories[which], description, worker->engine, DNNL_MEMORY_NONE));
 }
 
 static void reserve_scratchpad(Worker *worker, size_t bytes)
@@ -167,21 +201,21 @@ static void reserve_scratchpad(Worker *worker, size_t bytes)
 }
 
 /* Lets oneDNN pick the order of b. NULL if it has none of its own, or one that takes too much room. */
-static dnnl_primitive_desc_t choose_packed(Matmul *matmul, Description a, Description b, Description c)
+static dnnl_primitive_desc_t choose_packed(Primitive *primitive, Description a, Description b, Description c)
 {
-    Worker *worker = matmul->worker;
-    const MatmulShape *shape = &matmul->shape;
+    Worker *worker = primitive->worker;
+    const Problem *problem = &primitive->problem;
+    const Form form = problem->operands[B];
     Described any = {0}, plain = {0};
-    dnnl_primitive_desc_t choice =
-        choose_product(worker, a, describe(worker, &any, shape->k, shape->n, shape->operands, ORDER_ANY), c);
+    dnnl_primitive_desc_t choice = choose_product(primitive, a, describe(worker, &any, form, dnnl_format_tag_any), c);
     Description packed = choice ? query(choice, dnnl_query_weights_md) : NULL;
-    Description unpacked = describe(worker, &plain, shape->k, shape->n, shape->operands, ORDER_PLAIN);
+    Description unpacked = describe(worker, &plain, form, problem->stride ? dnnl_oihw : dnnl_ab);
     dnnl_primitive_desc_t pack = NULL;
     if (packed && !dnnl_memory_desc_equal(packed, unpacked) &&
-        (int64_t)dnnl_memory_desc_get_size(packed) <= shape->packed_bytes &&
+        (int64_t)dnnl_memory_desc_get_size(packed) <= problem->packed_bytes &&
         check(worker, dnnl_reorder_primitive_desc_create(&pack, b, worker->engine, packed, worker->engine, NULL))) {
-        check(worker, dnnl_primitive_create(&matmul->pack, pack));
-        add_memory(matmul, PLAIN_B, b);
+        check(worker, dnnl_primitive_create(&primitive->pack, pack));
+        add_memory(primitive, PLAIN_B, b);
     } else {
         dnnl_primitive_desc_destroy(choice);
         choice = NULL;
@@ -192,24 +226,22 @@ static dnnl_primitive_desc_t choose_packed(Matmul *matmul, Description a, Descri
     return choice;
 }
 
-static void create_primitives(Matmul *matmul)
+static void create_primitives(Primitive *primitive)
 {
-    Worker *worker = matmul->worker;
-    const MatmulShape *shape = &matmul->shape;
+    Worker *worker = primitive->worker;
+    const Form *forms = primitive->problem.operands;
     Described described[3] = {0};
-    Description a = describe(worker, &described[A], shape->m, shape->k, shape->operands,
-                             shape->a_transposed ? ORDER_TRANSPOSED : ORDER_PLAIN);
-    Description b = describe(worker, &described[B], shape->k, shape->n, shape->operands,
-                             shape->b_transposed ? ORDER_TRANSPOSED : ORDER_PLAIN);
-    Description c = describe(worker, &described[C], shape->m, shape->n, shape->result, ORDER_PLAIN);
-    dnnl_primitive_desc_t choice = shape->packed_bytes ? choose_packed(matmul, a, b, c) : NULL;
+    Description a = describe(worker, &described[A], forms[A], forms[A].order);
+    Description b = describe(worker, &described[B], forms[B], forms[B].order);
+    Description c = describe(worker, &described[C], forms[C], forms[C].order);
+    dnnl_primitive_desc_t choice = primitive->problem.packed_bytes ? choose_packed(primitive, a, b, c) : NULL;
     if (!choice)
-        choice = choose_product(worker, a, b, c);
-    if (choice && check(worker, dnnl_primitive_create(&matmul->product, choice))) {
-        add_memory(matmul, A, a);
-        add_memory(matmul, B, query(choice, dnnl_query_weights_md));
-        add_memory(matmul, C, c);
-        add_memory(matmul, SCRATCHPAD, query(choice, dnnl_query_scratchpad_md));
+        choice = choose_product(primitive, a, b, c);
+    if (choice && check(worker, dnnl_primitive_create(&primitive->product, choice))) {
+        add_memory(primitive, A, a);
+        add_memory(primitive, B, query(choice, dnnl_query_weights_md));
+        add_memory(primitive, C, c);
+        add_memory(primitive, SCRATCHPAD, query(choice, dnnl_query_scratchpad_md));
         reserve_scratchpad(worker, dnnl_memory_desc_get_size(query(choice, dnnl_query_scratchpad_md)));
     }
     dnnl_primitive_desc_destroy(choice);
@@ -217,55 +249,70 @@ static void create_primitives(Matmul *matmul)
         forget(&described[i]);
 }
 
-static bool same_shape(const MatmulShape *x, const MatmulShape *y)
+static bool find_primitive(Primitive **out, Worker *worker, const Problem *problem, Error *error)
 {
-    return x->m == y->m && x->n == y->n && x->k == y->k && x->operands == y->operands && x->result == y->result &&
-           x->a_transposed == y->a_transposed && x->b_transposed == y->b_transposed &&
-           x->packed_bytes == y->packed_bytes;
-}
-
-bool worker_matmul(Matmul **out, Worker *worker, MatmulShape shape, Error *error)
-{
-    for (int64_t i = 0; i < worker->matmuls.count; i++) {
-        *out = worker->matmuls.items[i];
-        if (same_shape(&(*out)->shape, &shape))
+    for (int64_t i = 0; i < worker->primitives.count; i++) {
+        *out = worker->primitives.items[i];
+        if (memcmp(&(*out)->problem, problem, sizeof *problem) == 0)
             return true;
     }
-    Matmul *matmul = *out = ARENA_NEW(&worker->arena, Matmul, 1);
-    *matmul = (Matmul){.worker = worker, .shape = shape};
-    LIST_PUSH(&worker->arena, worker->matmuls, matmul);
-    create_primitives(matmul);
+    Primitive *primitive = *out = ARENA_NEW(&worker->arena, Primitive, 1);
+    *primitive = (Primitive){.worker = worker, .problem = *problem};
+    LIST_PUSH(&worker->arena, worker->primitives, primitive);
+    create_primitives(primitive);
     return worker_check(worker, error);
 }
 
-bool matmul_shares_b(const Matmul *first, const Matmul *second)
+bool worker_matmul(Primitive **out, Worker *worker, MatmulShape shape, Error *error)
+{
+    const Problem problem = {{{2, {shape.m, shape.k}, shape.operands, shape.a_transposed ? dnnl_ba : dnnl_ab},
+                              {2, {shape.k, shape.n}, shape.operands, shape.b_transposed ? dnnl_ba : dnnl_ab},
+                              {2, {shape.m, shape.n}, shape.result, dnnl_ab}},
+                             .packed_bytes = shape.packed_bytes};
+    return find_primitive(out, worker, &problem, error);
+}
+
+bool worker_convolution(Primitive **out, Worker *worker, ConvolutionShape shape, Error *error)
+{
+    const int64_t height = (shape.height - 1) * shape.stride + 3, width = (shape.width - 1) * shape.stride + 3;
+    const Problem problem = {{{4, {1, shape.in, height, width}, shape.operands, dnnl_nhwc},
+                              {4, {shape.out, shape.in, 3, 3}, shape.operands, dnnl_oihw},
+                              {4, {1, shape.out, shape.height, shape.width}, DTYPE_F32, dnnl_nhwc}},
+                             shape.stride,
+                             shape.packed_bytes};
+    return find_primitive(out, worker, &problem, error);
+}
+
+bool primitives_share_b(const Primitive *first, const Primitive *second)
 {
     Description x = NULL, y = NULL;
     return dnnl_memory_get_memory_desc(first->memories[B], &x) == dnnl_success &&
            dnnl_memory_get_memory_desc(second->memories[B], &y) == dnnl_success && dnnl_memory_desc_equal(x, y);
 }
 
-static dnnl_exec_arg_t argument(const Matmul *matmul, int role, int which, const void *data)
+static dnnl_exec_arg_t argument(const Primitive *primitive, int role, int which, const void *data)
 {
-    check(matmul->worker, dnnl_memory_set_data_handle(matmul->memories[which], (void *)data));
-    return (dnnl_exec_arg_t){role, matmul->memories[which]};
+    check(primitive->worker, dnnl_memory_set_data_handle(primitive->memories[which], (void *)data));
+    return (dnnl_exec_arg_t){role, primitive->memories[which]};
 }
 
-const void *matmul_ready_b(const Matmul *matmul, const void *b, void *packed)
+const void *primitive_ready_b(const Primitive *primitive, const void *b, void *packed)
 {
-    if (!matmul->pack)
+    if (!primitive->pack)
         return b;
-    const dnnl_exec_arg_t arguments[] = {argument(matmul, DNNL_ARG_FROM, PLAIN_B, b),
-                                         argument(matmul, DNNL_ARG_TO, B, packed)};
-    check(matmul->worker, dnnl_primitive_execute(matmul->pack, matmul->worker->stream, COUNT_OF(arguments), arguments));
+    const dnnl_exec_arg_t arguments[] = {argument(primitive, DNNL_ARG_FROM, PLAIN_B, b),
+                                         argument(primitive, DNNL_ARG_TO, B, packed)};
+    check(primitive->worker,
+          dnnl_primitive_execute(primitive->pack, primitive->worker->stream, COUNT_OF(arguments), arguments));
     return packed;
 }
 
-void matmul_run(const Matmul *matmul, void *c, const void *a, const void *b)
+void primitive_run(const Primitive *primitive, void *c, const void *a, const void *b)
 {
-    Worker *worker = matmul->worker;
-    const dnnl_exec_arg_t arguments[] = {argument(matmul, DNNL_ARG_SRC, A, a), argument(matmul, DNNL_ARG_WEIGHTS, B, b),
-                                         argument(matmul, DNNL_ARG_DST, C, c),
-                                         argument(matmul, DNNL_ARG_SCRATCHPAD, SCRATCHPAD, worker->scratchpad)};
-    check(worker, dnnl_primitive_execute(matmul->product, worker->stream, COUNT_OF(arguments), arguments));
+    Worker *worker = primitive->worker;
+    const dnnl_exec_arg_t arguments[] = {argument(primitive, DNNL_ARG_SRC, A, a),
+                                         argument(primitive, DNNL_ARG_WEIGHTS, B, b),
+                                         argument(primitive, DNNL_ARG_DST, C, c),
+                                         argument(primitive, DNNL_ARG_SCRATCHPAD, SCRATCHPAD, worker->scratchpad)};
+    check(worker, dnnl_primitive_execute(primitive->product, worker->stream, COUNT_OF(arguments), arguments));
 }

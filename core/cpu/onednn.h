@@ -1,4 +1,4 @@
-/* oneDNN's matrix product, for versions 2 and 3 alike, on dense matrices and one thread at a time.
+/* oneDNN's matrix product and convolution, for versions 2 and 3 alike, on dense operands and one thread at a time.
  * Threads that share a primitive's stream or scratchpad silently corrupt its results, so each has a Worker of its own,
  * which owns all that it uses. */
 #pragma once
@@ -17,7 +17,7 @@ OneDnnFeatures onednn_features(void);
 Label onednn_version(void);
 
 typedef struct Worker Worker;
-typedef struct Matmul Matmul;
+typedef struct Primitive Primitive;
 
 bool worker_open(Worker **out, Error *error);
 void worker_close(Worker *worker);
@@ -32,11 +32,19 @@ typedef struct {
     int64_t packed_bytes; /* the room for b in oneDNN's own order; 0 to use b as it is */
 } MatmulShape;
 
-/* Makes one, or finds the one that the worker already has. */
-bool worker_matmul(Matmul **out, Worker *worker, MatmulShape shape, Error *error);
+/* c [height, width, out] F32 = a [.., .., in] under the filters b [out, in, 3, 3], with no padding. */
+typedef struct {
+    int64_t height, width, in, out, stride;
+    DType operands;
+    int64_t packed_bytes; /* as above */
+} ConvolutionShape;
+
+/* Each makes one, or finds the one that the worker already has. */
+bool worker_matmul(Primitive **out, Worker *worker, MatmulShape shape, Error *error);
+bool worker_convolution(Primitive **out, Worker *worker, ConvolutionShape shape, Error *error);
 
 /* Whether b, once readied for one of the two, serves the other as well. */
-bool matmul_shares_b(const Matmul *first, const Matmul *second);
-/* Returns what to pass to matmul_run as b: `packed`, which it has filled, or b itself. */
-const void *matmul_ready_b(const Matmul *matmul, const void *b, void *packed);
-void matmul_run(const Matmul *matmul, void *c, const void *a, const void *b);
+bool primitives_share_b(const Primitive *first, const Primitive *second);
+/* Returns what to pass to primitive_run as b: `packed`, which it has filled, or b itself. */
+const void *primitive_ready_b(const Primitive *primitive, const void *b, void *packed);
+void primitive_run(const Primitive *primitive, void *c, const void *a, const void *b);

@@ -211,6 +211,7 @@ static const GpuOp *op_for(OpKind op)
     case OP_LINEAR_WEIGHT_GRADIENT: return &gpu_linear;
     case OP_ATTENTION:
     case OP_ATTENTION_GRADIENT: return &gpu_attention;
+    case OP_CONVOLUTION: return &gpu_convolution;
     case OP_ALL_REDUCE:
     case OP_REDUCE_SCATTER:
     case OP_ALL_GATHER:

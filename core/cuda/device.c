@@ -1,8 +1,8 @@
 /* Checks the driver and the GPU, and says what to do about each way in which they fall short. */
 #include "core/cuda/device.h"
 
-#include "core/cuda/attention/attention.h"
 #include "core/cuda/cuda.h"
+#include "core/cuda/cudnn/choice.h"
 #include "core/cuda/entry.h"
 #include "core/cuda/gemm.h"
 
@@ -90,7 +90,7 @@ bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error
     gpu->capability = 10 * properties.major + properties.minor;
     gpu->multiprocessors = properties.multiProcessorCount;
     if (!check_capability(gpu, properties.name, options, error) || !GPU_CALL(error, cudaSetDevice, device) ||
-        !gpu_gemm_open(gpu, error) || !gpu_attention_open(gpu, error))
+        !gpu_gemm_open(gpu, error) || !gpu_cudnn_open(gpu, error))
         return false;
 
     const int64_t total = (int64_t)properties.totalGlobalMem;
@@ -100,12 +100,12 @@ bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error
     snprintf(facts->description.text, sizeof facts->description.text,
              "%.48s, sm_%d, %.12s, driver for CUDA %.8s, cuBLASLt %d.%d.%d, %.16s", properties.name, gpu->capability,
              text_bytes(total).text, version_text(driver).text, (int)(cublas / 10000), (int)(cublas / 100 % 100),
-             (int)(cublas % 100), gpu_attention_library(gpu).text);
+             (int)(cublas % 100), gpu_cudnn_library(gpu).text);
     return true;
 }
 
 void device_close(Gpu *gpu)
 {
-    gpu_attention_close(gpu);
+    gpu_cudnn_close(gpu);
     gpu_gemm_close(gpu);
 }

@@ -18,7 +18,7 @@ typedef struct {
     struct cublasLtContext *cublas;
     struct cudnnContext *cudnn; /* NULL where cuDNN is not used */
     const char *cudnn_device;   /* NULL; or, with no handle, the JSON of an absent device that cuDNN is to plan for */
-    struct AttentionChoice *attention;
+    struct CudnnChoice *cudnn_choice;
     struct Nccl *nccl; /* while ranks are connected */
 } Gpu;
 
@@ -56,6 +56,7 @@ const GpuOp *gpu_kernel(OpKind op);
 extern const GpuOp gpu_linear;
 /* ATTENTION and its gradient. */
 extern const GpuOp gpu_attention;
+extern const GpuOp gpu_convolution;
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,6 @@
 /* Sizes each op's workspace. Both ftrain itself and the shared object hold this file. */
 #include "core/cuda/attention/sizes.h"
+#include "core/cuda/convolution/sizes.h"
 #include "core/cuda/cuda.h"
 #include "core/cuda/kernels/sizes.h"
 #include "core/cuda/linear/sizes.h"
@@ -12,6 +13,7 @@ int64_t cuda_workspace_bytes(const KernelSpec *spec)
     case OP_LINEAR_WEIGHT_GRADIENT: return linear_sizes(spec).bytes;
     case OP_ATTENTION:
     case OP_ATTENTION_GRADIENT: return attention_workspace_bytes(spec);
+    case OP_CONVOLUTION: return convolution_sizes(spec).bytes;
     case OP_ALL_REDUCE:
     case OP_REDUCE_SCATTER:
     case OP_ALL_GATHER:

@@ -224,7 +224,8 @@ static double cached(Element element)
     AT("B3 C2 H3 W9 T3 D18", .attributes.patch = {3, backwards}),                                                      \
     LARGE("B70 C3 H32 W40 T80 D48", .attributes.patch = {4, backwards})}
 
-#define FROM_PIXEL(first, doubled) .attributes.unfold = {first, doubled}
+#define FROM_PIXEL(first, halves) .attributes.convolution = {halves, first}
+#define HALVING .attributes.convolution = {true}
 
 #define ADAMW(...) .attributes.optimizer = {.kind = OPTIMIZER_ADAMW, .beta1 = 0.9, .beta2 = 0.999, __VA_ARGS__}
 #define SGD(...) .attributes.optimizer = {.kind = OPTIMIZER_SGD, __VA_ARGS__}
@@ -262,9 +263,9 @@ const OpRow op_rows[] = {
     {OP_REPEAT, .in = {REAL("B1D")}, .out = {REAL("BTD")}, .settings = ROWS(), STREAM()},
     {OP_UNFOLD, .in = {REAL("HWC")}, .out = {REAL("ND")},
      .settings = {AT("H3 W5 C7 N15 D63", FROM_PIXEL(0, false)), AT("H1 W1 C1 N1 D9", FROM_PIXEL(0, false)),
-                  AT("H1 W1 C3 N4 D27", FROM_PIXEL(0, true)), AT("H5 W3 C24 N7 D216", FROM_PIXEL(4, false)),
-                  AT("H3 W5 C17 N47 D153", FROM_PIXEL(13, true)), AT("H7 W1 C130 N5 D1170", FROM_PIXEL(2, false)),
-                  LARGE("H17 W9 C40 N600 D360", FROM_PIXEL(8, true))},
+                  AT("H2 W2 C3 N1 D27", FROM_PIXEL(0, true)), AT("H5 W3 C24 N7 D216", FROM_PIXEL(4, false)),
+                  AT("H6 W10 C17 N11 D153", FROM_PIXEL(4, true)), AT("H7 W1 C130 N5 D1170", FROM_PIXEL(2, false)),
+                  LARGE("H34 W18 C40 N600 D360", FROM_PIXEL(8, false))},
      TYPICAL("H256 W1024 C128 N16384 D1152", FROM_PIXEL(16384, false))},
 
     {OP_RANDOM, .in = {SAMPLE_IDS, F32("N", .content = cumulative)}, .out = {F32("BTD")},
@@ -308,6 +309,7 @@ const OpRow op_rows[] = {
     ACTIVATIONS(ACTIVATION_RELU_SQUARED),
     ACTIVATIONS(ACTIVATION_GELU),
     ACTIVATIONS(ACTIVATION_QUICK_GELU),
+    ACTIVATIONS(ACTIVATION_EXACT_GELU),
     /* At exactly zero, ReLU has no slope. */
     {OP_ACTIVATION_GRADIENT, .in = {REAL("BTD", .content = tied), [2] = REAL("BTD")}, .out = {REAL("BTD")},
      .settings = {AT("B2 T3 D23", .attributes.activation = ACTIVATION_RELU)}},
@@ -347,6 +349,13 @@ const OpRow op_rows[] = {
      PRODUCT},
     {OP_LINEAR_WEIGHT_GRADIENT, .in = {SHARED("BTN"), SHARED("BTK")}, .out = {SUM("NK")}, .settings = {MATRICES},
      PRODUCT},
+    /* The result has h rows of w pixels. */
+    {OP_CONVOLUTION, .in = {SHARED("HWC"), SHARED("NC33"), F32("N")}, .out = {SHARED_OR_F32("hwN")},
+     .settings = {AT("H3 W5 h3 w5 C7 N5"), AT("H1 W1 h1 w1 C1 N1"), AT("H2 W2 h1 w1 C3 N24", HALVING),
+                  AT("H5 W3 h5 w3 C16 N8"), AT("H6 W10 h3 w5 C8 N24", HALVING), AT("H7 W1 h7 w1 C130 N3"),
+                  LARGE("H37 W70 h37 w70 C24 N16"), LARGE("H9 W7 h9 w7 C40 N264"),
+                  LARGE("H22 W134 h11 w67 C130 N3", HALVING)},
+     TYPICAL("H256 W256 h256 w256 C256 N256")},
     ATTENTIONS(SEEING_ALL),
     ATTENTIONS(CAUSAL),
     BIASED(SEEING_ALL, LARGE("B1 T330 R659 H2 D16", SEEING_ALL(8))),

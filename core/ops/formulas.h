@@ -22,8 +22,21 @@ typedef struct {
     Real value, slope;
 } Curve;
 
+/* The tail of the normal distribution is Abramowitz and Stegun's 26.2.17, which is within 1e-7. */
+SHARED_INLINE Curve exact_gelu(Real x)
+{
+    const Real t = real_reciprocal(1.0F + 0.2316419F * (2.0F * real_if_positive(x, x) - x));
+    const Real density = 0.3989422804F * real_exp(-0.5F * x * x);
+    const Real series = 0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F)));
+    const Real tail = density * t * series, below = tail + real_if_positive(x, 1.0F - 2.0F * tail);
+    const Curve curve = {x * below, below + x * density};
+    return curve;
+}
+
 SHARED_INLINE Curve activation_curve(Activation activation, Real x)
 {
+    if (activation == ACTIVATION_EXACT_GELU)
+        return exact_gelu(x);
     if (activation == ACTIVATION_RELU || activation == ACTIVATION_RELU_SQUARED) {
         const Real above = real_if_positive(x, x);
         const Curve relu = {above, real_if_positive(x, 0.0F * above + 1.0F)}, squared = {above * above, 2.0F * above};
@@ -236,13 +249,20 @@ SHARED_INLINE int64_t affine_first_row(const AffineRows *how, int64_t sample, in
     return sample == samples || row > rows ? rows : row < 0 ? 0 : row;
 }
 
+/* The first of the three rows, or columns, of x that a CONVOLUTION op reads for one of y. */
+SHARED_INLINE int64_t convolution_origin(const Attributes *how, int64_t place)
+{
+    return how->convolution.halves ? 2 * place : place - 1;
+}
+
 /* The pixel of x [height, width] that is tap number `tap` of an UNFOLD op's row `row`, or -1 past an edge. */
 SHARED_INLINE int64_t unfold_source(const Attributes *how, int64_t height, int64_t width, int64_t row, int tap)
 {
-    const int twice = how->unfold.doubled;
-    const int64_t pixel = how->unfold.first + row;
-    const int64_t y = pixel / (width << twice) + tap / 3 - 1, x = pixel % (width << twice) + tap % 3 - 1;
-    return y < 0 || x < 0 || y >= height << twice || x >= width << twice ? -1 : (y >> twice) * width + (x >> twice);
+    const int halves = how->convolution.halves;
+    const int64_t pixel = how->convolution.first + row, across = width >> halves;
+    const int64_t y = convolution_origin(how, pixel / across) + tap / 3;
+    const int64_t x = convolution_origin(how, pixel % across) + tap % 3;
+    return y < 0 || x < 0 || y >= height || x >= width ? -1 : y * width + x;
 }
 
 /* Where element `index` of the images [B, C, H, W] lies among their patches. */

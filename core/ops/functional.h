@@ -35,3 +35,8 @@ Value add_gated(Value base, Value gate, Value x);
 
 /* A layer or RMS norm, times `weight` [D] F32, plus `bias` unless that is absent. In the graph's precision. */
 Value normalise_weighted(Value x, Value weight, Value bias, Norm how);
+
+/* ---- For networks that are not trained here ---- */
+
+/* As `convolve`, at a stride of 2, with one row of zeros below x and one column on its right. */
+Value convolve_halving(Value x, Value weight, Value bias, DType result);

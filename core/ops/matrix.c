@@ -1,4 +1,4 @@
-/* Matrix products, and the convolution that is made of them. */
+/* Matrix products and convolutions. */
 #include "core/ops/family.h"
 
 Value matrix_product(Value x, Value weight, Value bias, DType result)
@@ -47,24 +47,42 @@ const OpDescriptor linear_weight_gradient_op = {"linear_weight_gradient", .strid
                                                 .flops = linear_flops};
 const OpDescriptor column_sum_op = {"column_sum", .strided_in = ALL_SLOTS};
 
-/* A matrix product over unfolded pixels. Those are nine times the size of x, so they are made a few at a time: as many
- * as a large cache holds, unless that would take too many launches. */
-Value convolve(Value x, Value weight, Value bias, bool doubled, DType result)
+static Value apply_convolution(Value x, Value weight, Value bias, bool halves, DType result)
 {
-    enum { CHUNK_BYTES = 8 << 20, MOST_CHUNKS = 64 };
-    const int64_t height = value_extent(x, 0) << doubled, width = value_extent(x, 1) << doubled;
-    const int64_t out = value_extent(weight, 0), depth = 9 * value_extent(x, 2), pixels = height * width;
-    const int64_t count =
-        int_min(MOST_CHUNKS, divide_up(pixels * depth * dtype_bytes(value_dtype(weight)), CHUNK_BYTES));
-    const Value matrix = reshape(patchify(weight, 1), SHAPE(out, depth));
-    LIST(Value) chunks = {0};
-    for (int64_t first = 0, size = round_up(divide_up(pixels, count), 8); first < pixels; first += size) {
-        const Node unfold = {.op = OP_UNFOLD, .attributes.unfold = {first, doubled}, .in = {x}};
-        const Value taps =
-            graph_apply(x.graph, unfold, value_dtype(weight), SHAPE(int_min(size, pixels - first), depth));
-        LIST_PUSH(x.graph->arena, chunks, matrix_product(taps, matrix, bias, result));
-    }
-    return reshape(concat(0, chunks.items, chunks.count), SHAPE(height, width, out));
+    const Shape image = value_shape(x);
+    const int64_t out = value_extent(weight, 0);
+    require_shapes(image.rank == 3 && shape_equal(value_shape(weight), SHAPE(out, image.dim[2], 3, 3)), "convolve", x,
+                   value_shape(weight), "the weight must be [N, C, 3, 3], for an x of [H, W, C]");
+    require_shape(!halves || (image.dim[0] | image.dim[1]) % 2 == 0, "convolve", x, "only even sides can be halved");
+    bias = value_exists(bias) ? bias : fill(x.graph, DTYPE_F32, SHAPE(out), 0);
+    const Node node = {
+        .op = OP_CONVOLUTION, .attributes.convolution = {halves}, .in = {cast(x, value_dtype(weight)), weight, bias}};
+    return graph_apply(x.graph, node, result, SHAPE(image.dim[0] >> halves, image.dim[1] >> halves, out));
 }
 
+/* Each pixel of x [H, W, C] becomes four. */
+static Value enlarge(Value x)
+{
+    const int64_t height = value_extent(x, 0), width = value_extent(x, 1), channels = value_extent(x, 2);
+    x = repeat(reshape(x, SHAPE(height * width, 1, channels)), 2);
+    return reshape(repeat(reshape(x, SHAPE(height, 1, 2 * width * channels)), 2),
+                   SHAPE(2 * height, 2 * width, channels));
+}
+
+Value convolve(Value x, Value weight, Value bias, bool doubled, DType result)
+{
+    return apply_convolution(doubled ? enlarge(x) : x, weight, bias, false, result);
+}
+
+Value convolve_halving(Value x, Value weight, Value bias, DType result)
+{
+    return apply_convolution(x, weight, bias, true, result);
+}
+
+static double convolution_flops(const KernelSpec *spec)
+{
+    return 2.0 * (double)shape_rows(spec->out[0].shape) * (double)shape_count(spec->in[1].shape);
+}
+
+const OpDescriptor convolution_op = {"convolution", .flops = convolution_flops};
 const OpDescriptor unfold_op = {"unfold", .gradient = NULL};

@@ -52,8 +52,8 @@ typedef enum {
     /* y [B, T, D] = REPEAT(x [B, 1, D]), reals */
     OP_REPEAT,
     /* y [N, 9 * C] = UNFOLD(x [H, W, C]), reals: for N pixels in reading order from `first` on, the three by three
-     * around each, by row, column and channel, with zeros past the edges. With `doubled`, x is first made twice as high
-     * and wide by repeating its pixels. A LINEAR over the result is a convolution. */
+     * that CONVOLUTION reads for each of its own, by row, column and channel. A LINEAR over the result is that
+     * convolution, as a GPU computes it without cuDNN. */
     OP_UNFOLD,
 
     /* ---- Random draws. `sample_ids` is I64 [B]. Element e of sample b comes from word e % 4 of
@@ -134,6 +134,9 @@ typedef enum {
     OP_LINEAR_INPUT_GRADIENT,
     /* dw = LINEAR_WEIGHT_GRADIENT(dy, x), a sum */
     OP_LINEAR_WEIGHT_GRADIENT,
+    /* y [H, W, N] = CONVOLUTION(x [H, W, C], w [N, C, 3, 3], bias [N] F32), with zeros past the edges. y has the type
+     * of x, or F32. If it `halves`, y is [H / 2, W / 2, N], and its pixel (i, j) is centred on (2 i + 1, 2 j + 1). */
+    OP_CONVOLUTION,
     /* y, log_sums [B, heads, T] F32 = ATTENTION(q, k, v, bias [2 * T - 1, heads] F32 ?), the others each [B, T, heads *
      * head_width]. Scores are scaled by 1 / sqrt(head_width), and `log_sums` holds the natural log-sum-exp of each
      * query's. If it is `causal`, a query sees no key after its own. bias[key - query + T - 1] is added to a scaled
@@ -208,7 +211,7 @@ typedef enum {
     X(OP_LINEAR, linear) X(OP_LINEAR_INPUT_GRADIENT, linear_input_gradient)                                            \
     X(OP_LINEAR_WEIGHT_GRADIENT, linear_weight_gradient) X(OP_ATTENTION, attention)                                    \
     X(OP_ATTENTION_GRADIENT, attention_gradient) X(OP_ALL_REDUCE, all_reduce) X(OP_REDUCE_SCATTER, reduce_scatter)     \
-    X(OP_ALL_GATHER, all_gather) X(OP_EXCHANGE, exchange)
+    X(OP_ALL_GATHER, all_gather) X(OP_EXCHANGE, exchange) X(OP_CONVOLUTION, convolution)
 // clang-format on
 
 enum { OP_MAX_INPUTS = 9, OP_MAX_OUTPUTS = 6 };
@@ -255,6 +258,7 @@ typedef enum {
     ACTIVATION_RELU_SQUARED,
     ACTIVATION_GELU,       /* in its tanh form */
     ACTIVATION_QUICK_GELU, /* x * sigmoid(1.702 x) */
+    ACTIVATION_EXACT_GELU, /* x times the normal distribution function, by erf */
 } Activation;
 
 typedef enum {
@@ -337,9 +341,9 @@ typedef union {
         double weight_a, weight_b;
     } add;
     struct {
-        int64_t first;
-        bool doubled;
-    } unfold;
+        bool halves;
+        int64_t first; /* of UNFOLD */
+    } convolution;
     struct {
         double least, exponent;
     } power;

@@ -108,22 +108,6 @@ static void repeat(const Call *call)
         put(call->out, i, exact(call->in->value[index_without_token(call->out, i)]));
 }
 
-static void unfold(const Call *call)
-{
-    const int64_t zoom = call->attributes->unfold.doubled ? 2 : 1, *dim = call->in->shape.dim;
-    const int64_t height = zoom * dim[0], width = zoom * dim[1], channels = dim[2];
-    for (int64_t row = 0, i = 0; row < call->out->shape.dim[0]; row++) {
-        const int64_t pixel = call->attributes->unfold.first + row;
-        for (int64_t y = pixel / width - 1; y <= pixel / width + 1; y++)
-            for (int64_t x = pixel % width - 1; x <= pixel % width + 1; x++) {
-                const bool inside = 0 <= y && y < height && 0 <= x && x < width;
-                const int64_t source = (y / zoom * dim[1] + x / zoom) * channels;
-                for (int64_t channel = 0; channel < channels; channel++)
-                    put(call->out, i++, exact(inside ? call->in->value[source + channel] : 0));
-            }
-    }
-}
-
 /* ---- Random draws ---- */
 
 static double uniform(const Draw *how, double sample_id, int64_t element)
@@ -318,6 +302,10 @@ static Point activation_at(Activation kind, double x)
                           2 * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x));
     if (kind == ACTIVATION_QUICK_GELU)
         return self_gated(x, 1.702 * x, 1.702);
+    if (kind == ACTIVATION_EXACT_GELU) {
+        const Number below = {erfc(-x / M_SQRT2) / 2, FEW_ULPS / 2};
+        return (Point){scaled(below, x), plus(below, (Number){x * exp(-x * x / 2) / sqrt(2 * M_PI), FEW_ULPS / 2})};
+    }
     if (kind == ACTIVATION_SILU) {
         const Number s = logistic(x);
         return (Point){scaled(s, x), times(s, plus(rounded(1 + x), scaled(s, -x)))};
@@ -384,7 +372,8 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_EMBEDDING] = embedding,
     [OP_EMBEDDING_GRADIENT] = embedding_gradient,
     [OP_REPEAT] = repeat,
-    [OP_UNFOLD] = unfold,
+    [OP_UNFOLD] = reference_unfold,
+    [OP_CONVOLUTION] = reference_convolution,
     [OP_RANDOM] = random_draw,
     [OP_DROP] = drop,
     [OP_CHOOSE] = choose,

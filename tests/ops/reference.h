@@ -86,6 +86,8 @@ void reference_group_norm(const Call *call);
 void reference_linear(const Call *call);
 void reference_linear_input_gradient(const Call *call);
 void reference_linear_weight_gradient(const Call *call);
+void reference_unfold(const Call *call);
+void reference_convolution(const Call *call);
 void reference_attention(const Call *call);
 void reference_attention_gradient(const Call *call);
 void reference_cached_attention(const Call *call);

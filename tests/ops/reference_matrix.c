@@ -1,4 +1,4 @@
-/* The references of matrix products and attention. */
+/* The references of matrix products, convolutions and attention. */
 #include "tests/ops/reference.h"
 
 static double dot(const double *a, const double *b, int64_t count)
@@ -55,6 +55,41 @@ void reference_linear_input_gradient(const Call *call)
 void reference_linear_weight_gradient(const Call *call)
 {
     multiply(call, transposed(&call->in[0], call->arena), transposed(&call->in[1], call->arena));
+}
+
+/* ---- Convolutions ---- */
+
+/* The three by three pixels of x for each row of `to`, by row, column and channel. */
+static void gather_pixels(const Tensor *to, const Call *call)
+{
+    const bool halves = call->attributes->convolution.halves;
+    const int64_t *dim = call->in->shape.dim, across = halves ? dim[1] / 2 : dim[1];
+    for (int64_t row = 0, i = 0; row < to->shape.dim[0]; row++) {
+        const int64_t pixel = call->attributes->convolution.first + row, down = pixel / across, along = pixel % across;
+        const int64_t middle_y = halves ? 2 * down + 1 : down, middle_x = halves ? 2 * along + 1 : along;
+        for (int64_t y = middle_y - 1; y <= middle_y + 1; y++)
+            for (int64_t x = middle_x - 1; x <= middle_x + 1; x++) {
+                const bool inside = 0 <= y && y < dim[0] && 0 <= x && x < dim[1];
+                for (int64_t channel = 0; channel < dim[2]; channel++)
+                    put(to, i++, exact(inside ? call->in->value[(y * dim[1] + x) * dim[2] + channel] : 0));
+            }
+    }
+}
+
+void reference_unfold(const Call *call)
+{
+    gather_pixels(call->out, call);
+}
+
+void reference_convolution(const Call *call)
+{
+    const int64_t channels = shape_width(call->in->shape), depth = 9 * channels;
+    const Tensor pixels = tensor_new(call->arena, DTYPE_F32, SHAPE(shape_rows(call->out->shape), depth));
+    const Tensor filters = tensor_new(call->arena, DTYPE_F32, SHAPE(shape_width(call->out->shape), depth));
+    gather_pixels(&pixels, call);
+    for (int64_t i = 0; i < tensor_count(&filters); i++)
+        filters.value[i / depth * depth + i % 9 * channels + i % depth / 9] = call->in[1].value[i];
+    reference_linear(&(Call){.in = (Tensor[]){pixels, filters, call->in[2]}, .out = call->out, .arena = call->arena});
 }
 
 /* ---- Attention ---- */

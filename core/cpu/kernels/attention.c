@@ -196,18 +196,20 @@ static void add_bias(const Head *head, const float *bias)
                 bias[(key - head->first_query - i + head->tokens - 1) * head->heads];
 }
 
+/* The parts share out blocks of queries, so that even a single head keeps all busy. */
 static void run_attention(const Task *task)
 {
     Head head = head_of(task);
-    const Range heads = share_of(task, task->spec->in[Q].shape.dim[0] * head.heads);
-    for (int64_t index = heads.begin; index < heads.end; index++) {
-        begin_head(&head, index, task->operands->out[1]);
-        for (int64_t first = 0; first < head.tokens; first += BLOCK) {
-            score_block(&head, first);
-            if (task->operands->in[BIAS])
-                add_bias(&head, (const float *)task->operands->in[BIAS] + index % head.heads);
-            forward_block(&head);
-        }
+    const int64_t blocks = divide_up(head.tokens, BLOCK);
+    const Range own = share_of(task, task->spec->in[Q].shape.dim[0] * head.heads * blocks);
+    for (int64_t unit = own.begin; unit < own.end; unit++) {
+        const int64_t index = unit / blocks;
+        if (unit == own.begin || unit % blocks == 0)
+            begin_head(&head, index, task->operands->out[1]);
+        score_block(&head, unit % blocks * BLOCK);
+        if (task->operands->in[BIAS])
+            add_bias(&head, (const float *)task->operands->in[BIAS] + index % head.heads);
+        forward_block(&head);
     }
 }
 

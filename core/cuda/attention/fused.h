@@ -1,7 +1,7 @@
 /* Attention and its gradient in bf16 on cuDNN, which reads and writes the operands where they lie. */
 #pragma once
 
-#include "core/cuda/attention/frontend.h"
+#include "core/cuda/cudnn/frontend.h"
 
 typedef struct {
     CudnnPlan *plan;

@@ -1,8 +1,8 @@
-/* A stand-in for cuDNN's attention, behind the backend's own wrapper. It holds a problem to the rules that cuDNN does
+/* A stand-in for cuDNN, behind the backend's own wrapper. It holds a problem to the rules that cuDNN does
  * not check, and computes from the addresses and strides that it is given. test_planner.c puts the real wrapper to the
  * real library. */
 #include "core/base/integer.h"
-#include "core/cuda/attention/frontend.h"
+#include "core/cuda/cudnn/frontend.h"
 #include "tests/sim/sim.h"
 
 #include <math.h>
@@ -21,6 +21,8 @@ struct cudnnContext {
 struct CudnnPlan {
     struct cudnnContext *handle;
     FusedProblem problem;
+    KernelSpec convolution; /* if its op is that, in place of the problem */
+    int64_t room;
 };
 
 Label cudnn_version(void)
@@ -57,9 +59,18 @@ static void check_tensor(const FusedProblem *problem, FusedRole role)
         REQUIRE(tensor->stride[axis] * 2 % FUSED_ALIGNMENT == 0, "stride %d of tensor %d is not aligned", axis, role);
 }
 
+static bool keep_plan(CudnnPlan **out, const CudnnPlan *plan)
+{
+    REQUIRE(plan->handle, "a plan needs a handle");
+    *out = malloc(sizeof **out);
+    REQUIRE(*out, "out of memory");
+    **out = *plan;
+    plan->handle->plans++;
+    return true;
+}
+
 bool cudnn_plan(CudnnPlan **out, const Gpu *gpu, const FusedProblem *problem, Error *error)
 {
-    REQUIRE(gpu->cudnn, "a plan needs a handle");
     for (int role = 0; role < fused_tensor_count(problem); role++)
         check_tensor(problem, role);
     const int64_t *dim = problem->tensors[FUSED_Q].dim;
@@ -67,11 +78,15 @@ bool cudnn_plan(CudnnPlan **out, const Gpu *gpu, const FusedProblem *problem, Er
         return error_system(error, "cuDNN has no plan: the head's width is not supported");
     if (problem->gradient && dim[TOKEN] == 1)
         return error_system(error, "cuDNN has no plan: a single token is not supported");
-    *out = malloc(sizeof **out);
-    REQUIRE(*out, "out of memory");
-    **out = (CudnnPlan){gpu->cudnn, *problem};
-    gpu->cudnn->plans++;
-    return true;
+    return keep_plan(out, &(CudnnPlan){gpu->cudnn, .problem = *problem});
+}
+
+bool cudnn_plan_convolution(CudnnPlan **out, const Gpu *gpu, const KernelSpec *spec, int64_t room, Error *error)
+{
+    REQUIRE(spec->in[0].dtype == DTYPE_BF16, "a convolution in fp32 might use TF32");
+    if (shape_width(spec->in[0].shape) % 8 != 0 || shape_width(spec->out[0].shape) % 8 != 0)
+        return error_system(error, "cuDNN has no plan: the channels are not aligned");
+    return keep_plan(out, &(CudnnPlan){gpu->cudnn, .convolution = *spec, .room = room});
 }
 
 void cudnn_plan_release(CudnnPlan *plan)
@@ -94,7 +109,7 @@ int64_t cudnn_plan_workspace_bytes(const CudnnPlan *plan)
     return workspace_bytes(&plan->problem);
 }
 
-/* ---- The arithmetic, on one head at a time. It rounds to bf16 wherever tensor cores would. ---- */
+/* ---- Attention, on one head at a time. It rounds to bf16 wherever tensor cores would. ---- */
 
 typedef struct {
     FusedProblem problem;
@@ -210,13 +225,59 @@ static void run(const void *data)
         run_head(execution, index);
 }
 
+/* ---- Convolution. It spoils all of the workspace that it was allowed. ---- */
+
+typedef struct {
+    CudnnPlan plan;
+    FusedOperands operands;
+} Convolving;
+
+static float filter_pixel(const Convolving *job, int64_t row, int64_t column, int64_t filter)
+{
+    const KernelSpec *spec = &job->plan.convolution;
+    const int64_t *dim = spec->in[0].shape.dim, stride = spec->attributes.convolution.halves ? 2 : 1;
+    const uint16_t *x = job->operands.tensors[CONVOLUTION_X], *filters = job->operands.tensors[CONVOLUTION_FILTERS];
+    float sum = 0;
+    for (int tap = 0; tap < 9; tap++) {
+        const int64_t down = row * stride + stride - 2 + tap / 3, across = column * stride + stride - 2 + tap % 3;
+        for (int64_t i = 0; down >= 0 && down < dim[0] && across >= 0 && across < dim[1] && i < dim[2]; i++)
+            sum += bf16_to_float(x[(down * dim[1] + across) * dim[2] + i]) *
+                   bf16_to_float(filters[(filter * 9 + tap) * dim[2] + i]);
+    }
+    return sum + ((const float *)job->operands.tensors[CONVOLUTION_BIAS])[filter];
+}
+
+static void convolve(const void *data)
+{
+    const Convolving *job = data;
+    const KernelSpec *spec = &job->plan.convolution;
+    void *y = job->operands.tensors[CONVOLUTION_Y];
+    sim_check(job->operands.workspace, (size_t)job->plan.room, SIM_WRITE, "cuDNN, in its workspace,");
+    memset(job->operands.workspace, 0xff, (size_t)job->plan.room);
+    for (int role = 0; role < CONVOLUTION_Y; role++)
+        sim_check(job->operands.tensors[role], (size_t)tensor_bytes(&spec->in[role]), SIM_READ, "cuDNN");
+    sim_check(y, (size_t)tensor_bytes(spec->out), SIM_WRITE, "cuDNN");
+    const int64_t *dim = spec->out[0].shape.dim;
+    for (int64_t i = 0; i < shape_count(spec->out[0].shape); i++) {
+        const float sum = filter_pixel(job, i / dim[2] / dim[1], i / dim[2] % dim[1], i % dim[2]);
+        if (spec->out[0].dtype == DTYPE_F32)
+            ((float *)y)[i] = sum;
+        else
+            ((uint16_t *)y)[i] = bf16_from_float(sum);
+    }
+}
+
 bool cudnn_plan_launch(const CudnnPlan *plan, const FusedOperands *operands, cudaStream_t stream, Error *error)
 {
-    for (int role = 0; role < fused_tensor_count(&plan->problem); role++)
+    const bool convolves = plan->convolution.op == OP_CONVOLUTION;
+    for (int role = 0; role < (convolves ? CONVOLUTION_TENSORS : fused_tensor_count(&plan->problem)); role++)
         REQUIRE((uintptr_t)operands->tensors[role] % FUSED_ALIGNMENT == 0, "tensor %d is not aligned", role);
     REQUIRE((uintptr_t)operands->workspace % FUSED_ALIGNMENT == 0, "the workspace is not aligned");
     if (sim_call_fails())
-        return error_system(error, "cuDNN's attention failed: CUDNN_STATUS_EXECUTION_FAILED");
-    sim_enqueue(stream, run, &(Execution){plan->problem, *operands}, sizeof(Execution));
+        return error_system(error, "cuDNN failed: CUDNN_STATUS_EXECUTION_FAILED");
+    if (convolves)
+        sim_enqueue(stream, convolve, &(Convolving){*plan, *operands}, sizeof(Convolving));
+    else
+        sim_enqueue(stream, run, &(Execution){plan->problem, *operands}, sizeof(Execution));
     return true;
 }

@@ -1,5 +1,5 @@
 /* The real cuDNN and NVRTC are loaded from where the build found them, which the dynamic linker need not know of. */
-#include "core/cuda/attention/library.h"
+#include "core/cuda/cudnn/library.h"
 #include "tests/support/test.h"
 
 #include <cudnn.h>

@@ -4,8 +4,9 @@
 #include "cmd/train/rates.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/attention/fused.h"
-#include "core/cuda/attention/library.h"
 #include "core/cuda/attention/sizes.h"
+#include "core/cuda/convolution/sizes.h"
+#include "core/cuda/cudnn/library.h"
 #include "core/opcheck/problem.h"
 #include "tests/support/plans.h"
 #include "tests/support/test.h"
@@ -138,6 +139,35 @@ static void flux_has_plans_on_every_architecture(void **state)
         const KernelSpec spec = {OP_ATTENTION, .attributes.attention = uses[i].attention, .in = {rows, rows, rows},
                                  .out = {rows, tensor_dense(DTYPE_F32, SHAPE(1, heads, tokens))}};
         plan_everywhere(uses[i].name, &spec, &arena);
+    }
+    arena_free(&arena);
+}
+
+static KernelSpec convolution_spec(Shape x, int64_t out, bool halves)
+{
+    return (KernelSpec){OP_CONVOLUTION, .attributes.convolution = {halves},
+                        .in = {tensor_dense(DTYPE_BF16, x), tensor_dense(DTYPE_BF16, SHAPE(out, x.dim[2], 3, 3)),
+                               tensor_dense(DTYPE_F32, SHAPE(out))},
+                        .out = {tensor_dense(DTYPE_BF16, SHAPE(x.dim[0] >> halves, x.dim[1] >> halves, out))}};
+}
+
+static void a_vae_has_plans_on_every_architecture(void **state)
+{
+    (void)state;
+    const KernelSpec specs[] = {convolution_spec(SHAPE(1024, 1024, 256), 128, false),
+                                convolution_spec(SHAPE(256, 256, 128), 128, true),
+                                convolution_spec(SHAPE(32, 32, 512), 8, false)};
+    Arena arena = {0};
+    for (const KernelSpec *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
+        for (int i = 0; i < COUNT_OF(devices); i++) {
+            const Gpu gpu = described(&devices[i], &arena);
+            CudnnPlan *plan = NULL;
+            Error error;
+            if (!cudnn_plan_convolution(&plan, &gpu, spec, convolution_sizes(spec).filters, &error))
+                fail_msg("%s, for sm_%d: %s", shape_text(spec->in[0].shape).text, gpu.capability, error.message);
+            assert_true(cudnn_plan_workspace_bytes(plan) <= convolution_sizes(spec).filters);
+            cudnn_plan_release(plan);
+        }
     }
     arena_free(&arena);
 }
@@ -310,6 +340,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(the_planned_graphs_compute_what_the_cpu_does),
         cmocka_unit_test(a_refusal_comes_with_its_reason),
         cmocka_unit_test(flux_has_plans_on_every_architecture),
+        cmocka_unit_test(a_vae_has_plans_on_every_architecture),
         cmocka_unit_test(every_shipped_config_has_plans_on_every_architecture),
     };
     if (count > 1)

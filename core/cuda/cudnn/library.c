@@ -1,6 +1,6 @@
 /* Loads cuDNN and NVRTC, and passes on the calls that cudnn-frontend makes. The frontend's own way of loading is no use
  * here: it wants a shared CUDA runtime, and refuses a machine that has two. */
-#include "core/cuda/attention/library.h"
+#include "core/cuda/cudnn/library.h"
 
 #include <cudnn.h>
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
-/* cuDNN's fused attention, as C. frontend.cpp provides it through cudnn-frontend, and absent.c stands in its place in
- * a build without that. */
+/* cuDNN's fused attention and its convolution, as C. frontend.cpp provides it through cudnn-frontend, and absent.c
+ * stands in its place in a build without that. */
 #pragma once
 
 #include "core/cuda/task.h"
@@ -53,6 +53,15 @@ typedef struct CudnnPlan CudnnPlan;
 
 /* A plan that gives the same bits every time. The error says why cuDNN has none. */
 bool cudnn_plan(CudnnPlan **out, const Gpu *gpu, const FusedProblem *problem, Error *error);
+
+/* cuDNN fuses a bias only where the channels are multiples of this. */
+enum { CONVOLUTION_GRAIN = 8 };
+/* The tensors of a convolution's plan. The filters have their channels last. */
+enum { CONVOLUTION_X, CONVOLUTION_FILTERS, CONVOLUTION_BIAS, CONVOLUTION_Y, CONVOLUTION_TENSORS };
+
+/* The same for a CONVOLUTION op, with a workspace of at most `room`. */
+bool cudnn_plan_convolution(CudnnPlan **out, const Gpu *gpu, const KernelSpec *spec, int64_t room, Error *error);
+
 /* Takes NULL too. */
 void cudnn_plan_release(CudnnPlan *plan);
 int64_t cudnn_plan_workspace_bytes(const CudnnPlan *plan);

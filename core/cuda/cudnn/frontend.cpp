@@ -1,8 +1,8 @@
 /* The one file that uses cudnn-frontend, since cuDNN's C interface has no causal attention and no gradient of any.
  * No exception leaves it. */
-#include "core/cuda/attention/frontend.h"
+#include "core/cuda/cudnn/frontend.h"
 
-#include "core/cuda/attention/library.h"
+#include "core/cuda/cudnn/library.h"
 
 #include <cudnn_frontend.h>
 
@@ -52,9 +52,8 @@ int64_t uid(int role)
     return role + 1;
 }
 
-void describe(fe::graph::Tensor_attributes &tensor, const FusedProblem &problem, FusedRole role)
+void describe(fe::graph::Tensor_attributes &tensor, const FusedTensor &own, int role)
 {
-    const FusedTensor &own = problem.tensors[role];
     tensor.set_uid(uid(role))
         .set_data_type(own.dtype == DTYPE_F32 ? fe::DataType_t::FLOAT : fe::DataType_t::BFLOAT16)
         .set_dim({std::begin(own.dim), std::end(own.dim)})
@@ -72,11 +71,11 @@ void add_attention(fe::graph::Graph &graph, const FusedProblem &problem)
 {
     const auto input = [&](FusedRole role) {
         fe::graph::Tensor_attributes tensor;
-        describe(tensor, problem, role);
+        describe(tensor, problem.tensors[role], role);
         return graph.tensor(tensor);
     };
     const auto output = [&](const Tensor &tensor, FusedRole role) {
-        describe(tensor->set_output(true), problem, role);
+        describe(tensor->set_output(true), problem.tensors[role], role);
     };
     const Tensor q = input(FUSED_Q), k = input(FUSED_K), v = input(FUSED_V);
     if (problem.gradient) {
@@ -94,7 +93,32 @@ void add_attention(fe::graph::Graph &graph, const FusedProblem &problem)
     }
 }
 
-void build(CudnnPlan &plan, const Gpu &gpu, const FusedProblem &problem)
+/* cuDNN orders the axes as [count, channels, height, width], however they lie. */
+FusedTensor channels_last(DType dtype, int64_t count, int64_t height, int64_t width, int64_t channels)
+{
+    return {dtype, {count, channels, height, width}, {height * width * channels, 1, width * channels, channels}};
+}
+
+void add_convolution(fe::graph::Graph &graph, const KernelSpec &spec)
+{
+    const int64_t *x = spec.in[0].shape.dim, *y = spec.out[0].shape.dim;
+    const int64_t stride = spec.attributes.convolution.halves ? 2 : 1, before = 2 - stride;
+    const auto input = [&](const FusedTensor &own, int role) {
+        fe::graph::Tensor_attributes tensor;
+        describe(tensor, own, role);
+        return graph.tensor(tensor);
+    };
+    fe::graph::Conv_fprop_attributes how;
+    how.set_pre_padding({before, before}).set_post_padding({1, 1}).set_stride({stride, stride}).set_dilation({1, 1});
+    const Tensor sums = graph.conv_fprop(input(channels_last(DTYPE_BF16, 1, x[0], x[1], x[2]), CONVOLUTION_X),
+                                         input(channels_last(DTYPE_BF16, y[2], 3, 3, x[2]), CONVOLUTION_FILTERS), how);
+    const Tensor result = graph.pointwise(sums, input(channels_last(DTYPE_F32, 1, 1, 1, y[2]), CONVOLUTION_BIAS),
+                                          fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::ADD));
+    describe(result->set_output(true), channels_last(spec.out[0].dtype, 1, y[0], y[1], y[2]), CONVOLUTION_Y);
+}
+
+/* `add` writes the graph. */
+template <typename Add> void build(CudnnPlan &plan, const Gpu &gpu, int64_t room, Add add)
 {
     fe::graph::Graph &graph = plan.graph;
     graph.set_io_data_type(fe::DataType_t::BFLOAT16)
@@ -106,15 +130,28 @@ void build(CudnnPlan &plan, const Gpu &gpu, const FusedProblem &problem)
         check(device->deserialize({gpu.cudnn_device, gpu.cudnn_device + std::strlen(gpu.cudnn_device)}));
         graph.set_device_properties(device);
     }
-    add_attention(graph, problem);
+    add(graph);
     check(graph.validate());
     check(graph.build_operation_graph(gpu.cudnn));
     /* The heuristic's first choice that builds: to time the choices would make runs differ. */
     check(graph.create_execution_plans({fe::HeurMode_t::A}));
     graph.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC});
+    graph.deselect_workspace_greater_than(room);
     check(graph.check_support());
     check(graph.build_plans());
     check(graph.get_workspace_size(plan.workspace_bytes));
+}
+
+template <typename Add>
+bool make_plan(CudnnPlan **out, const Gpu *gpu, int tensors, int64_t room, Error *error, Add add)
+{
+    return attempt("cuDNN has no plan", error, [&] {
+        auto plan = std::make_unique<CudnnPlan>();
+        plan->handle = gpu->cudnn;
+        plan->tensor_count = tensors;
+        build(*plan, *gpu, room, add);
+        *out = plan.release();
+    });
 }
 
 } // namespace
@@ -142,13 +179,14 @@ void cudnn_close(cudnnHandle_t handle)
 
 bool cudnn_plan(CudnnPlan **out, const Gpu *gpu, const FusedProblem *problem, Error *error)
 {
-    return attempt("cuDNN has no plan", error, [&] {
-        auto plan = std::make_unique<CudnnPlan>();
-        plan->handle = gpu->cudnn;
-        plan->tensor_count = fused_tensor_count(problem);
-        build(*plan, *gpu, *problem);
-        *out = plan.release();
-    });
+    return make_plan(out, gpu, fused_tensor_count(problem), INT64_MAX, error,
+                     [&](fe::graph::Graph &graph) { add_attention(graph, *problem); });
+}
+
+bool cudnn_plan_convolution(CudnnPlan **out, const Gpu *gpu, const KernelSpec *spec, int64_t room, Error *error)
+{
+    return make_plan(out, gpu, CONVOLUTION_TENSORS, room, error,
+                     [&](fe::graph::Graph &graph) { add_convolution(graph, *spec); });
 }
 
 void cudnn_plan_release(CudnnPlan *plan)
@@ -163,7 +201,7 @@ int64_t cudnn_plan_workspace_bytes(const CudnnPlan *plan)
 
 bool cudnn_plan_launch(const CudnnPlan *plan, const FusedOperands *operands, cudaStream_t stream, Error *error)
 {
-    return attempt("cuDNN's attention failed", error, [&] {
+    return attempt("cuDNN failed", error, [&] {
         std::unordered_map<int64_t, void *> addresses;
         for (int role = 0; role < plan->tensor_count; role++)
             addresses[uid(role)] = operands->tensors[role];

@@ -1,5 +1,5 @@
 /* What takes the place of frontend.cpp in a build without cuDNN or its frontend. */
-#include "core/cuda/attention/frontend.h"
+#include "core/cuda/cudnn/frontend.h"
 
 static bool refuse(Error *error)
 {
@@ -25,6 +25,12 @@ void cudnn_close(struct cudnnContext *handle)
 bool cudnn_plan(CudnnPlan **out, const Gpu *gpu, const FusedProblem *problem, Error *error)
 {
     (void)out, (void)gpu, (void)problem;
+    return refuse(error);
+}
+
+bool cudnn_plan_convolution(CudnnPlan **out, const Gpu *gpu, const KernelSpec *spec, int64_t room, Error *error)
+{
+    (void)out, (void)gpu, (void)spec, (void)room;
     return refuse(error);
 }
 

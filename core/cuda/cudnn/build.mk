@@ -1,4 +1,4 @@
-# cuDNN's attention is built where cuDNN 9, NVRTC and the headers of cudnn-frontend are found. Neither library is linked.
+# cuDNN's wrapper is built where cuDNN 9, NVRTC and the headers of cudnn-frontend are found. Neither library is linked.
 # core/cuda/build.mk includes this. CUDNN_FRONTEND names the folder of those headers, which `make cudnn-frontend` fetches.
 
 FETCHED_FRONTEND := deps/cudnn-frontend/include
@@ -25,17 +25,17 @@ else ifeq ($(CUDNN_FRONTEND),$(FETCHED_FRONTEND))
 		echo "warning: cudnn-frontend could not be fetched, so bf16 attention on a GPU will be slower" >&2
 endif
 
-CUDA_C_SOURCES := $(filter-out $(addprefix core/cuda/attention/,absent.c library.c),$(CUDA_C_SOURCES))
+CUDA_C_SOURCES := $(filter-out $(addprefix core/cuda/cudnn/,absent.c library.c),$(CUDA_C_SOURCES))
 ifeq ($(CUDNN_LEFT_OUT),)
 CUDNN_NEWS := with cuDNN
-CUDA_WRAPPER_SOURCES += $(addprefix core/cuda/attention/,frontend.cpp library.c)
+CUDA_WRAPPER_SOURCES += $(addprefix core/cuda/cudnn/,frontend.cpp library.c)
 
-CUDNN_OBJECT := $(BUILD)/obj/cuda/core/cuda/attention/frontend.cpp.o
+CUDNN_OBJECT := $(BUILD)/obj/cuda/core/cuda/cudnn/frontend.cpp.o
 $(CUDNN_OBJECT): private CUDA_CPPFLAGS += -isystem $(CUDNN_FRONTEND) -DCUDNN_FRONTEND_SKIP_JSON_LIB
 # It only describes work to cuDNN, and is by far the slowest file to compile even so.
 $(CUDNN_OBJECT): private CUDA_HOST_FLAGS += -O0
 $(CUDNN_OBJECT): $(CUDNN_FRONTEND)/cudnn_frontend.h
 else
-CUDNN_NEWS := without cuDNN's faster attention: $(CUDNN_LEFT_OUT)
-CUDA_WRAPPER_SOURCES += core/cuda/attention/absent.c
+CUDNN_NEWS := without cuDNN's faster attention and convolutions: $(CUDNN_LEFT_OUT)
+CUDA_WRAPPER_SOURCES += core/cuda/cudnn/absent.c
 endif
