@@ -31,7 +31,10 @@ LANGUAGE_FLAGS := -std=c11 -Wall -Wextra -Wshadow -fopenmp -pthread
 # gcc 11 forgets that an initializer names its fields once it has met a compound literal within it.
 OLD_GCC_FLAGS := $(if $(filter 11,$(shell $(CC) -dumpversion 2>/dev/null || true)),-Wno-missing-field-initializers)
 ALL_CFLAGS := $(LANGUAGE_FLAGS) $(OLD_GCC_FLAGS) $(CFLAGS)
-LDLIBS += -ldnnl -lyaml -ljansson -lpng -ljpeg -lwebp -ltiff -lz -lzip -larchive -lxxhash -lutf8proc -lpcre2-8 \
+# Any BLAS and LAPACK will do, as in LAPACK_LIBS=-lopenblas.
+LAPACK_LIBS ?= -llapack -lblas
+export LAPACK_LIBS
+LDLIBS += -ldnnl $(LAPACK_LIBS) -lyaml -ljansson -lpng -ljpeg -lwebp -ltiff -lz -lzip -larchive -lxxhash -lutf8proc -lpcre2-8 \
 	-lsentencepiece -lstdc++ -lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 
 # The CPU kernels are compiled once for each instruction set, and one set is chosen at run time.

@@ -16,6 +16,8 @@ dependencies:
   - make
   - mpich
   - onednn >=3 omp_*
+  - liblapack
+  - libblas
   - yaml
   - jansson
   - libpng

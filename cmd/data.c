@@ -1,10 +1,13 @@
 /* ftrain data: says what a data set holds, and writes it out as a model would see it. */
+#include "cmd/common/encoder.h"
+#include "cmd/common/networks.h"
 #include "cmd/common/prepare.h"
 #include "cmd/common/progress.h"
 #include "cmd/common/settings.h"
 #include "cmd/sample/sink.h"
 #include "core/base/escape.h"
 #include "core/base/integer.h"
+#include "data/latents.h"
 
 #include <inttypes.h>
 
@@ -92,6 +95,9 @@ static bool print_report(Arena *arena, const Dataset *dataset, DataSplit split, 
         printf("  %-8s %-4s %s\n", column->name, dtype_name(column->dtype), shape_text(column->shape).text);
     if (dataset_cache(dataset))
         printf("cache: %s\n", escape_line(arena, dataset_cache(dataset)));
+    const Views views = latents_views(dataset);
+    for (int i = 0; i < views.count; i++)
+        printf("cache: %s\n", escape_line(arena, latents_cache(dataset, views.items[i])->path));
     return print_tally(arena, dataset, "labels", error) && print_tally(arena, dataset, "cond", error);
 }
 
@@ -125,9 +131,19 @@ static bool is_packed(const char *path, const void *context)
     return packed;
 }
 
-static bool pack(Arena *arena, const Dataset *dataset, const char *path, OutputRule rule, Error *error)
+/* Pictures that have been encoded are many times the size of their latents, and only REPA needs them too. */
+static Schema packed_columns(const Dataset *dataset, const Settings *settings)
 {
-    Schema schema = *dataset_schema(dataset);
+    const Schema *all = dataset_schema(dataset);
+    const bool drops_pictures = latents_views(dataset).count > 0 && !settings->align.encoder;
+    const char *names[SCHEMA_MAX_COLUMNS];
+    for (int i = 0; i < all->column_count; i++)
+        names[i] = drops_pictures && text_equal(all->columns[i].name, "images") ? NULL : all->columns[i].name;
+    return schema_select(all, names, all->column_count);
+}
+
+static bool pack(Arena *arena, const Dataset *dataset, Schema schema, const char *path, OutputRule rule, Error *error)
+{
     StoredTensor tensors[SCHEMA_MAX_COLUMNS];
     Metadatum metadata[3] = {{PACKED_BY, "ftrain"}};
     Contents contents = {tensors, schema.column_count, metadata, 1};
@@ -167,7 +183,7 @@ static int64_t token_limit(const Batch *batch)
     return limit;
 }
 
-static bool draw(Arena *arena, const Dataset *dataset, const char *path, OutputRule rule, Error *error)
+static bool draw_set(Arena *arena, const Dataset *dataset, const char *path, OutputRule rule, Error *error)
 {
     const Schema *all = dataset_schema(dataset);
     const char *subject = schema_find(all, "images") ? "images" : schema_find(all, "latents") ? "latents" : "indices";
@@ -208,7 +224,9 @@ static bool write_out(const Invocation *call, const Settings *settings, const Da
     if (!text_equal(data_kind_names[settings->data.kind], "tensors"))
         rule.inputs = (NameList){0};
     LIST_PUSH(call->arena, rule.inputs, dataset_schema(dataset)->source);
-    if (!(text_ends_with(path, ".safetensors") ? pack : draw)(call->arena, dataset, path, rule, error))
+    if (!(text_ends_with(path, ".safetensors")
+              ? pack(call->arena, dataset, packed_columns(dataset, settings), path, rule, error)
+              : draw_set(call->arena, dataset, path, rule, error)))
         return false;
     printf("wrote %s\n", escape_line(call->arena, path));
     return true;
@@ -228,19 +246,26 @@ static bool read_flags(DataSplit *split, const Invocation *call, Error *error)
 static bool run_data(Invocation *call, Error *error)
 {
     Settings settings;
+    Networks networks;
     DataSplit split = DATA_TRAIN;
     if (!read_flags(&split, call, error) || !settings_load(&settings, call->arena, call->operand, call, error))
         return false;
+    /* A look at the pictures should not wait for their latents. */
+    const char *out = invocation_flag(call, "--out");
+    const bool encodes = !out || text_ends_with(out, ".safetensors");
+    if (!networks_find(&networks, call->arena, &settings, encodes ? WANTS_VAE : 0, error))
+        return false;
+    Encoder encoder = {call->arena, call->world, networks.vae, .hardware = &settings.run.hardware};
     /* The training set, if it is there, numbers the classes. */
     Dataset *training = NULL, *dataset = NULL;
     if (split == DATA_VALIDATION && settings.data.val_path &&
         dataset_describe(&training, &settings.data, DATA_TRAIN, error))
         settings.data.trained = dataset_schema(training);
     const bool leads = world_is_root(call->world);
-    const char *out = invocation_flag(call, "--out");
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
     settings.data.decoding.in_full = invocation_flag(call, "--all");
     const bool done = prepare_data(&dataset, settings.data, split, call->world, error) &&
+                      encoder_encode_set(&encoder, dataset, &settings.data, error) &&
                       (!leads || (print_reports(call->arena, dataset, split, error) &&
                                   (!out || write_out(call, &settings, dataset, out, error))));
     dataset_close(dataset);
@@ -261,7 +286,7 @@ const Command data_command = {
     .operand = "CONFIG",
     .summary = "Check a data set, look at it, or pack it into one file.",
     .details = "Prints which files are skipped and why, then the samples of each class or attribute.\n"
-               "Pictures are decoded into data.cache, so that training then starts at once.",
+               "Pictures are decoded into data.cache, and with data.vae encoded, so that training then starts at once.",
     .flags = data_flags,
     .run = run_data,
 };

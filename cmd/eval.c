@@ -1,6 +1,7 @@
 /* ftrain eval: scores a trained model on the whole validation set. */
 #include "cmd/common/agreement.h"
-#include "cmd/common/trained.h"
+#include "cmd/common/encoder.h"
+#include "cmd/common/networks.h"
 #include "cmd/common/validation.h"
 #include "cmd/train/metrics.h"
 
@@ -22,9 +23,15 @@ static void warn_if_rows_have_moved(const Trained *trained, const Dataset *held)
 
 static bool evaluate(Invocation *call, Trained *trained, Validation *validation, Engine *engine, Error *error)
 {
+    Networks networks;
     if (!trained_open(trained, call, error) ||
-        !validation_open(validation, trained->settings.data, &trained->model, call->world, error) ||
+        !networks_find(&networks, call->arena, &trained->settings, WANTS_VAE | WANTS_ALIGN, error) ||
+        !networks_add(&trained->model, &networks, error))
+        return false;
+    Encoder encoder = trained_encoder(trained, call);
+    if (!validation_open(validation, trained->settings.data, &trained->model, call->world, error) ||
         !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
+        !encoder_encode_set(&encoder, validation->dataset, &trained->settings.data, error) ||
         !trained_load(trained, call, engine, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;
     warn_if_rows_have_moved(trained, validation->dataset);

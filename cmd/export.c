@@ -134,7 +134,9 @@ static bool run_export(Invocation *call, Error *error)
                            trained.model.main->name, trained.folder);
     if (!check_output(&target, call, &trained, &exported, error))
         return false;
-    const WeightSource source = {.path = trained_weights(call->arena, &trained), .remedy = "restore the checkpoint"};
+    const WeightSource source = {.path = trained_weights(call->arena, &trained),
+                                 .unused = trained.model.kind->unused,
+                                 .remedy = "restore the checkpoint"};
     WeightFiles files;
     const bool written = weight_files_open(&files, &trained.model.parameters, &source, error) &&
                          write_export(call->arena, target, &trained.model, &exported, &files, dtype, error);

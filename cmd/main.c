@@ -9,22 +9,19 @@
 
 #include <string.h>
 
-/* EX_TEMPFAIL: the same command, run again, carries on. */
-enum { STATUS_STOPPED_EARLY = 75 };
-
-static const Command *const commands[] = {&train_command, &sample_command, &eval_command,  &export_command,
-                                          &plan_command,  &data_command,   &doctor_command};
+static const Command *const commands[] = {&train_command,  &sample_command, &eval_command, &score_command,
+                                          &export_command, &plan_command,   &data_command, &doctor_command};
 
 static void print_overview(FILE *out, Arena *arena)
 {
     fprintf(out, "usage: ftrain COMMAND [arguments] [section.key=value ...]\n\n"
                  "Trains generative image models from a YAML config, and samples from them.\n\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %s %-*s %s\n", commands[i]->name, 17 - (int)strlen(commands[i]->name),
+        fprintf(out, "  %s %-*s %s\n", commands[i]->name, 24 - (int)strlen(commands[i]->name),
                 command_operands(commands[i]).text, commands[i]->summary);
-    fprintf(out, "  help COMMAND       Show a command's flags.\n"
-                 "  help config        List every key of a config.\n"
-                 "  --version          Show the version, the commit and the backends.\n\n"
+    fprintf(out, "  help COMMAND              Show a command's flags.\n"
+                 "  help config               List every key of a config.\n"
+                 "  --version                 Show the version, the commit and the backends.\n\n"
                  "Exit status: 0 done; 2 bad arguments, config or input; 1 any other failure; 75 stopped early with a\n"
                  "checkpoint saved.\n");
     const char *configs = build_configs(arena);
@@ -132,5 +129,5 @@ int main(int argc, char **argv)
         return (int)error.fault;
     }
     world_close(world);
-    return call.stopped_early ? STATUS_STOPPED_EARLY : 0;
+    return call.stopped_early ? FAULT_STOPPED : 0;
 }

@@ -1,18 +1,24 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
 #include "cmd/common/contradictions.h"
+#include "cmd/common/encoder.h"
 #include "cmd/common/guides.h"
 #include "cmd/common/init.h"
+#include "cmd/common/networks.h"
 #include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
 #include "cmd/plan/report.h"
+#include "cmd/score/scorer.h"
 #include "cmd/train/start.h"
+#include "data/latents.h"
 
 typedef struct {
     Arena *arena;
     Settings settings;
+    Networks networks;
     Dataset *dataset;
     Model model;
     Training training;
+    Scorer scorer;
     Samplings samplings;
     Evaluation evaluation;
     Target target;
@@ -40,17 +46,23 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
     const Model *model = &planning->model;
     if (!settings_load(&planning->settings, arena, call->operand, call, error) ||
         !target_open(&planning->target, call, settings, error) ||
+        !networks_find(&planning->networks, arena, &planning->settings,
+                       networks_for_training(settings) | WANTS_ONLY_SIZES, error) ||
         !dataset_describe(&planning->dataset, &settings->data, DATA_TRAIN, error) ||
+        !networks_check_data(&planning->networks, &settings->data, planning->dataset, error) ||
         !settings_open_model(&planning->model, arena, settings, dataset_schema(planning->dataset), error) ||
         !init_follow_names(&planning->model, planning->dataset, settings, error) ||
-        !guides_add_for_previews(&planning->model, settings, call->world, error) ||
+        !networks_add(&planning->model, &planning->networks, error) ||
+        !guides_add_for_training(&planning->model, settings, call->world, error) ||
         !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
         return false;
     const int64_t last_step =
         start_last_step(&(Start){0}, &settings->train, dataset_epoch_samples(planning->dataset, settings->train.batch));
     if (!request_training(&planning->training, arena, settings, model, error) ||
-        !request_previews(&planning->samplings, arena, settings, model, 0, last_step, error))
+        !request_previews(&(Drawings){0}, &planning->samplings, arena, settings, model, 0, last_step, error) ||
+        !scorer_request_for_training(&planning->scorer, &planning->samplings, settings, model, planning->dataset,
+                                     &(Checkpoint){0}, call, error))
         return false;
     warn_of_contradictions(settings, last_step);
     planning->parallel = settings->parallel;
@@ -131,6 +143,32 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
     return true;
 }
 
+/* The VAE's encoder has the devices before training does, once for each shape. */
+static void report_encoding(const Planning *planning, PlanReport *report)
+{
+    PlanEncoding *encoding = &report->encoding;
+    const Backend *backend = planning->target.backend;
+    for (int64_t shape = 0; shape < dataset_shape_count(planning->dataset); shape++) {
+        const Dataset *samples = dataset_of_shape(planning->dataset, shape);
+        const int views = latents_views(samples).count;
+        if (views == 0)
+            continue;
+        PlanRequest request =
+            encoder_request(planning->arena, planning->networks.vae, *schema_find(dataset_schema(samples), "images"));
+        request.precision = planning->request.precision;
+        PlanChoice choice;
+        Error problem;
+        if (!plan_choose(&choice, backend, &request, &problem) && !report->problem)
+            report->problem = text_format(planning->arena, "the VAE's encoder: %s", problem.message);
+        const Tally tally = forecast_make(planning->arena, backend, &request, choice, NULL).tallies[0];
+        const RowCacheSpec cache = latents_cache_spec(samples);
+        encoding->pictures += views * cache.rows;
+        encoding->flops += (double)(views * cache.rows) * tally.flops;
+        encoding->device_bytes = int_max(encoding->device_bytes, tally.memory.total);
+        encoding->cache_bytes += views * row_cache_bytes(cache);
+    }
+}
+
 static bool describe_sampling(Planning *planning, const ModelKind *kind, const Invocation *call, Error *error)
 {
     Settings *settings = &planning->settings;
@@ -164,8 +202,8 @@ static bool report_segments(Planning *planning, PlanReport *report, Error *error
         request->ranks = planning->target.ranks;
         if (!make_report(planning, report, error))
             return false;
-        each[i] =
-            (PlanSegment){*request, report->forecast.choice, report->forecast.tallies[report->forecast.fullest].memory};
+        each[i] = (PlanSegment){*request, report->forecast.choice,
+                                report->forecast.tallies[report->forecast.fullest].memory, report->forecast.flops};
         problem = report->problem ? text_format(planning->arena, "the %s: %s", request->segment->name, report->problem)
                                   : problem;
     }
@@ -190,6 +228,8 @@ static bool run_plan(Invocation *call, Error *error)
     bool done = published
                     ? describe_sampling(&planning, published, call, error) && report_segments(&planning, &report, error)
                     : describe_launch(&planning, call, error) && make_report(&planning, &report, error);
+    if (done && !published)
+        report_encoding(&planning, &report);
     if (done && invocation_flag(call, "--json"))
         done = report_print_json(&report, error);
     else if (done)
@@ -197,6 +237,7 @@ static bool run_plan(Invocation *call, Error *error)
     if (done && invocation_flag(call, "--graph"))
         report_print_graph(&report);
     target_close(&planning.target);
+    scorer_close(&planning.scorer);
     dataset_close(planning.dataset);
     return done;
 }

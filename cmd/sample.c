@@ -1,6 +1,8 @@
 /* ftrain sample: feeds a model's sampler with conditions or prompts, shows its progress, and writes what it makes. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/encoder.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/networks.h"
 #include "cmd/common/process.h"
 #include "cmd/common/progress.h"
 #include "cmd/common/request.h"
@@ -129,13 +131,25 @@ static bool write_samples(void *context, const Batch *given, const void *samples
 
 /* ---- Before any work ---- */
 
+/* Latents that are written as they are need no VAE. */
+static bool add_vae(Generator *generator, Error *error)
+{
+    Trained *trained = &generator->trained;
+    const SampleSettings *sample = &trained->settings.sample;
+    const bool wanted = trained->folder && (sample_writes_pictures(sample) || sample->solver.image || sample->size);
+    Networks networks;
+    return networks_find(&networks, generator->arena, &trained->settings, wanted ? WANTS_VAE : 0, error) &&
+           networks_add(&trained->model, &networks, error);
+}
+
 static bool read_inputs(Generator *generator, Error *error)
 {
     const Invocation *call = generator->call;
     Trained *trained = &generator->trained;
     Sampling *sampling = &generator->request.sampling;
     Conditions *conditions = &generator->conditions;
-    if (!guides_add_for_sampling(&trained->model, &trained->settings, call->world, error) ||
+    if (!add_vae(generator, error) ||
+        !guides_add_for_sampling(&trained->model, &trained->settings, call->world, error) ||
         !request_sampling(&generator->request, generator->arena, &trained->settings, &trained->model, error) ||
         !agree_on_pictures(call->world, &trained->model, &sampling->options, error) ||
         !prompts_read(&generator->prompts, generator->arena, &trained->model, &trained->settings.sample,
@@ -180,11 +194,11 @@ static bool open_sink(Generator *generator, Error *error)
     const Trained *trained = &generator->trained;
     const SampleSettings *sample = &trained->settings.sample;
     const SampleOptions *options = &generator->request.sampling.options;
-    const Column pictures = {"images", DTYPE_F32, tiling_picture(&generator->generation.segments.tiling), .scale = 1};
+
     const SinkRequest request = {
         .path = sample->out ? sample->out : default_out(arena, trained),
         .is_default = !sample->out,
-        .subject = generator->request.decodes ? pictures : model_sample_column(&trained->model, options),
+        .subject = (generator->request.decodes ? model_picture_column : model_sample_column)(&trained->model, options),
         .conditions = &generator->conditions.schema,
         .first = sample->first,
         .count = generator->request.sampling.count,
@@ -211,13 +225,24 @@ static bool check_files(Generator *generator, Error *error)
     return true;
 }
 
+/* It comes after all checks, so the segments are asked for again, with its latents. */
+static bool encode_start(Generator *generator, Error *error)
+{
+    Encoder encoder = trained_encoder(&generator->trained, generator->call);
+    encoder.hardware = &generator->generation.hardware;
+    if (!encoder_encode_start(&encoder, &generator->trained.model, &generator->request.sampling.options, error))
+        return false;
+    generator->generation.segments = segment_requests(generator->arena, &generator->request);
+    return true;
+}
+
 static bool sample(Generator *generator, Error *error)
 {
     if (!trained_open_any(&generator->trained, generator->call, error) || !read_inputs(generator, error))
         return false;
     describe_generation(generator);
     if ((world_is_root(generator->call->world) && !open_sink(generator, error)) || !check_files(generator, error) ||
-        !generate(&generator->generation, error))
+        !encode_start(generator, error) || !generate(&generator->generation, error))
         return false;
     Sink *sink = generator->sink;
     progress_break(&generator->progress);
@@ -247,25 +272,9 @@ static bool run_sample(Invocation *call, Error *error)
 
 static const Flag sample_flags[] = {
     {"--count", "N", .key = "sample.count"},
-    {"--first", "N", .key = "sample.first"},
-    {"--batch", "N", .key = "sample.batch"},
-    {"--seed", "N", .key = "sample.seed"},
-    {"--steps", "N", .key = "sample.steps"},
-    {"--cfg", "SCALE", .key = "sample.cfg"},
-    {"--solver", "NAME", .key = "sample.solver"},
-    {"--shift", "K", .key = "sample.shift"},
-    {"--cfg-interval", "A,B", .key = "sample.cfg_interval"},
-    {"--guide", "RUN", .key = "sample.guide"},
-    {"--image", "FILE", .key = "sample.image"},
-    {"--strength", "SHARE", .key = "sample.strength"},
-    {"--mask", "FILE", .key = "sample.mask"},
-    {"--temperature", "T", .key = "sample.temperature"},
-    {"--top-k", "N", .key = "sample.top_k"},
-    {"--class", "CLASSES", .key = "sample.class"},
-    {"--attrs", "NAMES", .key = "sample.attrs"},
-    {"--skip-last", "N", .key = "sample.skip_last"},
+    SAMPLER_FLAGS,
     {"--trajectory", .key = "sample.trajectory", .implies = "true"},
-    {"--no-ema", .key = "sample.ema", .implies = "false", .help = "uses the plain weights, even where there is an EMA"},
+
     {"--model", "FOLDER", .key = "model.path",
      .help = "a published model's folder, in the diffusers layout; for FLUX by default $FLUX_MODEL"},
     {"--prompt", "TEXT", .key = "sample.prompt"},
@@ -274,7 +283,7 @@ static const Flag sample_flags[] = {
     {"--guidance", "SCALE", .key = "sample.guidance"},
     {"--tiled", .key = "sample.tiled", .implies = "true"},
     {"--warmup", "N", .key = "sample.warmup"},
-    {"--inputs", "FILE", .key = "sample.inputs"},
+
     {"--out", "PATH", .key = "sample.out"},
     {"--force", .key = "sample.force", .implies = "true"},
     {0},

@@ -34,7 +34,8 @@ static bool read_settings(Trainer *trainer, const Invocation *call, Error *error
     const OptimSettings *optim = &trainer->settings.optim;
     if (optim->kind == OPTIMIZER_ADAMW && !optim_has_muon(optim) && optim->momentum != 0)
         warning("optim.momentum is for sgd and muon; adamw takes its momentum from optim.betas");
-    return true;
+    return networks_find(&trainer->networks, trainer->arena, &trainer->settings,
+                         networks_for_training(&trainer->settings), error);
 }
 
 static const char *starting_weights(const Trainer *trainer)
@@ -56,6 +57,7 @@ static bool open_data(Trainer *trainer, Error *error)
     trainer->settings.data.first_rules = start->first_rules;
     if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
         !agree_on_data(trainer->world, "the data", trainer->dataset, error) ||
+        !networks_check_data(&trainer->networks, &trainer->settings.data, trainer->dataset, error) ||
         !start_check_data(trainer->arena, &trainer->start, &trainer->settings.data, trainer->dataset, error))
         return false;
     trainer->epoch_samples = dataset_epoch_samples(trainer->dataset, trainer->settings.train.batch);
@@ -97,22 +99,32 @@ static PlanRequest request_of(const Trainer *trainer, const Parallel *parallel)
     return (PlanRequest){.model = &trainer->model,
                          .parallel = parallel,
                          .training = &trainer->training,
-                         .samplings = trainer->previews.samplings.items,
-                         .sampling_count = trainer->previews.samplings.count,
+                         .samplings = trainer->samplings.items,
+                         .sampling_count = trainer->samplings.count,
                          .evaluation = trainer->validation.dataset ? &trainer->validation.evaluation : NULL};
 }
 
 /* All that are loaded but for a checkpoint. Frozen ones must be those that it was trained with. */
 static bool find_sources(WeightSources *out, Trainer *trainer, WeightSource own, Error *error)
 {
-    const PlanRequest request = request_of(trainer, NULL);
+    /* Samples will need this very VAE, so it is recorded even if nothing is decoded now. */
+    Samplings samplings = {0};
+    PlanRequest request = request_of(trainer, NULL);
+    for (int64_t i = 0; i < request.sampling_count; i++)
+        LIST_PUSH(trainer->arena, samplings, request.samplings[i]);
+    if (trainer->networks.vae)
+        LIST_PUSH(trainer->arena, samplings, (Sampling){.segment = model_decoder(&trainer->model)});
+    request.samplings = samplings.items;
+    request.sampling_count = samplings.count;
     *out = engine_sources(trainer->arena, &request, own);
     const WeightSources components = {.items = out->items + !!own.path, .count = out->count - !!own.path};
     if (trainer->start.folder)
         *out = components;
     return check_weights(trainer->world, &trainer->model, &components, error) &&
            frozen_identify(&trainer->now.frozen, trainer->arena, &trainer->model, &components, trainer->world, error) &&
-           frozen_check(&trainer->now.frozen, &trainer->start.checkpoint.frozen, trainer->start.folder, error);
+           frozen_check(&trainer->now.frozen, &trainer->start.checkpoint.frozen, trainer->start.folder, error) &&
+           (!trainer->scorer.reference ||
+            scorer_identify(&trainer->scorer, &trainer->model, &components, trainer->world, error));
 }
 
 static bool plan_with(Trainer *trainer, const Parallel *parallel, int64_t micro_batch, int64_t recompute, Error *error)
@@ -165,6 +177,7 @@ static bool open_loader(Trainer *trainer, Error *error)
                                    .seed = trainer->training.seed,
                                    .shuffle = trainer->settings.data.shuffle,
                                    .flip = trainer->settings.data.flip,
+                                   .slide = trainer->settings.data.crop == CROP_RANDOM,
                                    .first = trainer->now.samples_seen + within,
                                    .count = executable->rows,
                                    .stride = executable->batch,
@@ -177,39 +190,35 @@ static bool open_model(Trainer *trainer, Error *error)
     const Settings *settings = &trainer->settings;
     return settings_open_model(&trainer->model, trainer->arena, settings, dataset_schema(trainer->dataset), error) &&
            (trainer->start.folder || init_follow_names(&trainer->model, trainer->dataset, settings, error)) &&
-           record_data(trainer, error) && guides_add_for_previews(&trainer->model, settings, trainer->world, error) &&
+           record_data(trainer, error) && networks_add(&trainer->model, &trainer->networks, error) &&
+           guides_add_for_training(&trainer->model, settings, trainer->world, error) &&
            request_shapes(&trainer->training.shapes, &trainer->model, trainer->dataset, error) &&
            (settings->validate.every == 0 ||
             (validation_open(&trainer->validation, settings->data, &trainer->model, trainer->world, error) &&
              agree_on_data(trainer->world, "the validation set", trainer->validation.dataset, error)));
 }
 
-static bool agree_on_preview_pictures(const Trainer *trainer, Error *error)
-{
-    const Samplings *samplings = &trainer->previews.samplings;
-    for (int64_t i = 0; i < samplings->count; i++)
-        if (!agree_on_pictures(trainer->world, &trainer->model, &samplings->items[i].options, error))
-            return false;
-    return true;
-}
-
-/* Everything up to the first step that leaves no trace on disk. */
-static bool prepare(Trainer *trainer, Error *error)
+/* Everything up to the first step that leaves no trace in the run folder. */
+static bool prepare(Trainer *trainer, const Invocation *call, Error *error)
 {
     WeightSource weights;
     WeightSources sources;
     if (!open_model(trainer, error) ||
         !request_training(&trainer->training, trainer->arena, &trainer->settings, &trainer->model, error) ||
         !find_weights(&weights, trainer, error) ||
-        !previews_open(&trainer->previews, trainer->arena, &trainer->settings, &trainer->model, trainer->dataset,
-                       trainer->now.step, trainer->last_step, error) ||
-        !agree_on_preview_pictures(trainer, error) || !find_sources(&sources, trainer, weights, error) ||
-        !plan(trainer, error) || !engine_allocate(&trainer->engine, error) || !open_loader(trainer, error))
+        !previews_open(&trainer->previews, &trainer->samplings, trainer->arena, &trainer->settings, &trainer->model,
+                       trainer->dataset, trainer->now.step, trainer->last_step, error) ||
+        !scorer_request_for_training(&trainer->scorer, &trainer->samplings, &trainer->settings, &trainer->model,
+                                     trainer->dataset, &trainer->now, call, error) ||
+        !find_sources(&sources, trainer, weights, error) || !trainer_encode_starts(trainer, error) ||
+        !plan(trainer, error) || !trainer_encode_data(trainer, error) || !engine_allocate(&trainer->engine, error) ||
+        !open_loader(trainer, error))
         return false;
     const char *checkpoint = trainer->start.folder;
     return engine_load(&trainer->engine, &sources, error) &&
            (!checkpoint || weights_restore(trainer->engine.runtime, checkpoint, error) ||
-            error_context(error, "cannot carry on from %s", checkpoint));
+            error_context(error, "cannot carry on from %s", checkpoint)) &&
+           trainer_learn_reference(trainer, error);
 }
 
 static bool open_outputs(Trainer *trainer, Error *error)
@@ -264,7 +273,7 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
         return false;
     if (trainer->now.step >= trainer->last_step)
         return report_nothing_to_do(trainer, error);
-    if (!prepare(trainer, error))
+    if (!prepare(trainer, call, error))
         return false;
     warn_of_contradictions(&trainer->settings, trainer->last_step);
     trainer_print_banner(trainer);
@@ -288,6 +297,7 @@ static bool run_train(Invocation *call, Error *error)
                  text_copy(call->arena, run_folder_reword(&trainer.folder, call->arena, error->message)));
     log_close(&trainer.log);
     loader_close(trainer.loader);
+    scorer_close(&trainer.scorer);
     engine_close(&trainer.engine);
     validation_close(&trainer.validation);
     dataset_close(trainer.dataset);

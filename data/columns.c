@@ -19,6 +19,7 @@ static const ColumnSpec usual_columns[] = {
     {"cond", DTYPE_F32, COLUMN_VECTOR, "[N, attributes]"},
     {"noise", DTYPE_F32, .form = COLUMN_IMAGE},
     {"t", DTYPE_F32, .form = COLUMN_SCALAR},
+    {"latents_std", DTYPE_F32, .form = COLUMN_IMAGE},
 };
 static_assert(COUNT_OF(usual_columns) + MOST_OWN_COLUMNS <= SCHEMA_MAX_COLUMNS, "a file may hold every column");
 

@@ -21,6 +21,7 @@ static const struct {
 } readers[] = {DATA_KINDS(KIND_READER)};
 
 static const char *const label_sources[] = {"auto", "folders", "none", NULL};
+static const char *const crop_names[] = {"center", "random", NULL};
 
 const Option data_options[] = {
     {"kind", OPTION_CHOICE(DataOptions, kind, data_kind_names), .fallback = "celeba", .help = "how the data is stored"},
@@ -37,6 +38,11 @@ const Option data_options[] = {
      .help = "take each epoch in a new order"},
     {"flip", OPTION_BOOL(DataOptions, flip), .fallback = "false", .any_kind = true,
      .help = "mirror half of the images, at random"},
+    {"crop", OPTION_CHOICE(DataOptions, crop, crop_names), .fallback = "center",
+     .help = "where training cuts a picture that has other proportions than size"},
+    {"vae", OPTION_PATH(DataOptions, vae), .fallback = "null", .any_kind = true,
+     .help =
+         "a VAE, to train on its latents and decode samples with: a folder, a file, or a name in Hugging Face's cache"},
     {"divide_by", OPTION_REAL(DataOptions, divide_by), .fallback = "1", .help = "what stored latents are divided by"},
     {"white_level", OPTION_REAL(DataOptions, white_level), .fallback = "null", .above_min = true,
      .help = "the stored value of white, where black is 0: for tensors, and for picture files with over 8 bits"},
@@ -45,7 +51,7 @@ const Option data_options[] = {
     {"exclude", OPTION_LIST(DataOptions, exclude, .type = TYPE_TEXT), .fallback = "[]",
      .help = "images: globs for files and folders to leave out, such as \"*_mask.png\""},
     {"cache", OPTION_PATH(DataOptions, cache), .fallback = "auto", .any_kind = true,
-     .help = "the folder for decoded pictures; auto is ftrain in $XDG_CACHE_HOME or ~/.cache"},
+     .help = "the folder for decoded pictures, latents and features; auto is ftrain in $XDG_CACHE_HOME or ~/.cache"},
     {"max_skipped", OPTION_REAL(DataOptions, max_skipped), .fallback = "0.2", .max = 1, .any_kind = true,
      .help = "the share of pictures that may be damaged or missing; more is an error"},
     {"shape", OPTION_SHAPE(DataOptions, shape), .fallback = "null", .min = 1, .max = MAX_EXTENT,
@@ -121,16 +127,31 @@ static bool apply_size(Schema *schema, Shape size, Error *error)
     return true;
 }
 
-static bool apply_options(Schema *schema, const DataOptions *options, Error *error)
+/* Picture files may each have proportions of their own. */
+static bool can_slide(const Dataset *dataset)
 {
+    const int index = schema_index(&dataset->schema, "images");
+    if (index < 0)
+        return false;
+    const int64_t *stored = dataset->sources[index].shape.dim, *seen = dataset->schema.columns[index].shape.dim;
+    return dataset->crops[0] || dataset->only_shapes || stored[1] * seen[2] != stored[2] * seen[1];
+}
+
+static bool apply_options(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
+{
+    Schema *schema = &dataset->schema;
     if (options->flip && !schema_find(schema, "images"))
         return error_input(error, "data.flip mirrors images, and %s has none; set data.flip=false", schema->source);
-    const int latents = schema_index(schema, "latents");
-    if (latents >= 0)
-        schema->columns[latents].scale = options->divide_by;
-    else if (options->divide_by != 1)
+    if (!apply_size(schema, dataset_size(options), error) || !latents_add_columns(dataset, options, split, error))
+        return false;
+    for (Column *column = schema->columns; column < schema->columns + schema->column_count; column++)
+        if (text_equal(column->name, "latents") || text_equal(column->name, "latents_std"))
+            column->scale = options->divide_by;
+    if (!schema_find(schema, "latents") && options->divide_by != 1)
         warning("data.divide_by has no effect: it divides latents, and %s has none", schema->source);
-    return apply_size(schema, dataset_size(options), error);
+    if (options->crop == CROP_RANDOM && !can_slide(dataset))
+        warning("data.crop=random has no effect: data.size cuts nothing off the rows of %s", schema->source);
+    return true;
 }
 
 static void warn_of_idle_options(const DataOptions *options)
@@ -162,7 +183,7 @@ static bool check_options(const DataOptions *options, Error *error)
     return true;
 }
 
-static Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
+Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
 {
     Arena arena = {0};
     Dataset *dataset = ARENA_NEW(&arena, Dataset, 1);
@@ -203,7 +224,7 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
             return false;
         if (!dataset->is_quiet)
             dataset_warn_of_values(dataset);
-        if (!apply_options(&dataset->schema, options, error) || !hold_out(dataset, options, split, error))
+        if (!apply_options(dataset, options, split, error) || !hold_out(dataset, options, split, error))
             return first->shape_count > 1 && error_context(error, "shape %" PRId64, dataset->shape);
         classes = int_max(classes, dataset->schema.classes);
         if (dataset->shape + 1 < first->shape_count) {
@@ -264,7 +285,9 @@ static bool open_set(Dataset **out, const DataOptions *options, DataSplit split,
     dataset->is_quiet = split == DATA_VALIDATION && !is_apart && options->val_fraction > 0;
     dataset->first_rules = options->first_rules;
     path_refresh(dataset->schema.source);
-    if (!open_shapes(dataset, options, split, error))
+    DataOptions own = *options;
+    own.crop = split == DATA_TRAIN ? own.crop : CROP_CENTER;
+    if (!open_shapes(dataset, &own, split, error))
         return keep_if_opened(out, dataset, dataset->is_of_another_kind && suggest_kind(path, options, error));
     return keep_if_opened(out, dataset, !options->trained || follow_training_names(dataset, options, error));
 }
@@ -296,6 +319,9 @@ void dataset_close(Dataset *dataset)
         if (source->stream && source->stream->descriptor >= 0)
             close(source->stream->descriptor);
     safetensors_close(&dataset->mapped);
+    latents_close(dataset);
+    for (int i = 0; i < COUNT_OF(dataset->crops); i++)
+        dataset_close(dataset->crops[i]);
     dataset_close(dataset->next);
     arena_free(&dataset->arena);
 }
@@ -345,6 +371,14 @@ int64_t dataset_stored_rows(const Dataset *dataset)
 const Schema *dataset_schema(const Dataset *dataset)
 {
     return &dataset->schema;
+}
+
+Schema dataset_stored_schema(const Dataset *dataset)
+{
+    Schema stored = dataset->schema;
+    while (dataset->sources[stored.column_count - 1].is_encoded)
+        stored.column_count--;
+    return stored;
 }
 
 const char *dataset_cache(const Dataset *dataset)

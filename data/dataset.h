@@ -18,6 +18,7 @@ typedef struct {
 } Decoding;
 
 typedef enum { LABELS_AUTO, LABELS_FOLDERS, LABELS_NONE } LabelSource;
+typedef enum { CROP_CENTER, CROP_RANDOM } CropChoice;
 
 /* The `data` section of a config. */
 typedef struct {
@@ -26,6 +27,10 @@ typedef struct {
     double val_fraction, max_skipped;
     Shape size; /* [N] or [H, W]; rank 0 leaves it to the kind */
     bool shuffle, flip;
+    CropChoice crop;
+    const char *vae;
+    int64_t latent_channels,
+        latent_zoom;               /* no keys, but those of that VAE; with 0, nothing is encoded: see latents.h */
     double divide_by, white_level; /* the second counts if it is above 0 */
     LabelSource labels;
     NameList exclude;
@@ -37,8 +42,8 @@ typedef struct {
     /* No keys either. A validation set numbers its classes as `trained` does, if that is not NULL. */
     const Schema *trained;
     /* For a run that began under the first release's rules for which files are rows and how they are read: only JPEG,
-     * PNG, WebP and BMP, less litter, no .cls files, and the channel always first. Under other rules its rows would
-     * move. */
+     * PNG, WebP and BMP, less litter, no .cls files or latents_std, and the channel always first. Under other rules its
+     * rows would move. */
     bool first_rules;
     Decoding decoding;
 } DataOptions;
@@ -75,6 +80,8 @@ const char *dataset_later_shapes(Arena *arena, const Dataset *dataset);
 
 /* Every column on offer. It lasts until the set is closed. */
 const Schema *dataset_schema(const Dataset *dataset);
+/* Without those that a VAE is to make. */
+Schema dataset_stored_schema(const Dataset *dataset);
 /* At least 1. */
 int64_t dataset_rows(const Dataset *dataset);
 /* Of all shapes, and with those that data.val_fraction gives to the other split. */
@@ -108,10 +115,17 @@ Schema tensors_read_names(Arena *arena, const Safetensors *file);
  * enough to scan, this also finds the first value that is not below its `limit`; otherwise reading does. */
 bool dataset_check(const Dataset *dataset, const Schema *wanted, Error *error);
 
+enum { STORED_CROPS = 3 }; /* the centre, and both ends */
+
+/* How a row's picture, and so its latents, are taken. Zeroed, it is the centre as it stands. */
+typedef struct {
+    bool mirrored; /* from left to right */
+    double slide;  /* as for picture_crop. A set that stores a few crops takes one for each third of the range. */
+} View;
+
 /* Reads one row into sample number `slot` of the batch, whose schema is the set's own or leaves some of its columns
- * out; `mirrored` flips its image from left to right. It fails on a file that cannot be read, and on a value beyond the
- * limit that the batch's schema gives. */
-bool dataset_read(const Dataset *dataset, int64_t row, bool mirrored, const Batch *batch, int64_t slot, Error *error);
+ * out. It fails on a file that cannot be read, and on a value beyond the limit that the batch's schema gives. */
+bool dataset_read(const Dataset *dataset, int64_t row, View view, const Batch *batch, int64_t slot, Error *error);
 /* Fills the batch with the rows from `batch->first` on, in the order stored, going round if there are too few. */
 bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error);
 /* Fills the batch with rows at even distances, which stand for the whole set even if it is sorted. */

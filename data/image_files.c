@@ -1,9 +1,10 @@
-/* The cache of a set of image files: its name, making it, passing it to machines that lack it, and what it says was
- * skipped. */
+/* The cache of a set of image files: its name, making it, and what it says was skipped. */
 #include "data/image_files.h"
 
 #include "core/base/integer.h"
 #include "core/base/names.h"
+#include "data/cache.h"
+
 #include "data/skipped.h"
 
 #include <fcntl.h>
@@ -27,7 +28,7 @@ typedef struct {
     const ImageFiles *pictures;
     const DataOptions *options;
     World *world;
-    Shape shape; /* of a picture */
+    Cut cut;
     const char *folder, *path;
     bool is_quiet;
 } Cache;
@@ -46,11 +47,13 @@ static bool compute_key(uint64_t *out, Cache *cache, Error *error)
 {
     const ImageFiles *pictures = cache->pictures;
     const RankInfo info = world_rank_info(cache->world);
-    const int64_t settings[] = {cache->options->first_rules ? FIRST_RULES_VERSION : CACHE_VERSION, cache->shape.dim[1],
-                                cache->shape.dim[2]};
+    const int64_t settings[] = {cache->options->first_rules ? FIRST_RULES_VERSION : CACHE_VERSION,
+                                cache->cut.shape.dim[1], cache->cut.shape.dim[2]};
     uint64_t listed = hash_names(pictures->names, hash_names(pictures->files, XXH3_64bits(settings, sizeof settings)));
     if (cache->options->white_level > 0)
         listed = XXH3_64bits_withSeed(&cache->options->white_level, sizeof(double), listed);
+    if (cache->cut.slide != 0)
+        listed = XXH3_64bits_withSeed(&cache->cut.slide, sizeof cache->cut.slide, listed + 1);
     if (pictures->labels.name)
         listed = XXH3_64bits_withSeed(pictures->labels.data, (size_t)stored_bytes(&pictures->labels), listed);
     uint64_t own[2] = {listed, 0}, *all = ARENA_NEW(&cache->arena, uint64_t, 2 * info.size);
@@ -70,27 +73,15 @@ static bool compute_key(uint64_t *out, Cache *cache, Error *error)
     return true;
 }
 
-static bool find_folder(Cache *cache, Error *error)
-{
-    const char *named = cache->options->cache, *shared = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (named && *named && !text_equal(named, "auto"))
-        cache->folder = named;
-    else if (shared && *shared == '/')
-        cache->folder = path_join(&cache->arena, shared, "ftrain");
-    else if (home && *home)
-        cache->folder = path_join(&cache->arena, home, ".cache/ftrain");
-    return cache->folder || error_input(error, "HOME is not set; set data.cache to a folder for the decoded pictures");
-}
-
 static bool name_cache(Cache *cache, Error *error)
 {
     uint64_t key = 0;
-    if (!find_folder(cache, error) || !compute_key(&key, cache, error))
+    if (!cache_folder(&cache->folder, &cache->arena, cache->options, error) || !compute_key(&key, cache, error))
         return false;
     Arena *arena = &cache->arena;
     const char *name =
         text_format(arena, "%s-%" PRId64 "x%" PRId64 "-%016" PRIx64 ".safetensors",
-                    data_kind_names[cache->options->kind], cache->shape.dim[1], cache->shape.dim[2], key);
+                    data_kind_names[cache->options->kind], cache->cut.shape.dim[1], cache->cut.shape.dim[2], key);
     cache->path = path_join(arena, cache->folder, name);
     return true;
 }
@@ -129,12 +120,13 @@ static bool matches_checksums(const Safetensors *file, Shape shape)
     return true;
 }
 
-static bool is_whole(const Cache *cache)
+static bool is_whole(const void *context)
 {
+    const Cache *cache = context;
     path_refresh(cache->folder);
     Safetensors file;
     Error ignored;
-    const bool whole = safetensors_open(&file, cache->path, &ignored) && matches_checksums(&file, cache->shape);
+    const bool whole = safetensors_open(&file, cache->path, &ignored) && matches_checksums(&file, cache->cut.shape);
     safetensors_close(&file);
     return whole;
 }
@@ -230,7 +222,7 @@ static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spo
 {
     Arena *arena = &cache->arena;
     const ImageFiles *pictures = cache->pictures;
-    StoredTensor tensors[5] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->shape), NULL}};
+    StoredTensor tensors[5] = {{"images", DTYPE_U8, shape_prepend(decoded->kept.count, cache->cut.shape), NULL}};
     Metadatum names = {0};
     Contents contents = {tensors, 1, &names, 0};
     if (pictures->labels.name) {
@@ -248,7 +240,7 @@ static bool write_cache(Cache *cache, const Decoded *decoded, const NewFile *spo
     sums[decoded->kept.count] = checksum_of_the_rest(contents);
     SafetensorsWriter writer;
     bool written = safetensors_create(&writer, cache->path, contents, error) &&
-                   copy_spool(&writer, arena, spool, decoded, shape_count(cache->shape), error);
+                   copy_spool(&writer, arena, spool, decoded, shape_count(cache->cut.shape), error);
     for (int64_t i = 1; written && i < contents.count; i++)
         written = safetensors_write(&writer, i, 0, shape_count(tensors[i].shape), tensors[i].data, error);
     written = written && safetensors_commit(&writer, error);
@@ -275,7 +267,7 @@ static bool make_cache(Cache *cache, Error *error)
     arenas_hoard(true);
     const bool made =
         (!leads || open_spool(&spool, cache, error)) &&
-        image_files_decode(&decoded, &cache->arena, cache->pictures, cache->shape, &spool, &options, error) &&
+        image_files_decode(&decoded, &cache->arena, cache->pictures, cache->cut, &spool, &options, error) &&
         (!leads ||
          (decoded.kept.count ? write_cache(cache, &decoded, &spool, error) : report(cache, decoded.skipped, 0, error)));
     arenas_hoard(false);
@@ -312,64 +304,13 @@ static bool make_if_missing(Cache *cache, Error *error)
     return made;
 }
 
-/* ---- Machines that do not share the folder ---- */
-
-static bool send_cache(Cache *cache, int to, Error *error)
-{
-    Mapping file;
-    if (!file_map(&file, cache->path, error))
-        return false;
-    world_send(cache->world, to, &file.size, sizeof file.size);
-    for (int64_t at = 0; at < file.size; at += COPY_BYTES) {
-        world_send(cache->world, to, file.bytes + at, int_min(file.size - at, COPY_BYTES));
-        world_wait(cache->world);
-        file_forget(&file);
-    }
-    file_unmap(&file);
-    return true;
-}
-
-static bool receive_cache(Cache *cache, Error *error)
-{
-    int64_t size = 0;
-    world_receive(cache->world, 0, &size, sizeof size);
-    world_wait(cache->world);
-    uint8_t *buffer = ARENA_NEW(&cache->arena, uint8_t, COPY_BYTES);
-    NewFile file = {0};
-    bool written = folder_create(cache->folder, error) && file_create(&file, &cache->arena, cache->path, error);
-    for (int64_t at = 0; written && at < size; at += COPY_BYTES) {
-        world_receive(cache->world, 0, buffer, int_min(size - at, COPY_BYTES));
-        world_wait(cache->world);
-        written = file_write_at(&file, at, buffer, int_min(size - at, COPY_BYTES), error);
-    }
-    written = written && file_commit(&file, error);
-    file_discard(&file);
-    return written;
-}
-
-/* One rank at a time gets a copy, and then the others look again: it serves all that share its folder. */
-static bool spread_cache(Cache *cache, Error *error)
-{
-    const RankInfo info = world_rank_info(cache->world);
-    for (bool served = info.rank == 0;;) {
-        world_barrier(cache->world);
-        served = served || is_whole(cache);
-        const int next = (int)world_min(cache->world, served ? info.size : info.rank);
-        if (next == info.size)
-            return true;
-        if ((info.rank == 0 && !send_cache(cache, next, error)) || (info.rank == next && !receive_cache(cache, error)))
-            return false;
-        served = served || info.rank == next;
-    }
-}
-
 /* ---- Opening ---- */
 
 static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
 {
     if (!name_cache(cache, error))
         return false;
-    if (!make_if_missing(cache, error) || !spread_cache(cache, error))
+    if (!make_if_missing(cache, error) || !cache_spread(cache->world, cache->path, is_whole, cache, error))
         return error->fault == FAULT_SYSTEM && error_context(error, "cannot keep the pictures in data.cache");
     dataset->cache = text_copy(&dataset->arena, cache->path);
     if (!tensors_attach(dataset, dataset->cache, error))
@@ -408,14 +349,33 @@ static bool describe(Dataset *dataset, const ImageFiles *pictures, Shape shape, 
            (!labels.name || dataset_add_array(dataset, labels, dataset->schema.source, error));
 }
 
+static bool open_crop(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Cut cut, Error *error)
+{
+    Cache cache = {.pictures = pictures, .options = options, .cut = cut, .is_quiet = dataset->is_quiet};
+    cache.world = options->decoding.world ? options->decoding.world : world_alone(&cache.arena);
+    const bool opened = open_cache(dataset, &cache, error);
+    arena_free(&cache.arena);
+    return opened;
+}
+
+/* Each further crop has a cache of its own, and is a set of its own within this one. */
 bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error)
 {
     const Shape size = dataset_size(options), shape = SHAPE(3, size.dim[0], size.dim[size.rank - 1]);
     if (dataset->only_shapes)
         return describe(dataset, pictures, shape, error);
-    Cache cache = {.pictures = pictures, .options = options, .shape = shape, .is_quiet = dataset->is_quiet};
-    cache.world = options->decoding.world ? options->decoding.world : world_alone(&cache.arena);
-    const bool opened = open_cache(dataset, &cache, error);
-    arena_free(&cache.arena);
-    return opened;
+    if (!open_crop(dataset, pictures, options, (Cut){shape, 0}, error))
+        return false;
+    DataOptions quietly = *options;
+    quietly.decoding.skipped = NULL;
+    dataset->stores_crops = options->crop == CROP_RANDOM;
+    for (int crop = 1; dataset->stores_crops && crop < STORED_CROPS; crop++) {
+        Dataset *other = dataset->crops[crop - 1] = dataset_new(dataset->schema.source, NULL);
+        other->is_quiet = true;
+        if (!open_crop(other, pictures, &quietly, (Cut){shape, stored_slide(crop)}, error))
+            return false;
+        if (other->rows != dataset->rows)
+            return error_input(error, "%s changed while it was read; run the command again", dataset->schema.source);
+    }
+    return true;
 }

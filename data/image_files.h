@@ -17,6 +17,12 @@ bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOp
 
 /* ---- For image_files.c ---- */
 
+/* What is kept of each picture: see picture_crop. */
+typedef struct {
+    Shape shape;
+    double slide;
+} Cut;
+
 typedef struct {
     LIST(int64_t) kept;       /* which of the set's files made the rows */
     LIST(uint64_t) checksums; /* of those rows */
@@ -24,7 +30,7 @@ typedef struct {
     NameList doubted;         /* the same for those kept whose pixels may not be the ones meant */
 } Decoded;
 
-/* All ranks decode, and the first gets the result: `out`, and in `spool` each kept picture, of the given shape, at the
+/* All ranks decode, and the first gets the result: `out`, and in `spool` each kept picture at the
  * place of its file. */
-bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
+bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Cut cut, const NewFile *spool,
                         const DataOptions *options, Error *error);

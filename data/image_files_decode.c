@@ -33,6 +33,7 @@ typedef struct {
     const ImageFiles *pictures;
     PictureOptions options;
     Shape shape;
+    double slide;
     Job *jobs;
     Range files; /* of the jobs */
     Verdict *verdicts;
@@ -50,7 +51,8 @@ static void decode_one(const Stretch *stretch, int64_t slot, const StoredFile *f
     Verdict *verdict = memset(&stretch->verdicts[slot], 0, sizeof *verdict);
     if (file && picture_decode_with(&picture, &doubt, &arena, file->contents, stretch->options, error))
         memcpy(stretch->pixels + slot * shape_count(shape),
-               picture_fit(&arena, picture, shape.dim[1], shape.dim[2]).pixels, (size_t)shape_count(shape));
+               picture_crop(&arena, picture, shape.dim[1], shape.dim[2], stretch->slide).pixels,
+               (size_t)shape_count(shape));
     else
         verdict->fault = error->fault;
     snprintf(verdict->reason, sizeof verdict->reason, "%.*s", (int)sizeof verdict->reason - 1,
@@ -172,9 +174,10 @@ static Decoded sum_up(Arena *arena, Job *jobs, int64_t count)
     return decoded;
 }
 
-bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Shape shape, const NewFile *spool,
+bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, Cut cut, const NewFile *spool,
                         const DataOptions *options, Error *error)
 {
+    const Shape shape = cut.shape;
     const Decoding *decoding = &options->decoding;
     World *world = decoding->world;
     const RankInfo info = world_rank_info(world);
@@ -185,6 +188,7 @@ bool image_files_decode(Decoded *out, Arena *arena, const ImageFiles *pictures, 
     Stretch stretch = {pictures,
                        {options->white_level, options->first_rules},
                        shape,
+                       cut.slide,
                        list_jobs(arena, pictures, world),
                        .turn = PTHREAD_MUTEX_INITIALIZER,
                        .verdicts = ARENA_NEW(arena, Verdict, most),

@@ -89,7 +89,8 @@ static bool fill(Loader *loader, Batch *batch, int64_t number, Error *error)
         const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, start + i) : (start + i) % rows;
         const uint64_t sample_id = (uint64_t)(batch->first + i);
         const bool mirrored = options->flip && philox_draw(options->seed, PURPOSE_FLIP, sample_id, 0).word[0] & 1;
-        if (!dataset_read(dataset, row, mirrored, batch, i, error))
+        const double along = philox_uniform(philox_draw(options->seed, PURPOSE_CROP, sample_id, 0).word[0]);
+        if (!dataset_read(dataset, row, (View){mirrored, options->slide ? 2 * along - 1 : 0}, batch, i, error))
             return false;
     }
     return true;

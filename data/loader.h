@@ -14,11 +14,11 @@ enum { MOST_LOADER_THREADS = 4 };
 typedef struct {
     const Schema *schema; /* the columns wanted; NULL for all */
     uint64_t seed;
-    bool shuffle, flip;
-    int64_t first;  /* the place of the first batch in the stream */
-    int64_t count;  /* samples in a batch */
-    int64_t stride; /* places from one batch's start to the next one's; 0 means `count` */
-    int threads;    /* 0 means 1 */
+    bool shuffle, flip, slide; /* the last two draw each sample's View */
+    int64_t first;             /* the place of the first batch in the stream */
+    int64_t count;             /* samples in a batch */
+    int64_t stride;            /* places from one batch's start to the next one's; 0 means `count` */
+    int threads;               /* 0 means 1 */
     /* For all of a set's shapes and not just its first: `schema` is then an array, with one for each. `stride` must be
      * the whole batch, of which this loader reads from sample number `within` on. */
     bool all_shapes;

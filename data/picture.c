@@ -12,9 +12,11 @@
 enum { WEIGHT_BITS = 22 };
 enum { BORDER = GRID_BORDER, BORDER_GREY = 128, LOSSY_ERROR = 16 };
 
-/* One axis of `stored` pixels is scaled to `scaled`, of which the middle `kept` are wanted. */
+/* One axis of `stored` pixels is scaled to `scaled`, of which `kept` are wanted, at `slide`. */
 typedef struct {
     int64_t stored, scaled, kept;
+    double slide;
+    bool cubic; /* and not linear */
 } Axis;
 
 /* The stored pixels that make one new pixel, and how much each counts. */
@@ -23,24 +25,28 @@ typedef struct {
     int32_t *weights;
 } Taps;
 
-static double triangle(int64_t pixel, double centre, double radius)
+static double filter_weight(bool cubic, int64_t pixel, double centre, double widening)
 {
-    return fmax(0, 1 - fabs(((double)pixel - centre + 0.5) * (1 / radius)));
+    const double x = fabs(((double)pixel - centre + 0.5) * (1 / widening)), a = -0.5;
+    if (!cubic)
+        return fmax(0, 1 - x);
+    return x < 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
 }
 
-/* Linear interpolation, widened when shrinking so that every stored pixel counts. */
+/* The filter is widened when shrinking, so that every stored pixel counts. */
 static Taps taps_for(Arena *arena, Axis axis, int64_t pixel)
 {
-    const double scale = (double)axis.stored / (double)axis.scaled, radius = fmax(scale, 1);
-    const double centre = ((double)pixel + 0.5) * scale;
+    const double scale = (double)axis.stored / (double)axis.scaled, widening = fmax(scale, 1);
+    const double centre = ((double)pixel + 0.5) * scale, radius = axis.cubic ? 2 * widening : widening;
     const Range from = {int_max((int64_t)(centre - radius + 0.5), 0),
                         int_min((int64_t)(centre + radius + 0.5), axis.stored)};
     double total = 0;
     for (int64_t i = from.begin; i < from.end; i++)
-        total += triangle(i, centre, radius);
+        total += filter_weight(axis.cubic, i, centre, widening);
     int32_t *weights = ARENA_NEW(arena, int32_t, from.end - from.begin);
     for (int64_t i = from.begin; i < from.end; i++)
-        weights[i - from.begin] = (int32_t)lround(triangle(i, centre, radius) / total * (1 << WEIGHT_BITS));
+        weights[i - from.begin] =
+            (int32_t)lround(filter_weight(axis.cubic, i, centre, widening) / total * (1 << WEIGHT_BITS));
     return (Taps){from, weights};
 }
 
@@ -49,7 +55,7 @@ static uint8_t *resample(Arena *arena, const uint8_t *pixels, int64_t outer, Axi
 {
     uint8_t *out = ARENA_NEW(arena, uint8_t, outer * axis.kept * inner);
     /* A half goes to the even side, as in Python's round(). */
-    const int64_t first = (int64_t)nearbyint((double)(axis.scaled - axis.kept) / 2);
+    const int64_t first = (int64_t)nearbyint((double)(axis.scaled - axis.kept) * (1 + axis.slide) / 2);
     for (int64_t pixel = 0; pixel < axis.kept; pixel++) {
         const Taps taps = taps_for(arena, axis, first + pixel);
         for (int64_t line = 0; line < outer; line++)
@@ -58,20 +64,39 @@ static uint8_t *resample(Arena *arena, const uint8_t *pixels, int64_t outer, Axi
                 int32_t sum = 1 << (WEIGHT_BITS - 1);
                 for (int64_t i = taps.from.begin; i < taps.from.end; i++)
                     sum += stored[i * inner] * taps.weights[i - taps.from.begin];
-                out[(line * axis.kept + pixel) * inner + across] = (uint8_t)int_min(sum >> WEIGHT_BITS, UINT8_MAX);
+                out[(line * axis.kept + pixel) * inner + across] =
+                    (uint8_t)int_min(int_max(sum, 0) >> WEIGHT_BITS, UINT8_MAX);
             }
     }
     return out;
 }
 
+static Picture resize(Arena *arena, Picture picture, Axis down, Axis across)
+{
+    if (picture.height == down.kept && picture.width == across.kept)
+        return picture;
+    const uint8_t *narrowed = resample(arena, picture.pixels, picture.channels * picture.height, across, 1);
+    return (Picture){picture.channels, down.kept, across.kept,
+                     resample(arena, narrowed, picture.channels, down, across.kept)};
+}
+
+Picture picture_crop(Arena *arena, Picture picture, int64_t height, int64_t width, double slide)
+{
+    return resize(
+        arena, picture,
+        (Axis){picture.height, int_max(height, width * picture.height / picture.width), height, .slide = slide},
+        (Axis){picture.width, int_max(width, height * picture.width / picture.height), width, .slide = slide});
+}
+
 Picture picture_fit(Arena *arena, Picture picture, int64_t height, int64_t width)
 {
-    if (picture.height == height && picture.width == width)
-        return picture;
-    const Axis down = {picture.height, int_max(height, width * picture.height / picture.width), height};
-    const Axis across = {picture.width, int_max(width, height * picture.width / picture.height), width};
-    const uint8_t *narrowed = resample(arena, picture.pixels, picture.channels * picture.height, across, 1);
-    return (Picture){picture.channels, height, width, resample(arena, narrowed, picture.channels, down, width)};
+    return picture_crop(arena, picture, height, width, 0);
+}
+
+Picture picture_stretch(Arena *arena, Picture picture, int64_t height, int64_t width)
+{
+    return resize(arena, picture, (Axis){picture.height, height, height, .cubic = true},
+                  (Axis){picture.width, width, width, .cubic = true});
 }
 
 Picture picture_from_sample(Arena *arena, DType dtype, Shape shape, const void *sample)
@@ -98,6 +123,13 @@ Picture picture_from_row(Arena *arena, const Column *column, const void *rows, i
     for (int64_t i = 0; i < shape_count(column->shape); i++)
         pixels[i] = (uint8_t)int_min(lround(((const int32_t *)sample)[i] * step), UINT8_MAX);
     return (Picture){1, column->shape.dim[0], column->shape.dim[1], pixels};
+}
+
+void picture_copy_as_rgb(uint8_t *out, Picture picture)
+{
+    const int64_t plane = picture.height * picture.width;
+    for (int channel = 0; channel < 3; channel++)
+        memcpy(out + channel * plane, picture.pixels + channel % picture.channels * plane, (size_t)plane);
 }
 
 Picture picture_grid(Arena *arena, const Picture *pictures, int64_t count, Grid grid)

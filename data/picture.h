@@ -43,6 +43,10 @@ Shape picture_png_shape(Mapping png);
 /* Scales a picture, keeping its proportions, until it just covers `height` by `width`, and cuts that from the centre.
  * For a square these are the very bytes of torchvision's Resize and CenterCrop. */
 Picture picture_fit(Arena *arena, Picture picture, int64_t height, int64_t width);
+/* The same, but cut at `slide`: from -1 for the top or the left, through 0 for the centre, to 1. */
+Picture picture_crop(Arena *arena, Picture picture, int64_t height, int64_t width, double slide);
+/* Scales each axis on its own, and cuts nothing. These are the very bytes of Pillow's bicubic `resize`. */
+Picture picture_stretch(Arena *arena, Picture picture, int64_t height, int64_t width);
 
 /* A [C, H, W] sample as something to look at. It is U8, or F32 in [-1, 1] and clipped to that. The first three
  * channels become RGB; with fewer, the first becomes grey. */
@@ -50,6 +54,9 @@ Picture picture_from_sample(Arena *arena, DType dtype, Shape shape, const void *
 /* The same for sample number `index` of an array of a column's rows. A grid of tokens becomes grey, from black for
  * token 0 to white for the last below the column's limit. */
 Picture picture_from_row(Arena *arena, const Column *column, const void *rows, int64_t index);
+
+/* Writes a grey or RGB picture as three planes. */
+void picture_copy_as_rgb(uint8_t *out, Picture picture);
 
 typedef struct {
     int64_t group;   /* every so many pictures start a new row; 0 means that all are one group */

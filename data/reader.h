@@ -52,7 +52,8 @@ typedef struct {
     Stream *stream;
     const uint64_t *checksums; /* of each row, if it is from a cache */
     DrawRow *draw;
-    uint64_t seed; /* for `draw` */
+    uint64_t seed;   /* for `draw` */
+    bool is_encoded; /* it is in the set's `latents` */
 } Source;
 
 /* The columns that a set may have. */
@@ -82,9 +83,25 @@ struct Dataset {
     bool first_rules;        /* as in DataOptions */
     double white_level;      /* of the images that are added as an array, if above 0 */
     const char *cache;
-    const char *lacked; /* as dataset_lacked_classes gives it */
-    Safetensors mapped; /* closed with the set */
+    const char *lacked;               /* as dataset_lacked_classes gives it */
+    Safetensors mapped;               /* closed with the set */
+    bool stores_crops;                /* so its pictures are cut only at those places */
+    Dataset *crops[STORED_CROPS - 1]; /* of picture files: all but the centre; otherwise NULL */
+    struct Latents *latents;          /* or NULL */
 };
+
+/* With no columns yet. */
+Dataset *dataset_new(const char *path, const ColumnSpec *own_columns);
+
+static inline int stored_crop(View view)
+{
+    return 3 * view.slide < -1 ? 1 : 3 * view.slide > 1 ? 2 : 0;
+}
+
+static inline double stored_slide(int crop)
+{
+    return crop == 0 ? 0 : 2 * crop - 3;
+}
 
 /* `<name>_open` adds the columns that it finds at `dataset->schema.source`, which is data.path or data.val_path. */
 typedef bool OpenReader(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
@@ -111,6 +128,13 @@ OpenReader numpy_open;
 bool dataset_note_unsplit(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
 /* One stored row of an array or a stream, as it is stored. It may be put in the arena. */
 bool source_read_row(const uint8_t **out, Arena *arena, const Source *source, int64_t row, Error *error);
+/* That of column number `index`, or for picture files that of the view's crop. */
+const Source *source_for_view(const Dataset *dataset, int index, View view);
+/* The parts of latents.c that opening, reading and closing a set need. `row` is a stored one. */
+bool latents_add_columns(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
+bool latents_read(const uint8_t **out, Arena *arena, const Dataset *dataset, const Column *column, int64_t row,
+                  View view, Error *error);
+void latents_close(Dataset *dataset);
 /* Whether each class has a stored row, before any renumbering. NULL if the labels are drawn. */
 const bool *dataset_classes_in_use(Dataset *first);
 void dataset_warn_of_values(const Dataset *dataset);

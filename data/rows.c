@@ -67,10 +67,11 @@ static const uint8_t *rearrange(Arena *arena, const Column *column, const Source
     return moved;
 }
 
-static void read_pixels(uint8_t *out, Arena *arena, const Column *column, const Source *source, const uint8_t *stored)
+static void read_pixels(uint8_t *out, Arena *arena, const Column *column, const Source *source, const uint8_t *stored,
+                        double slide)
 {
     const Picture picture = {source->shape.dim[0], source->shape.dim[1], source->shape.dim[2], stored};
-    memcpy(out, picture_fit(arena, picture, column->shape.dim[1], column->shape.dim[2]).pixels,
+    memcpy(out, picture_crop(arena, picture, column->shape.dim[1], column->shape.dim[2], slide).pixels,
            (size_t)column_bytes(column));
 }
 
@@ -138,7 +139,7 @@ static void warn_if_not_finite(const void *cell, const Column *column, const Sou
 
 /* `arena` is for whatever is needed on the way. */
 static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Column *column, const Source *source,
-                      int64_t row, Error *error)
+                      int64_t row, View view, Error *error)
 {
     if (source->draw) {
         source->draw(out, column, source->seed, row);
@@ -146,13 +147,15 @@ static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Col
     }
     const uint8_t *stored = NULL;
     row = dataset->chosen ? dataset->chosen[row] : row;
-    if (!source_read_row(&stored, arena, source, row, error))
+    if (!(source->is_encoded ? latents_read(&stored, arena, dataset, column, row, view, error)
+                             : source_read_row(&stored, arena, source, row, error)))
         return false;
     stored = rearrange(arena, column, source, stored);
     if (column->dtype == DTYPE_I32)
         return read_integers(out, column, source, stored, row, error);
     if (column->dtype == DTYPE_U8)
-        read_pixels(out, arena, column, source, stored);
+        read_pixels(out, arena, column, source, stored,
+                    dataset->stores_crops ? stored_slide(stored_crop(view)) : view.slide);
     else if (column->dtype == DTYPE_BF16)
         read_halves(out, column, source, stored);
     else
@@ -174,7 +177,14 @@ static void mirror(uint8_t *image, const Column *column)
             }
 }
 
-bool dataset_read(const Dataset *dataset, int64_t row, bool mirrored, const Batch *batch, int64_t slot, Error *error)
+const Source *source_for_view(const Dataset *dataset, int index, View view)
+{
+    const int crop = stored_crop(view);
+    const bool is_apart = crop && dataset->crops[0] && text_equal(dataset->schema.columns[index].name, "images");
+    return &(is_apart ? dataset->crops[crop - 1] : dataset)->sources[index];
+}
+
+bool dataset_read(const Dataset *dataset, int64_t row, View view, const Batch *batch, int64_t slot, Error *error)
 {
     assert(0 <= row && row < dataset->rows && 0 <= slot && slot < batch->count);
     for (int i = 0; i < batch->schema->column_count; i++) {
@@ -183,11 +193,12 @@ bool dataset_read(const Dataset *dataset, int64_t row, bool mirrored, const Batc
         assert(index >= 0 && shape_equal(column->shape, dataset->schema.columns[index].shape));
         uint8_t *out = (uint8_t *)batch->columns[i] + slot * column_bytes(column);
         Arena arena = {0};
-        const bool found = read_cell(out, &arena, dataset, column, &dataset->sources[index], row, error);
+        const bool found =
+            read_cell(out, &arena, dataset, column, source_for_view(dataset, index, view), row, view, error);
         arena_free(&arena);
         if (!found)
             return false;
-        if (mirrored && text_equal(column->name, "images"))
+        if (view.mirrored && text_equal(column->name, "images"))
             mirror(out, column);
     }
     return true;
@@ -196,7 +207,7 @@ bool dataset_read(const Dataset *dataset, int64_t row, bool mirrored, const Batc
 bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error)
 {
     for (int64_t slot = 0; slot < batch->count; slot++)
-        if (!dataset_read(dataset, (batch->first + slot) % dataset->rows, false, batch, slot, error))
+        if (!dataset_read(dataset, (batch->first + slot) % dataset->rows, (View){0}, batch, slot, error))
             return false;
     return true;
 }
@@ -204,7 +215,7 @@ bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error)
 bool dataset_read_spread(const Dataset *dataset, const Batch *batch, Error *error)
 {
     for (int64_t slot = 0; slot < batch->count; slot++)
-        if (!dataset_read(dataset, slot * dataset->rows / batch->count, false, batch, slot, error))
+        if (!dataset_read(dataset, slot * dataset->rows / batch->count, (View){0}, batch, slot, error))
             return false;
     return true;
 }
@@ -215,7 +226,7 @@ static bool scan(const Dataset *dataset, const Column *column, const Source *sou
     void *cell = arena_alloc(&arena, 1, (size_t)column_bytes(column));
     bool good = true;
     for (int64_t row = 0; good && row < dataset->rows; row++)
-        good = read_cell(cell, &arena, dataset, column, source, row, error);
+        good = read_cell(cell, &arena, dataset, column, source, row, (View){0}, error);
     arena_free(&arena);
     return good;
 }

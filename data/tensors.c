@@ -90,7 +90,7 @@ static bool add_columns(Dataset *dataset, Error *error)
     for (const ColumnSpec *rule = dataset->rules.items; rule < dataset->rules.items + dataset->rules.count; rule++) {
         const StoredTensor *array =
             safetensors_find(&dataset->mapped, stored_name(dataset, dataset->shape, rule->name));
-        if (!array)
+        if (!array || (dataset->first_rules && text_equal(rule->name, "latents_std")))
             continue;
         StoredTensor column = *array;
         column.name = rule->name;

@@ -1,7 +1,7 @@
 /* The standard diffusion transformer (DiT), with adaLN-Zero, trained by flow matching. By default it is SiT, under
  * SiT's tensor names. Its options are later recipes: docs/dit.md says where each is from. */
+#include "models/align.h"
 #include "models/flow.h"
-#include "models/nn.h"
 
 #include <inttypes.h>
 
@@ -99,13 +99,6 @@ static const float *fixed_positions(Arena *arena, Grid grid, int64_t dim)
     return positions;
 }
 
-/* The same table for each sample: [...] to [B, tokens, the rest]. */
-static Value for_each_sample(Value table, int64_t batch)
-{
-    const int64_t tokens = value_extent(table, 0), size = shape_count(value_shape(table));
-    return reshape(repeat(reshape(table, SHAPE(1, 1, size)), batch), SHAPE(batch, tokens, size / tokens));
-}
-
 /* ---- The input ---- */
 
 static Value embed_patches(Scope top, const Dit *spec, Value images)
@@ -142,6 +135,9 @@ static Value embed_condition(Scope top, const Model *model, Value t, Value given
 /* What blocks read besides the stream, for the tokens that they see. All but the first may be absent. */
 typedef struct {
     Value condition, angles, first_values;
+    TokenChoice choice;
+    int64_t aligned_layer; /* from 1, or 0: the stream after it is kept in `aligned` */
+    AlignedTokens *aligned;
 } Context;
 
 /* So many vectors for each sample, side by side. They start at zero, which makes a block the identity. */
@@ -225,8 +221,13 @@ static Value block(Scope layer, const Dit *spec, Value x, Context *context)
 
 static Value blocks(Scope top, const Dit *spec, Value x, Context *context, Range layers)
 {
-    for (int64_t i = layers.begin; i < layers.end; i++)
+    for (int64_t i = layers.begin; i < layers.end; i++) {
         x = block(begin_layer(child(top, "blocks"), i), spec, x, context);
+        if (i + 1 == context->aligned_layer) {
+            context->aligned->stream = x;
+            context->aligned->choice = context->choice;
+        }
+    }
     return x;
 }
 
@@ -235,7 +236,7 @@ static Value sparse_blocks(Scope top, const Dit *spec, Value x, Context context,
 {
     const int64_t batch = value_extent(x, 0), tokens = value_extent(x, 1);
     const int64_t count = int_max(1, llround((1 - spec->token_drop) * (double)tokens));
-    const TokenChoice choice = choose_tokens(sample_ids(top.graph, batch), tokens, count, seed);
+    const TokenChoice choice = context.choice = choose_tokens(sample_ids(top.graph, batch), tokens, count, seed);
     if (spec->rope)
         context.angles = reshape(gather_tokens(for_each_sample(context.angles, batch), choice),
                                  shape_with(value_shape(context.angles), 0, batch * count));
@@ -276,16 +277,22 @@ static Value network(Graph *graph, const Model *model, FlowInput input)
     const Scope top = root(graph);
     const Shape image = shape_tail(value_shape(input.x));
     Value x = embed_patches(top, spec, input.x);
-    Context context = {.condition = embed_condition(top, model, input.t, input.conditions[0])};
+    const Grid grid = grid_of(spec, image);
+    AlignedTokens aligned = {.rows = grid.rows, .columns = grid.columns};
+    Context context = {.condition = embed_condition(top, model, input.t, input.conditions[0]),
+                       .aligned_layer = value_exists(input.step) ? 0 : align_layer(model),
+                       .aligned = &aligned};
     if (spec->rope) {
         const int64_t pairs = spec->dim / spec->heads / 2;
-        context.angles =
-            rotations(graph, grid_angles(graph->arena, grid_of(spec, image), pairs / 2), value_extent(x, 1), pairs);
+        context.angles = rotations(graph, grid_angles(graph->arena, grid, pairs / 2), value_extent(x, 1), pairs);
     }
     x = spec->token_drop > 0 ? blocks_dropping_tokens(top, spec, x, &context, input.seed)
                              : blocks(top, spec, x, &context, (Range){0, spec->layers});
     begin_block(top);
-    return final_layer(child(top, "final_layer"), spec, x, context.condition, image);
+    x = final_layer(child(top, "final_layer"), spec, x, context.condition, image);
+    if (context.aligned_layer)
+        align_add_loss(model, aligned);
+    return x;
 }
 
 /* ---- The kind ---- */
@@ -327,6 +334,7 @@ static bool configure(Model *model, Error *error)
         return false;
     traits->width = spec->dim;
     traits->subject = subject->name;
+    traits->aligned_layers = spec->layers;
     traits->has_null = traits->condition && spec->cond_dropout > 0;
     traits->parts = common_divisor(spec->heads, mlp_width(spec));
     traits->parts_name = traits->parts == spec->heads ? "model.heads" : "gcd(model.heads, SwiGLU's width)";
@@ -355,7 +363,7 @@ const ModelKind dit_kind = {
     .options = options,
     .spec_bytes = sizeof(Dit),
     .columns = {"latents", "labels"},
-    .unused = {"pos_embed"},
+    .unused = {"pos_embed", "projectors.*"},
     .extras = add_extras,
     .configure = configure,
     .objective = flow_objective,

@@ -10,15 +10,29 @@ static Shape subject_shape(const Model *model)
     return schema_find(&model->data, model->traits.subject)->shape;
 }
 
+/* NULL unless the subject is the mean of a VAE's posterior. */
+static const Column *deviation_column(const Model *model)
+{
+    return text_equal(model->traits.subject, "latents") ? schema_find(&model->data, "latents_std") : NULL;
+}
+
+/* Of a column that may be NULL. */
+static bool check_like_subject(const Model *model, const Column *column, Error *error)
+{
+    return !column || shape_equal(column->shape, subject_shape(model)) ||
+           error_input(error, "%s: a row of '%s' has the shape %s, but one of '%s' has %s; they must be equal",
+                       model->data.source, column->name, shape_text(column->shape).text, model->traits.subject,
+                       shape_text(subject_shape(model)).text);
+}
+
 bool flow_configure(Model *model, Flow flow, Error *error)
 {
     model->method = arena_copy(model->arena, &flow, sizeof flow);
     model->traits.is_flow = true;
-    const Column *noise = schema_find(&model->data, "noise"), *t = schema_find(&model->data, "t");
-    if (noise && !shape_equal(noise->shape, subject_shape(model)))
-        return error_input(error, "%s: a row of 'noise' has the shape %s, but one of '%s' has %s; they must be equal",
-                           model->data.source, shape_text(noise->shape).text, model->traits.subject,
-                           shape_text(subject_shape(model)).text);
+    const Column *t = schema_find(&model->data, "t");
+    if (!check_like_subject(model, schema_find(&model->data, "noise"), error) ||
+        !check_like_subject(model, deviation_column(model), error))
+        return false;
     if (t && t->shape.rank != 0)
         return error_input(error, "%s: a row of 't' has the shape %s, but must be one number", model->data.source,
                            shape_text(t->shape).text);
@@ -100,7 +114,11 @@ Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t s
 {
     const Flow *flow = flow_of(model);
     const Value at = sample_ids(graph, batch);
-    const Value data = column(graph, model, model->traits.subject, batch);
+    Value data = column(graph, model, model->traits.subject, batch);
+    if (deviation_column(model)) {
+        const Value deviation = column(graph, model, "latents_std", batch);
+        data = add(data, multiply(deviation, flow_draw_noise(at, subject_shape(model), seed, PURPOSE_POSTERIOR)));
+    }
     const Value noise = schema_find(&model->data, "noise")
                             ? column(graph, model, "noise", batch)
                             : flow_draw_noise(at, subject_shape(model), seed, PURPOSE_NOISE);

@@ -41,7 +41,7 @@ typedef struct {
     double (*shift)(const Model *model, const SampleOptions *options);
 } Flow;
 
-/* For `configure`, once the traits are set. If the data supplies `noise` or `t`, checks that they fit the subject. */
+/* For `configure`, once the traits are set. Checks that any `noise`, `t` or `latents_std` fits the subject. */
 bool flow_configure(Model *model, Flow flow, Error *error);
 /* A ModelKind's `objective` and `sampler`. */
 Value flow_objective(Graph *graph, const Model *model, int64_t batch, uint64_t seed);

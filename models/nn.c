@@ -35,6 +35,12 @@ void add_loss(Graph *graph, const char *name, double weight, Value each)
     LIST_PUSH(graph->arena, graph->losses, term);
 }
 
+Value for_each_sample(Value table, int64_t batch)
+{
+    const int64_t tokens = value_extent(table, 0), size = shape_count(value_shape(table));
+    return reshape(repeat(reshape(table, SHAPE(1, 1, size)), batch), SHAPE(batch, tokens, size / tokens));
+}
+
 /* With an element for each column of x. */
 static Value norm_parameter(Scope scope, const char *name, Value x, Norm how, double start)
 {

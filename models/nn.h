@@ -15,6 +15,9 @@ Scope enter(Graph *graph, const Component *component);
  * A weight of 0 only logs it. In a sampler it does nothing. */
 void add_loss(Graph *graph, const char *name, double weight, Value each);
 
+/* The same table for each sample: [tokens, ...] to [batch, tokens, the rest]. */
+Value for_each_sample(Value table, int64_t batch);
+
 /* These two have a `weight` that starts as ones, and the first a `bias`. `how.kind` is not read. With `how.group`, all
  * groups share one weight, as wide as each. */
 Value layer_norm(Scope scope, Value x, Norm how);

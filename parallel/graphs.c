@@ -12,10 +12,9 @@ static void split(GraphStore *store, Graph *graph)
                   request_parallel(store->request).sequence);
 }
 
-static void split_sampler(GraphStore *store, SampleOptions options)
+static void split_sampler(GraphStore *store, const Segment *segment, SampleOptions options)
 {
-    const Sampler sampler =
-        segment_sampler(store->request->model, request_segment(store->request), &store->arena, DTYPE_F32, 1, &options);
+    const Sampler sampler = segment_sampler(store->request->model, segment, &store->arena, DTYPE_F32, 1, &options);
     for (int64_t i = 0; i < sampler.phases.count; i++)
         split(store, sampler.phases.items[i].graph);
 }
@@ -25,9 +24,13 @@ static void place_for_sampler(GraphStore *store)
 {
     const Model *model = store->request->model;
     const Parameters before = parameters_copy(&store->arena, &store->parameters);
-    split_sampler(store, model_probe_options(model));
+    const Segment *own = request_segment(store->request);
+    split_sampler(store, own, model_probe_options(model));
+    for (int64_t i = 0; i < store->request->sampling_count; i++)
+        if (sampling_segment(store->request, i) != own)
+            split_sampler(store, sampling_segment(store->request, i), model_probe_options(model));
     for (int64_t i = 0; i < model->guides.count; i++)
-        split_sampler(store, guide_probe_options(model, i));
+        split_sampler(store, own, guide_probe_options(model, i));
     for (int64_t i = 0; i < before.count; i++)
         if (model->objective_reads[i])
             store->parameters.items[i] = before.items[i];
@@ -71,8 +74,8 @@ static Phases phases_of(GraphStore *store, const Model *model, int64_t work, int
 {
     const PlanRequest *request = store->request;
     if (work >= 0) {
-        const Sampler sampler = segment_sampler(model, request_segment(request), &store->arena, request->precision,
-                                                rows, &request->samplings[work].options);
+        const Sampler sampler = segment_sampler(model, sampling_segment(request, work), &store->arena,
+                                                request->precision, rows, &request->samplings[work].options);
         return (Phases){sampler.phases.items, sampler.phases.count, sampler.phases.capacity};
     }
     Graph *graph = work == WORK_TRAINING

@@ -108,7 +108,7 @@ static const Component *undivided_component(const Model *model, int64_t tp)
 {
     for (int64_t i = 0; i < model->components.count; i++) {
         const Component *component = model->components.items[i];
-        if (component->shares_layout && !component->is_guide && component->parts % tp != 0)
+        if (component->shares_layout && !component->may_run_whole && component->parts % tp != 0)
             return component;
     }
     return NULL;

@@ -32,9 +32,11 @@ bool plan_needs(const PlanRequest *request, int64_t parameter)
     const Model *model = request->model;
     if (model->main->alone && model->segments.count <= 1)
         return true;
+    for (int64_t i = 0; i < request->sampling_count; i++)
+        if (sampling_segment(request, i)->reads[parameter])
+            return true;
     return (request->training && !parameter_is_frozen(&model->parameters.items[parameter])) ||
-           ((request->training || request->evaluation) && model->objective_reads[parameter]) ||
-           (request->sampling_count > 0 && request_segment(request)->reads[parameter]);
+           ((request->training || request->evaluation) && model->objective_reads[parameter]);
 }
 
 static void add_state(Builder *builder)
@@ -84,7 +86,7 @@ static BatchExecutable add_step(Builder *builder, const Model *model, int64_t mo
     const Value squares = reduce_gradients(step, plan->state);
     fetch_weights(step, plan->state, false);
     add_update(step, plan->state, builder->request->training->rules, squares);
-    const BatchExecutable added = {add_executable(builder), batch, builder->request->training->batch};
+    const BatchExecutable added = {add_executable(builder), batch, .batch = builder->request->training->batch};
     lower(added.executable, plan->state, step, batch);
     arena_free(&builder->scratch);
     return added;
@@ -112,7 +114,7 @@ static void add_training(Builder *builder, const Backend *backend, int64_t most_
 static BatchExecutable add_batch_executable(Builder *builder, int64_t count, int64_t most_rows)
 {
     const int64_t rows = int_min(divide_up(count, data_ranks(builder)), most_rows);
-    return (BatchExecutable){add_executable(builder), rows, rows * data_ranks(builder)};
+    return (BatchExecutable){add_executable(builder), rows, .batch = rows * data_ranks(builder)};
 }
 
 static void add_phases(Builder *builder, BatchExecutable executable, Phases phases)
@@ -124,11 +126,20 @@ static void add_phases(Builder *builder, BatchExecutable executable, Phases phas
     }
 }
 
+static bool reads_only_frozen(const Model *model, const Segment *segment)
+{
+    for (int64_t i = 0; i < model->parameters.count; i++)
+        if (segment->reads[i] && !parameter_is_frozen(&model->parameters.items[i]))
+            return false;
+    return true;
+}
+
 static BatchExecutable add_sampler(Builder *builder, int64_t index, int64_t auto_rows)
 {
     const Sampling *sampling = &builder->request->samplings[index];
-    const BatchExecutable executable =
+    BatchExecutable executable =
         add_batch_executable(builder, sampling->count, sampling->batch == OPTION_AUTO ? auto_rows : sampling->batch);
+    executable.all_frozen = reads_only_frozen(builder->request->model, sampling_segment(builder->request, index));
     add_phases(builder, executable, graphs_for_sampling(builder->graphs, index, executable.rows));
     return executable;
 }

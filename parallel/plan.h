@@ -26,8 +26,9 @@ typedef struct {
 
 typedef struct {
     SampleOptions options;
-    int64_t count; /* the samples wanted in all, which no batch need exceed */
-    int64_t batch; /* on each data-parallel rank, or OPTION_AUTO */
+    int64_t count;          /* the samples wanted in all, which no batch need exceed */
+    int64_t batch;          /* on each data-parallel rank, or OPTION_AUTO */
+    const Segment *segment; /* in place of the request's, to share a plan with that: a decoder, or the features */
 } Sampling;
 
 typedef LIST(Sampling) Samplings;
@@ -67,6 +68,7 @@ typedef struct {
 typedef struct {
     Executable *executable;
     int64_t rows, batch; /* on this rank, and on all data-parallel ranks together */
+    bool all_frozen;     /* it reads no weights that are trained */
 } BatchExecutable;
 
 typedef struct {
@@ -122,6 +124,11 @@ static inline Parallel request_parallel(const PlanRequest *request)
 static inline const Segment *request_segment(const PlanRequest *request)
 {
     return request->segment ? request->segment : request->model->sampler;
+}
+
+static inline const Segment *sampling_segment(const PlanRequest *request, int64_t sampling)
+{
+    return request->samplings[sampling].segment ? request->samplings[sampling].segment : request_segment(request);
 }
 
 static inline Mesh request_mesh(const PlanRequest *request, int rank)

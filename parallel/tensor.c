@@ -154,7 +154,8 @@ static const Parameter *split_weight(const Splitting *splitting, const Node *nod
 {
     const Parameter *weight = node->op == OP_LINEAR ? parameter_of(splitting, node->in[1]) : NULL;
     const Component *of = weight ? weight->component : NULL;
-    return weight && weight->split && !(of && of->is_guide && of->parts % splitting->group.size != 0) ? weight : NULL;
+    return weight && weight->split && !(of && of->may_run_whole && of->parts % splitting->group.size != 0) ? weight
+                                                                                                           : NULL;
 }
 
 /* An operand that is the same on all ranks, of an op whose other operands are not. A parameter needs no collective of

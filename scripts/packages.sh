@@ -8,6 +8,7 @@ set -euo pipefail
 
 read -ra compiler <<<"${CC:-cc}"
 read -ra flags <<<"${CPPFLAGS:-} ${LDFLAGS:-}"
+read -ra lapack <<<"${LAPACK_LIBS:--llapack -lblas}"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 missing=()
@@ -56,6 +57,8 @@ group_build() {
         need libomp-dev links omp.h -fopenmp
     fi
     need libdnnl-dev links dnnl.h -ldnnl
+    # Any LAPACK will do, but OpenBLAS takes a score's statistics many times as fast as the reference one.
+    need libopenblas-dev links stdio.h "${lapack[@]}"
     need libyaml-dev links yaml.h -lyaml
     need libjansson-dev links jansson.h -ljansson
     need libpng-dev links png.h -lpng

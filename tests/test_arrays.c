@@ -93,11 +93,11 @@ static void a_large_array_is_read_in_place_and_a_nan_in_it_is_named(void **state
         Dataset *dataset = open_data(data_at("tensors", scratch_path(scratch, *name)));
         const Batch row = batch_new(&scratch->arena, dataset_schema(dataset), 1);
         Error error;
-        assert_ok(dataset_read(dataset, ROWS - 1, false, &row, 0, &error), error);
+        assert_ok(dataset_read(dataset, ROWS - 1, (View){0}, &row, 0, &error), error);
         assert_memory_equal(row.columns[0], values + (ptrdiff_t)(ROWS - 1) * AREA, AREA * sizeof(float));
         if (text_equal(*name, "images.npy")) {
             SHELL_OK(scratch, "touch -d 2020-01-01 images.npy");
-            assert_refused(dataset_read(dataset, 0, false, &row, 0, &error), error, "has changed");
+            assert_refused(dataset_read(dataset, 0, (View){0}, &row, 0, &error), error, "has changed");
         }
         dataset_close(dataset);
     }

@@ -64,7 +64,7 @@ static void a_row_depends_only_on_its_number_and_split(void **state)
         Error error;
         assert_ok(dataset_open(&dataset, &options, split, &error), error);
         const Batch batch = batch_new(&((Scratch *)*state)->arena, dataset_schema(dataset), 1);
-        assert_ok(dataset_read(dataset, 1, false, &batch, 0, &error), error);
+        assert_ok(dataset_read(dataset, 1, (View){0}, &batch, 0, &error), error);
         assert_int_equal(farthest(batch.columns[0], all + WIDTH, WIDTH) == 0, split == DATA_TRAIN);
         assert_true(farthest(batch.columns[0], all, WIDTH) > 0);
         dataset_close(dataset);

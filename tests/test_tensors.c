@@ -103,7 +103,7 @@ static void mirroring_turns_images_and_nothing_else(void **state)
         FILE_OF(*state, {"images", DTYPE_F32, SHAPE(1, 2, 3), stored}, {"noise", DTYPE_F32, SHAPE(1, 2, 3), stored}));
     const Batch batch = batch_new(&((Scratch *)*state)->arena, dataset_schema(dataset), 1);
     Error error;
-    assert_ok(dataset_read(dataset, 0, true, &batch, 0, &error), error);
+    assert_ok(dataset_read(dataset, 0, (View){.mirrored = true}, &batch, 0, &error), error);
     assert_memory_equal(batch.columns[0], ((float[]){3, 2, 1, 6, 5, 4}), sizeof stored);
     assert_memory_equal(batch.columns[1], stored, sizeof stored);
     dataset_close(dataset);

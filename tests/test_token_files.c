@@ -105,11 +105,11 @@ static void a_large_column_is_checked_as_it_is_read(void **state)
     const Batch batch = batch_new(&((Scratch *)*state)->arena, &schema, 1);
     Error error;
     assert_ok(dataset_check(dataset, &schema, &error), error);
-    assert_ok(dataset_read(dataset, ROWS - 2, false, &batch, 0, &error), error);
-    assert_refused(dataset_read(dataset, ROWS - 1, false, &batch, 0, &error), error, options.path,
+    assert_ok(dataset_read(dataset, ROWS - 2, (View){0}, &batch, 0, &error), error);
+    assert_refused(dataset_read(dataset, ROWS - 1, (View){0}, &batch, 0, &error), error, options.path,
                    "row 1281166 has the token 384");
     assert_int_equal(truncate(options.path, 1 << 30), 0);
-    assert_refused(dataset_read(dataset, ROWS - 2, false, &batch, 0, &error), error, options.path, "row 1281165",
+    assert_refused(dataset_read(dataset, ROWS - 2, (View){0}, &batch, 0, &error), error, options.path, "row 1281165",
                    "shrunk");
     dataset_close(dataset);
 }
@@ -124,14 +124,14 @@ static void rows_of_a_21_gb_file_are_right_and_do_not_stay_in_memory(void **stat
     const Batch batch = batch_new(&((Scratch *)*state)->arena, dataset_schema(dataset), 1);
     Error error;
     for (int i = 0; i < COUNT_OF(marked); i++) {
-        assert_ok(dataset_read(dataset, marked[i], false, &batch, 0, &error), error);
+        assert_ok(dataset_read(dataset, marked[i], (View){0}, &batch, 0, &error), error);
         assert_memory_equal((float *)batch.columns[0] + LATENT_BYTES - 3, ((float[]){0, -32, (float)(i + 1) / 4}), 12);
         assert_int_equal(*(int32_t *)batch.columns[1], i + 1);
     }
     /* 64 MiB of rows. */
     const int64_t before = mapped_kibibytes();
     for (int64_t row = 0; row < 4096; row++)
-        assert_ok(dataset_read(dataset, ROWS / 2 + row, false, &batch, 0, &error), error);
+        assert_ok(dataset_read(dataset, ROWS / 2 + row, (View){0}, &batch, 0, &error), error);
     assert_true(before > 0 && mapped_kibibytes() - before < 8192);
     dataset_close(dataset);
 }

@@ -91,14 +91,14 @@ bool agree_on_settings(World *world, const Settings *settings, Error *error)
 
 static uint64_t hash_rows(Arena *arena, const Dataset *dataset)
 {
-    const Schema *schema = dataset_schema(dataset);
+    const Schema stored = dataset_stored_schema(dataset), *schema = &stored;
     const Batch row = batch_new(arena, schema, 1);
     const int64_t rows = dataset_rows(dataset), probes = int_min(rows, PROBES);
     uint64_t hash = 0;
     for (int64_t probe = 0; probe < probes; probe++) {
         /* A bad row is reported when its turn comes, as on one rank. */
         Error later;
-        if (!dataset_read(dataset, probe * (rows - 1) / int_max(1, probes - 1), false, &row, 0, &later))
+        if (!dataset_read(dataset, probe * (rows - 1) / int_max(1, probes - 1), (View){0}, &row, 0, &later))
             continue;
         for (int i = 0; i < schema->column_count; i++)
             hash = XXH64(row.columns[i], (size_t)column_bytes(&schema->columns[i]), hash);
@@ -164,7 +164,8 @@ bool check_weights(World *world, const Model *model, const WeightSources *source
         if (!source->path ||
             (agree_on_weights(world, source->path, error) && weights_check(&model->parameters, source, error)))
             continue;
-        return source->component ? error_context(error, "%s's %s", model_title(model), source->component->name) : false;
+        return source->component && !source->component->alone &&
+               error_context(error, "%s's %s", model_title(model), source->component->name);
     }
     return true;
 }
@@ -173,12 +174,14 @@ bool agree_on_pictures(World *world, const Model *model, const SampleOptions *op
 {
     if (is_alone(world) || !options->image)
         return true;
-    const Column sample = model_sample_column(model, options);
+    const Column sample = (options->pixels ? model_picture_column : model_sample_column)(model, options);
     const size_t bytes = (size_t)column_bytes(&sample);
+    const float *image = options->pixels ? options->pixels : options->image;
+    const float *mask = options->pixels ? options->pixel_mask : options->mask;
     Arena arena = {0};
     return agree(&arena, world,
-                 text_format(&arena, "image: %016" PRIx64 "\nmask: %016" PRIx64 "\n", XXH64(options->image, bytes, 0),
-                             options->mask ? XXH64(options->mask, bytes, 0) : 0),
+                 text_format(&arena, "image: %016" PRIx64 "\nmask: %016" PRIx64 "\n", XXH64(image, bytes, 0),
+                             mask ? XXH64(mask, bytes, 0) : 0),
                  "the picture to start from", "Make the copies of the files the same, or share them.", error);
 }
 

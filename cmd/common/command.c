@@ -46,15 +46,16 @@ static bool parse_flag(Invocation *call, const Command *command, char *const **n
 }
 
 /* Sweeps give their folders names such as lr=0.1, so an "=" does not settle it. */
-static bool is_override(const Invocation *call, const char *argument)
+static bool is_override(const Invocation *call, const Command *command, const char *argument)
 {
-    const bool is_operand = !call->operand && (path_is_file(argument) || path_is_folder(argument));
+    const bool is_operand =
+        (!call->operand || (command->output && !call->output)) && (path_is_file(argument) || path_is_folder(argument));
     return argument[strcspn(argument, "=/")] == '=' && !is_operand;
 }
 
 static bool parse_word(Invocation *call, const Command *command, const char *argument, Error *error)
 {
-    if (is_override(call, argument)) {
+    if (is_override(call, command, argument)) {
         const Tree *layer = NULL;
         if (!layer_parse(&layer, call->arena, argument, error))
             return false;
@@ -84,7 +85,7 @@ bool invocation_parse(Invocation *out, Arena *arena, const Command *command, cha
     for (char *const *next = arguments; *next; next++)
         if (!(**next == '-' ? parse_flag(out, command, &next, error) : parse_word(out, command, *next, error)))
             return false;
-    if (out->operand && command->output && !out->output)
+    if (out->operand && command->output && *command->output != '[' && !out->output)
         return error_input(error, "%s needs %s, the file to write, after %s; see 'ftrain %s --help'", command->name,
                            command->output, command->operand, command->name);
     return !*command->operand || (out->operand && *out->operand) ||

@@ -31,14 +31,14 @@ typedef struct {
 
 typedef struct {
     const char *name, *operand;    /* the operand is "" if it takes none */
-    const char *output;            /* what help calls a second operand, the file that it writes; or NULL */
+    const char *output;            /* what help calls a second operand, in brackets if it is optional; or NULL */
     const char *summary, *details; /* a line, and a few more for its own help */
     const Flag *flags;
     bool (*run)(Invocation *call, Error *error);
 } Command;
 
-extern const Command train_command, sample_command, eval_command, export_command, plan_command, data_command,
-    doctor_command;
+extern const Command train_command, sample_command, eval_command, score_command, export_command, plan_command,
+    data_command, doctor_command;
 
 /* `arguments` are those after the command's name, and end with NULL. Flags and overrides may come in any order. */
 bool invocation_parse(Invocation *out, Arena *arena, const Command *command, char *const *arguments, Error *error);

@@ -67,7 +67,7 @@ bool guides_add_for_sampling(Model *model, const Settings *settings, World *worl
     return add_guide(model, sample->solver.guide, sample_options_for(model, sample).cfg, sample->ema, world, error);
 }
 
-bool guides_add_for_previews(Model *model, const Settings *settings, World *world, Error *error)
+bool guides_add_for_training(Model *model, const Settings *settings, World *world, Error *error)
 {
     const PreviewSettings *preview = &settings->preview;
     for (int64_t i = 0; preview->every > 0 && i < preview->samplers.count; i++) {
@@ -75,5 +75,5 @@ bool guides_add_for_previews(Model *model, const Settings *settings, World *worl
         if (!add_guide(model, sampler->solver.guide, sampler->cfg, true, world, error))
             return error_context(error, "preview.samplers[%" PRId64 "]", i);
     }
-    return true;
+    return settings->score.every == 0 || guides_add_for_sampling(model, settings, world, error);
 }

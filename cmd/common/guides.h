@@ -7,4 +7,4 @@
  * together. */
 bool guides_add_for_sampling(Model *model, const Settings *settings, World *world, Error *error);
 /* The same for those of `preview.samplers`. */
-bool guides_add_for_previews(Model *model, const Settings *settings, World *world, Error *error);
+bool guides_add_for_training(Model *model, const Settings *settings, World *world, Error *error);

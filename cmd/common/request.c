@@ -59,8 +59,8 @@ static bool has_default_samplers(Arena *arena, const PreviewSettings *preview)
            text_equal(option_text(arena, option, preview), option_text(arena, option, &defaults.preview));
 }
 
-bool request_previews(Samplings *out, Arena *arena, const Settings *settings, const Model *model, int64_t done,
-                      int64_t last, Error *error)
+bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
+                      int64_t done, int64_t last, Error *error)
 {
     const PreviewSettings *preview = &settings->preview;
     /* Encoders are not loaded while training, so a model that has any has no previews. */
@@ -77,7 +77,8 @@ bool request_previews(Samplings *out, Arena *arena, const Settings *settings, co
             continue;
         if (!solver_options_read(&options, arena, model, &sampler->solver, error))
             return error_context(error, "preview.samplers[%" PRId64 "]", i);
-        LIST_PUSH(arena, *out, (Sampling){options, preview->count, OPTION_AUTO});
+        LIST_PUSH(arena, *out,
+                  drawing_request(all, arena, model, (Sampling){options, preview->count, .batch = OPTION_AUTO}));
     }
     return true;
 }
@@ -89,8 +90,7 @@ bool request_sampling(SamplingRequest *out, Arena *arena, const Settings *settin
                              .parallel = settings->parallel,
                              .sampling = {.count = sample->count, .batch = sample->batch},
                              .warmup = sample->warmup,
-                             .decodes = model_decoder(model) && !sample->trajectory &&
-                                        !(sample->out && text_ends_with(sample->out, ".safetensors")),
+                             .decodes = model_decoder(model) && sample_writes_pictures(sample),
                              .tiled = sample->tiled};
     return sample_options_read(&out->sampling.options, arena, model, sample, error);
 }

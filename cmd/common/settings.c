@@ -114,6 +114,26 @@ static const Option validate_options[] = {
     {0},
 };
 
+static const Option align_options[] = {
+    {"encoder", OPTION_PATH(AlignSettings, encoder), .fallback = "null",
+     .help = "a DINOv2, such as facebook/dinov2-base, whose features a layer of dit learns to predict; null for none"},
+    {"layer", OPTION_INT(AlignSettings, layer), .fallback = "8", .min = 1, .help = "that layer, counted from 1"},
+    {"weight", OPTION_REAL(AlignSettings, weight), .fallback = "0.5", .help = "of minus the mean cosine, in the loss"},
+    {0},
+};
+
+static const Option score_options[] = {
+    {"every", OPTION_INT(ScoreSettings, every), .fallback = "0",
+     .help = "steps between scores during training, with one more at the last step; 0 for none"},
+    {"count", OPTION_INT(ScoreSettings, count), .fallback = "null", .min = 6, .max = 1e9,
+     .help = "how many samples; by default all files, or of a run as many as the reference has, up to 50,000"},
+    {"reference_count", OPTION_INT(ScoreSettings, reference_count), .fallback = "null", .min = 6, .max = 1e9,
+     .help = "how many of the reference's pictures, drawn evenly; by default all"},
+    {"encoder", OPTION_PATH(ScoreSettings, encoder), .fallback = "facebook/dinov2-large",
+     .help = "a DINOv2: a folder, a file, or a name in Hugging Face's cache"},
+    {0},
+};
+
 static const Option checkpoint_options[] = {
     {"every", OPTION_INTERVAL(CheckpointSettings, every), .fallback = "1000",
      .help = "how often to save; with 0, only at the last step, which is always saved"},
@@ -204,7 +224,8 @@ static const Option sample_options[] = {
     {"inputs", OPTION_PATH(SampleSettings, inputs), .fallback = "null",
      .help = "a safetensors file with a row of noise, of conditions, or of both, for each sample"},
     {"out", OPTION_PATH(SampleSettings, out), .fallback = "null",
-     .help = "a grid (.png, .jpg), a folder of pictures (ending in /) or tensors (.safetensors)"},
+     .help =
+         "a grid (.png, .jpg), a folder of pictures (ending in /), an array of them (.npz) or tensors (.safetensors)"},
     {"force", OPTION_BOOL(SampleSettings, force), .fallback = "false",
      .help = "replaces pictures in the out folder, and files that are not earlier samples"},
     {0},
@@ -245,12 +266,15 @@ const Section settings_sections[] = {
     {"run", offsetof(Settings, run), run_options, .help = "where and on what"},
     {"model", offsetof(Settings, model), .kinds = model_kind, .help = "what is trained; its shapes come from the data"},
     {"data", offsetof(Settings, data), data_options, .help = "what it is trained on"},
+    {"align", offsetof(Settings, align), align_options, .help = "representation alignment (REPA)"},
     {"optim", offsetof(Settings, optim), optim_options, .help = "how the weights are updated"},
     {"schedule", offsetof(Settings, schedule), schedule_options, .help = "how every rate changes over the run"},
     {"train", offsetof(Settings, train), train_options, .help = "the steps, and where they start"},
     {"parallel", offsetof(Settings, parallel), parallel_options,
      .help = "how the work is spread over the ranks of a launch", .unset = open_keys},
     {"validate", offsetof(Settings, validate), validate_options, .help = "the loss on data that is not trained on"},
+    {"score", offsetof(Settings, score), score_options,
+     .help = "how near samples come to the data; they are drawn as 'sample' says"},
     {"checkpoint", offsetof(Settings, checkpoint), checkpoint_options, .help = "saving"},
     {"preview", offsetof(Settings, preview), preview_options, .help = "pictures drawn during training"},
     {"sample", offsetof(Settings, sample), sample_options, .help = "what 'ftrain sample' does; each key has a flag"},
@@ -373,8 +397,9 @@ const char *settings_model_changes(Arena *arena, const Settings *before, const S
     const Differences all = config_differences(arena, settings_sections, before, after);
     const char *lines = "";
     for (int64_t i = 0; i < all.count; i++)
-        if (text_starts_with(all.items[i].key, "model.") &&
-            !names_frozen_file(arena, &all.items[i], &checkpoint->frozen))
+        if ((text_starts_with(all.items[i].key, "model.") &&
+             !names_frozen_file(arena, &all.items[i], &checkpoint->frozen)) ||
+            (text_equal(all.items[i].key, "align.encoder") && !before->align.encoder != !after->align.encoder))
             lines = add_change(arena, lines, &all.items[i]);
     return lines;
 }

@@ -57,6 +57,18 @@ typedef struct {
 } ValidateSettings;
 
 typedef struct {
+    const char *encoder; /* NULL if nothing is aligned */
+    int64_t layer;
+    double weight;
+} AlignSettings;
+
+typedef struct {
+    int64_t every;
+    int64_t count, reference_count; /* or OPTION_UNSET */
+    const char *encoder;
+} ScoreSettings;
+
+typedef struct {
     Interval every;
     Retention retention;
     bool overlap;
@@ -114,11 +126,13 @@ typedef struct {
     RunSettings run;
     KindValues model; /* the kind is an index into model_kinds */
     DataOptions data;
+    AlignSettings align;
     OptimSettings optim;
     ScheduleSettings schedule;
     TrainSettings train;
     Parallel parallel;
     ValidateSettings validate;
+    ScoreSettings score;
     CheckpointSettings checkpoint;
     PreviewSettings preview;
     SampleSettings sample;
@@ -146,7 +160,7 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
  * `prefixes` ends with NULL. Gives "" if there are none. */
 const char *settings_changes(Arena *arena, const Settings *before, const Settings *after, const char *const *prefixes);
 /* The same for the keys under `model`, but for one that named a file of frozen weights. That may move, since the
- * checkpoint has its checksum. */
+ * checkpoint has its checksum. Whether there is an align.encoder counts too, since the projector comes with it. */
 const char *settings_model_changes(Arena *arena, const Settings *before, const Settings *after,
                                    const Checkpoint *checkpoint);
 /* Refuses one that cannot be trained. */

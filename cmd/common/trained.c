@@ -127,7 +127,9 @@ bool trained_check_weights(WeightSources *out, Trained *trained, const Invocatio
     if (trained->folder && !trained->weights)
         trained->weights = trained_weights(call->arena, trained);
     *out = engine_sources(call->arena, request,
-                          (WeightSource){.path = trained->weights, .seed = (uint64_t)trained->settings.run.seed});
+                          (WeightSource){.path = trained->weights,
+                                         .seed = (uint64_t)trained->settings.run.seed,
+                                         .unused = trained->model.kind->unused});
     FrozenList frozen;
     return check_weights(call->world, &trained->model, out, error) &&
            (!trained->folder || (frozen_identify(&frozen, call->arena, &trained->model, out, call->world, error) &&
@@ -138,11 +140,10 @@ bool trained_load(Trained *trained, const Invocation *call, Engine *engine, Plan
 {
     request.model = &trained->model;
     request.parallel = &trained->settings.parallel;
-    WeightSources sources;
-    return trained_check_weights(&sources, trained, call, &request, error) &&
+    return trained_check_weights(&trained->sources, trained, call, &request, error) &&
            engine_open(engine, trained->settings.run.hardware, call->world, error) &&
            engine_plan(engine, request, error) && engine_allocate(engine, error) &&
-           engine_load(engine, &sources, error);
+           engine_load(engine, &trained->sources, error);
 }
 
 const char *trained_text(Arena *arena, const Trained *trained, const Engine *engine)

@@ -10,10 +10,12 @@ typedef struct {
     Settings settings; /* the checkpoint's; over them a named config's `sample` and `data.val_path`; over that the
                           overrides */
     Model model;
-    const char *weights; /* the file, once it is checked */
+    const char *weights;   /* the file, once it is checked */
+    WeightSources sources; /* those that trained_load has read */
 } Trained;
 
-/* Needs neither the data nor a device. Refuses overrides that would make it another model. */
+/* Needs neither the data nor a device, and adds none of networks.h's. Refuses overrides that would make it another
+ * model. */
 bool trained_open(Trained *out, const Invocation *call, Error *error);
 /* The same, but it also takes a published model: see pretrained.h. */
 bool trained_open_any(Trained *out, const Invocation *call, Error *error);

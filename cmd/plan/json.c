@@ -35,9 +35,10 @@ static json_t *phases_json(const PlanReport *report)
 {
     json_t *phases = json_array();
     for (const PlanSegment *each = report->segments; each < report->segments + report->segment_count; each++)
-        json_array_append_new(phases, json_pack("{s:s, s:I, s:I, s:I}", "name", each->request.segment->name,
-                                                "parameters", each->request.segment->size, "device_bytes",
-                                                each->memory.total, "host_bytes", each->memory.host));
+        json_array_append_new(phases,
+                              json_pack("{s:s, s:I, s:I, s:I, s:f}", "name", each->request.segment->name, "parameters",
+                                        each->request.segment->size, "device_bytes", each->memory.total, "host_bytes",
+                                        each->memory.host, "flops", each->flops));
     return phases;
 }
 
@@ -65,6 +66,11 @@ bool report_print_json(const PlanReport *report, Error *error)
     }
     if (report->segments)
         json_object_set_new(top, "phases", phases_json(report));
+    const PlanEncoding *encoding = &report->encoding;
+    if (encoding->pictures)
+        json_object_set_new(top, "encoding",
+                            json_pack("{s:I, s:f, s:I, s:I}", "pictures", encoding->pictures, "flops", encoding->flops,
+                                      "device_bytes", encoding->device_bytes, "cache_bytes", encoding->cache_bytes));
     json_object_set_new(top, "stages", stages);
     json_object_set_new(top, "layouts", layouts);
     const bool printed = json_dumpf(top, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0;

@@ -9,7 +9,15 @@ typedef struct {
     PlanRequest request;
     PlanChoice choice;
     PlanMemory memory;
+    double flops; /* of a batch, on all ranks */
 } PlanSegment;
+
+/* What data.vae's encoder does before training, if the cache is empty. */
+typedef struct {
+    int64_t pictures; /* with each flip and crop */
+    double flops;
+    int64_t device_bytes, cache_bytes;
+} PlanEncoding;
 
 typedef struct {
     Arena *arena;
@@ -21,6 +29,7 @@ typedef struct {
     Forecast forecast;
     const PlanSegment *segments;
     int64_t segment_count;
+    PlanEncoding encoding;
     const char *problem; /* why that does not fit, or NULL */
     bool searched;
     Candidates layouts;

@@ -110,10 +110,15 @@ void report_print_text(const PlanReport *report)
     print_setting(report);
     print_memory(&report->forecast);
     for (const PlanSegment *each = report->segments; each && each < report->segments + report->segment_count; each++)
-        printf("%-9s %-10s %11" PRId64 " parameters in %s (%.2f GB), and %s on the host\n",
+        printf("%-9s %-10s %11" PRId64 " parameters in %s (%.2f GB), and %s on the host; %s\n",
                each == report->segments ? "\nphases   " : "", each->request.segment->name, each->request.segment->size,
                text_bytes(each->memory.total).text, (double)each->memory.total / 1e9,
-               text_bytes(each->memory.host).text);
+               text_bytes(each->memory.host).text, flops_text(each->flops).text);
+    const PlanEncoding *encoding = &report->encoding;
+    if (encoding->pictures)
+        printf("\nencoding  %" PRId64 " pictures, once: %s in %s a rank, and %s of latents in data.cache\n",
+               encoding->pictures, flops_text(encoding->flops).text, text_bytes(encoding->device_bytes).text,
+               text_bytes(encoding->cache_bytes).text);
     print_work(report);
     if (report->searched)
         print_layouts(report);

@@ -22,6 +22,11 @@ SampleOptions sample_options_for(const Model *model, const SampleSettings *sampl
     return options;
 }
 
+bool sample_writes_pictures(const SampleSettings *sample)
+{
+    return !sample->trajectory && !(sample->out && text_ends_with(sample->out, ".safetensors"));
+}
+
 int64_t sample_zoom(const Model *model)
 {
     return model_decoder(model) ? model_decoder(model)->zoom : 1;

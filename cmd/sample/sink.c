@@ -44,9 +44,12 @@ bool sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error)
         return error_input(error, "--trajectory is written as tensors; end --out in .safetensors");
     if (text_ends_with(path, "/"))
         return folder_sink_open(out, arena, request, error);
+    if (text_ends_with(path, ".npz"))
+        return npz_sink_open(out, arena, request, error);
     if (picture_can_write(path))
         return grid_sink_open(out, arena, request, error);
-    return error_input(error, "--out %s must end in .png or .jpg for a grid, / for a folder, or .safetensors", path);
+    return error_input(error, "--out %s must end in .png or .jpg for a grid, / for a folder, .npz or .safetensors",
+                       path);
 }
 
 bool sink_write_picture(const Sink *sink, Picture picture, const char *path, int64_t first, int64_t count, Error *error)

@@ -1,5 +1,5 @@
-/* Where samples go: a grid, a folder of pictures, or a tensor file, by the ending of the path. Each has its own file
- * in this folder. Only the grid holds samples in memory. */
+/* Where samples go: a grid, a folder of pictures, an .npz or a tensor file, by the ending of the path. Each has its own
+ * file in this folder. Only the grid holds samples in memory. */
 #pragma once
 
 #include "cmd/common/outputs.h"
@@ -48,4 +48,5 @@ bool sink_write_picture(const Sink *sink, Picture picture, const char *path, int
                         Error *error);
 bool grid_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error);
 bool folder_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error);
+bool npz_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error);
 bool tensor_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *error);

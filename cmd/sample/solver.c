@@ -2,6 +2,7 @@
 #include "cmd/sample/solver.h"
 
 #include "data/picture.h"
+#include "models/pretrained/vae.h"
 #include "models/solvers.h"
 
 #include <inttypes.h>
@@ -55,13 +56,39 @@ static const float *mask_sample(Arena *arena, Picture mask, Shape shape, const c
     return sample;
 }
 
+/* A latent cell is drawn afresh if any of its pixels is. */
+static const float *mask_of_cells(Arena *arena, const float *mask, Shape picture, Shape latents)
+{
+    const int64_t zoom = picture.dim[2] / latents.dim[2], area = latents.dim[1] * latents.dim[2];
+    float *cells = ARENA_NEW(arena, float, shape_count(latents));
+    for (int64_t y = 0; y < picture.dim[1]; y++)
+        for (int64_t x = 0; x < picture.dim[2]; x++)
+            if (mask[y * picture.dim[2] + x] != 0)
+                cells[y / zoom * latents.dim[2] + x / zoom] = 1;
+    for (int64_t i = area; i < shape_count(latents); i++)
+        cells[i] = cells[i - area];
+    return cells;
+}
+
+/* The latents are zeros until they are encoded, which a plan does not need. */
+static void move_to_latents(SampleOptions *options, Arena *arena, const Model *model)
+{
+    const Shape latents = model_sample_column(model, options).shape;
+    options->pixels = options->image;
+    options->pixel_mask = options->mask;
+    options->image = ARENA_NEW(arena, float, shape_count(latents));
+    if (options->mask)
+        options->mask = mask_of_cells(arena, options->mask, model_picture_column(model, options).shape, latents);
+}
+
 static bool read_pictures(SampleOptions *options, Arena *arena, const Model *model, const SolverSettings *solver,
                           Error *error)
 {
-    const Column subject = model_sample_column(model, options);
+    const Column subject = (vae_of(model) ? model_picture_column : model_sample_column)(model, options);
     if (!text_equal(subject.name, "images"))
         return error_input(error,
-                           "image: this model draws %s, and ftrain cannot encode a picture into those; leave it out",
+                           "image: this model draws %s, and has no VAE to encode a picture with; name it in data.vae, "
+                           "or leave image out",
                            subject.name);
     if (subject.shape.dim[0] != 1 && subject.shape.dim[0] != 3)
         return error_input(
@@ -137,6 +164,8 @@ bool solver_options_read(SampleOptions *options, Arena *arena, const Model *mode
 {
     if (!check_keys(model, solver, error) || (solver->image && !read_pictures(options, arena, model, solver, error)))
         return false;
+    if (solver->image && vae_of(model))
+        move_to_latents(options, arena, model);
     options->heun = solver->kind == SOLVER_HEUN;
     options->shift = solver->shift != OPTION_UNSET ? solver->shift : options->shift;
     options->cfg_limited = is_limited(solver);

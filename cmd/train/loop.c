@@ -1,4 +1,4 @@
-/* The training loop: steps, and the metrics, checkpoints, validation and previews between them. */
+/* The training loop: steps, and the metrics, checkpoints, validation, previews and scores between them. */
 #include "cmd/common/progress.h"
 #include "cmd/train/health.h"
 #include "cmd/train/rates.h"
@@ -125,9 +125,7 @@ static bool has_stop_file(Loop *loop)
 static bool is_asked_to_stop(Loop *loop)
 {
     const Trainer *trainer = loop->trainer;
-    const double limit = trainer->settings.run.time_limit;
-    return stop_requested() || (limit > 0 && host_seconds() - trainer->launched_at >= limit) ||
-           (world_is_root(trainer->world) && has_stop_file(loop));
+    return trainer_is_out_of_time(trainer) || (world_is_root(trainer->world) && has_stop_file(loop));
 }
 
 static void agree(Loop *loop)
@@ -153,9 +151,9 @@ static bool save_is_due(const Trainer *trainer, int64_t step)
     return step == trainer->last_step || is_multiple(step, trainer->settings.checkpoint.every.steps);
 }
 
-static bool validation_is_due(const Trainer *trainer, int64_t step)
+/* Of validation, or of a score. */
+static bool is_due(const Trainer *trainer, int64_t step, int64_t every)
 {
-    const int64_t every = trainer->settings.validate.every;
     return is_multiple(step, every) || (every > 0 && step == trainer->last_step);
 }
 
@@ -217,7 +215,8 @@ static bool must_pause(const Loop *loop)
 {
     const Trainer *trainer = loop->trainer;
     const int64_t step = loop->queued_step;
-    return save_is_due(trainer, step) || validation_is_due(trainer, step) || previews_due(&trainer->previews, step);
+    return save_is_due(trainer, step) || is_due(trainer, step, trainer->settings.validate.every) ||
+           is_due(trainer, step, trainer->settings.score.every) || previews_due(&trainer->previews, step);
 }
 
 /* No step is under way, so the weights are those of `now.step`. */
@@ -272,7 +271,7 @@ static bool report_data_error(const Loop *loop, Error *error)
     return false;
 }
 
-/* Between the batches of a validation and the passes of a preview. */
+/* Between the batches of a validation, and the passes of a preview or a score. */
 static bool look_up(void *context, bool *stops, Error *error)
 {
     Loop *loop = context;
@@ -311,17 +310,37 @@ static bool preview(Loop *loop, Error *error)
     return true;
 }
 
-/* Validation and previews may take minutes, so they come after the checkpoint, and not at all once the user is waiting.
+static bool score(Loop *loop, Error *error)
+{
+    Trainer *trainer = loop->trainer;
+    Interruption interruption = {.ask = look_up, .context = loop};
+    Scores scores = {0};
+    progress_break(&loop->progress);
+    watch(loop, "the score of step", trainer->now.step, PAUSE_ALLOWANCE);
+    if (!scorer_run(&trainer->scorer, &trainer->engine, &interruption, &scores, error))
+        return false;
+    if (interruption.stopped)
+        return true;
+    note("step %" PRId64 " scores fd %.4g, kd %.4g\n", trainer->now.step, scores.fd, scores.kd);
+    /* The first rank's statistics are part of the pause. */
+    world_barrier(trainer->world);
+    return log_score(&trainer->log, trainer->now.step, &scores, error);
+}
+
+/* Validation, previews and scores may take minutes, so they come after the checkpoint, and not at all once the user is
+ * waiting.
  */
 static bool pause_training(Loop *loop, Error *error)
 {
     Trainer *trainer = loop->trainer;
     const int64_t step = trainer->now.step;
     if ((save_is_due(trainer, step) && !save(loop, error)) ||
-        (validation_is_due(trainer, step) && !validate(loop, error)))
+        (is_due(trainer, step, trainer->settings.validate.every) && !validate(loop, error)))
         return false;
     agree(loop);
     if (previews_due(&trainer->previews, step) && !(loop->requests & REQUEST_STOP) && !preview(loop, error))
+        return false;
+    if (is_due(trainer, step, trainer->settings.score.every) && !(loop->requests & REQUEST_STOP) && !score(loop, error))
         return false;
     loop->step_began = host_seconds();
     return true;

@@ -1,6 +1,8 @@
 /* Writes metrics.jsonl, and cuts it back on a resume. */
 #include "cmd/train/metrics.h"
 
+#include "core/base/escape.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <float.h>
@@ -129,6 +131,23 @@ MetricsText metrics_validation_text(int64_t step, const EvalTotals *totals)
              totals->classifies ? ", \"val_accuracy\": " : "", totals->classifies ? accuracy.text : "",
              terms_text("val_", &totals->terms, (double)totals->count).text);
     return line;
+}
+
+MetricsText metrics_score_text(int64_t step, const Scores *scores, const char *encoder)
+{
+    enum { LONGEST_NAME = 256 };
+    Arena arena = {0};
+    json_t *line = step ? json_pack("{s:I}", "step", step) : json_object();
+    json_object_update_new(line, json_pack("{s:f, s:f, s:f, s:f, s:f, s:f, s:I, s:I, s:s}", "fd", scores->fd, "kd",
+                                           scores->kd, "precision", scores->precision, "recall", scores->recall,
+                                           "density", scores->density, "coverage", scores->coverage, "samples",
+                                           scores->samples, "reference_samples", scores->reference_samples, "encoder",
+                                           escape_bytes(&arena, text_format(&arena, "%.*s", LONGEST_NAME, encoder))));
+    MetricsText text = {""};
+    text.text[json_dumpb(line, text.text, sizeof text.text - 2, JSON_REAL_PRECISION(FLT_DECIMAL_DIG))] = '\n';
+    json_decref(line);
+    arena_free(&arena);
+    return text;
 }
 
 /* An editor saves a new file under the old name. Asking NFS's server would cost every step a flush. */

@@ -1,6 +1,7 @@
 /* A run's metrics.jsonl: one JSON object a line, each readable as soon as its step is done. */
 #pragma once
 
+#include "cmd/score/statistics.h"
 #include "parallel/engine/engine.h"
 
 #include <jansson.h>
@@ -31,11 +32,14 @@ typedef struct {
 
 /* A line, with its newline. */
 typedef struct {
-    char text[1024];
+    char text[2048];
 } MetricsText;
 
 MetricsText metrics_step_text(const StepRecord *record, Usage usage);
 MetricsText metrics_validation_text(int64_t step, const EvalTotals *totals);
+
+/* With a step of 0 it has none. `encoder` is its name. */
+MetricsText metrics_score_text(int64_t step, const Scores *scores, const char *encoder);
 
 typedef struct {
     int64_t step;

@@ -4,6 +4,7 @@
 #include "cmd/common/request.h"
 #include "core/base/integer.h"
 #include "data/picture.h"
+#include "models/pretrained/vae.h"
 
 #include <inttypes.h>
 
@@ -16,17 +17,26 @@ const char *preview_path(Arena *arena, const char *run, int64_t step)
     return text_format(arena, "%s/%s.png", path_join(arena, run, PREVIEWS_FOLDER), step_name(step).text);
 }
 
-bool previews_open(Previews *out, Arena *arena, const Settings *settings, const Model *model, const Dataset *dataset,
-                   int64_t done, int64_t last, Error *error)
+/* The pictures that latents were made from, where the set has them. They need no decoding. */
+static bool shows_originals(const Model *model)
+{
+    const Column *images = schema_find(&model->data, "images");
+    const Shape decoded = model_picture_column(model, &model->sample_defaults).shape;
+    return vae_of(model) && images && shape_equal(shape_tail(images->shape), shape_tail(decoded));
+}
+
+bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
+                   const Dataset *dataset, int64_t done, int64_t last, Error *error)
 {
     *out = (Previews){0};
-    if (!request_previews(&out->samplings, arena, settings, model, done, last, error))
+    if (!request_previews(&out->drawings, all, arena, settings, model, done, last, error))
         return false;
-    if (out->samplings.count == 0)
+    if (out->drawings.count == 0)
         return true;
     out->every = settings->preview.every;
     Schema *schema = ARENA_NEW(arena, Schema, 1);
-    *schema = schema_select(&model->data, &model->traits.subject, 1);
+    *schema =
+        schema_select(&model->data, (const char *[]){shows_originals(model) ? "images" : model->traits.subject}, 1);
     for (int i = 0; i < model->conditions.column_count; i++)
         schema->columns[schema->column_count++] = model->conditions.columns[i];
     out->real = batch_new(arena, schema, settings->preview.count);
@@ -38,51 +48,110 @@ bool previews_due(const Previews *previews, int64_t step)
     return previews->every > 0 && step % previews->every == 0;
 }
 
-static void add_pictures(Pictures *pictures, Arena *arena, Column column, const void *samples, int64_t count)
+/* A preview in the making. Its pictures are on the first rank. */
+typedef struct {
+    Arena *arena;
+    Engine *engine;
+    Interruption *interruption;
+    const Batch *real;
+    Pictures pictures;
+    bool is_finite;
+} Sheet;
+
+static void add_pictures(Sheet *sheet, Column column, const void *samples, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
-        LIST_PUSH(arena, *pictures, picture_from_row(arena, &column, samples, i));
+    for (int64_t i = 0; i < count; i++) {
+        Picture picture = picture_from_row(sheet->arena, &column, samples, i);
+        if (sheet->pictures.count && sheet->pictures.items[0].channels > picture.channels) {
+            uint8_t *planes = ARENA_NEW(sheet->arena, uint8_t, (3 * picture.height * picture.width));
+            picture_copy_as_rgb(planes, picture);
+            picture = (Picture){3, picture.height, picture.width, planes};
+        }
+        LIST_PUSH(sheet->arena, sheet->pictures, picture);
+    }
 }
 
-static bool add_samples(Pictures *pictures, bool *is_finite, Arena *arena, const Batch *real, Engine *engine,
-                        int64_t sampler, const SampleOptions *options, Interruption *interruption, Error *error)
+/* This rank's stretch of the real rows from `first` on, with the columns from number `column` on. */
+static Batch own_rows(const Sheet *sheet, const Schema *schema, int column, int64_t first, int64_t each)
 {
-    const Schema *schema = &engine->model->conditions;
-    const Column generated = model_sample_column(engine->model, options);
-    const int64_t most = engine->plan->samplers[sampler].batch;
-    for (int64_t first = 0; first < real->count && !interruption->stopped; first += most) {
-        Batch given = {.schema = schema, .first = first, .count = int_min(most, real->count - first)};
-        for (int i = 0; i < schema->column_count; i++)
-            given.columns[i] = (char *)real->columns[1 + i] + first * column_bytes(&schema->columns[i]);
-        const void *samples = NULL;
-        if (!engine_sample(engine, sampler, &given, &(SampleObserver){.interruption = interruption}, &samples, error))
-            return false;
-        if (!samples)
-            continue;
-        add_pictures(pictures, arena, generated, samples, given.count);
-        *is_finite &= generated.dtype != DTYPE_F32 ||
-                      dtype_find_non_finite(DTYPE_F32, samples, given.count * shape_count(generated.shape)) < 0;
+    const Batch *real = sheet->real;
+    Batch own = {schema, .first = int_min(real->count, first + engine_data_group(sheet->engine).index * each)};
+    own.count = int_min(each, real->count - own.first);
+    for (int i = 0; i < schema->column_count; i++)
+        own.columns[i] = (char *)real->columns[column + i] + own.first * column_bytes(&schema->columns[i]);
+    return own;
+}
+
+/* As a decoder takes them. */
+static void *real_subjects(const Sheet *sheet, Arena *arena, int64_t first, int64_t each)
+{
+    const Schema subject = {.columns = {sheet->real->schema->columns[0]}, .column_count = 1};
+    const Batch own = own_rows(sheet, &subject, 0, first, each);
+    if (subject.columns[0].dtype != DTYPE_U8)
+        return own.columns[0];
+    const int64_t size = own.count * shape_count(subject.columns[0].shape);
+    float *reals = ARENA_NEW(arena, float, size);
+    for (int64_t i = 0; i < size; i++)
+        reals[i] = (float)(((const uint8_t *)own.columns[0])[i] / 127.5 - 1);
+    return reals;
+}
+
+/* One batch of a group: samples, or else the real rows after the decoder. */
+static bool add_batch(Sheet *sheet, Arena *arena, const Drawing *drawing, bool draws, int64_t first, Error *error)
+{
+    Engine *engine = sheet->engine;
+    const BatchExecutable *sampler = &engine->plan->samplers[drawing->sampler];
+    const int64_t each = sampler->rows, count = int_min(sampler->batch, sheet->real->count - first);
+    const Batch own = own_rows(sheet, &engine->model->conditions, 1, first, each);
+    void *pictures = draws ? NULL : real_subjects(sheet, arena, first, each);
+    if (!(draws ? drawing_run(&pictures, arena, engine, drawing, &own, each, sheet->interruption, error)
+                : drawing_decode(&pictures, arena, engine, drawing, own.count, each, sheet->interruption, error)))
+        return false;
+    if (sheet->interruption->stopped)
+        return true;
+    const Column column = model_picture_column(engine->model, &drawing->options);
+    const bool leads = world_is_root(engine->world);
+    void *all = arena_alloc(arena, leads ? (size_t)sampler->batch : 0, (size_t)column_bytes(&column));
+    engine_gather(engine, pictures, each * column_bytes(&column), all);
+    if (leads) {
+        add_pictures(sheet, column, all, count);
+        sheet->is_finite &=
+            column.dtype != DTYPE_F32 || dtype_find_non_finite(DTYPE_F32, all, count * shape_count(column.shape)) < 0;
     }
     return true;
+}
+
+static bool add_group(Sheet *sheet, const Drawing *drawing, bool draws, Error *error)
+{
+    const int64_t batch = sheet->engine->plan->samplers[drawing->sampler].batch;
+    bool added = true;
+    for (int64_t first = 0; added && first < sheet->real->count && !sheet->interruption->stopped; first += batch) {
+        Arena arena = {0};
+        added = add_batch(sheet, &arena, drawing, draws, first, error);
+        arena_free(&arena);
+    }
+    return added;
 }
 
 static bool draw(const Previews *previews, Arena *arena, Engine *engine, const char *run, int64_t step,
                  Interruption *interruption, Error *error)
 {
     const Batch *real = &previews->real;
-    Pictures pictures = {0};
-    bool is_finite = true;
-    for (int64_t sampler = 0; sampler < previews->samplings.count; sampler++)
-        if (!add_samples(&pictures, &is_finite, arena, real, engine, sampler,
-                         &previews->samplings.items[sampler].options, interruption, error))
+    Sheet sheet = {arena, engine, interruption, real, .is_finite = true};
+    for (int64_t i = 0; i < previews->drawings.count; i++)
+        if (!add_group(&sheet, &previews->drawings.items[i], true, error))
             return false;
+    if (!model_decoder(engine->model) || shows_originals(engine->model))
+        add_pictures(&sheet, real->schema->columns[0], real->columns[0], real->count);
+    else if (!add_group(&sheet, previews->drawings.items, false, error))
+        return false;
     if (interruption->stopped || !world_is_root(engine->world))
         return true;
-    if (!is_finite)
+    if (!sheet.is_finite)
         warning("%s has samples that are not finite, and shows those as black", preview_path(arena, run, step));
-    add_pictures(&pictures, arena, real->schema->columns[0], real->columns[0], real->count);
+
     const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};
-    const Picture grid = picture_grid(arena, pictures.items, pictures.count, layout);
+    const Picture grid = picture_grid(arena, sheet.pictures.items, sheet.pictures.count, layout);
     const char *folder = path_join(arena, run, PREVIEWS_FOLDER);
     return folder_create(folder, error) && picture_write(grid, preview_path(arena, run, step), error) &&
            picture_write(grid, path_join(arena, folder, "latest.png"), error);

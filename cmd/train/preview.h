@@ -2,6 +2,7 @@
  * The noise is the same every time, so one preview differs from the last only by what was learnt. */
 #pragma once
 
+#include "cmd/common/drawing.h"
 #include "cmd/common/settings.h"
 
 #define PREVIEWS_FOLDER "previews"
@@ -12,13 +13,14 @@ const char *preview_path(Arena *arena, const char *run, int64_t step);
 /* Zeroed, it draws none. */
 typedef struct {
     int64_t every;
-    Samplings samplings; /* for the plan */
-    Batch real;          /* the model's subject column, then its conditions */
+    Drawings drawings;
+    Batch real; /* the model's subject or the pictures behind it, then its conditions */
 } Previews;
 
-/* Sets up previews if any falls after step `done` and no later than `last`. Reads the real pictures. */
-bool previews_open(Previews *out, Arena *arena, const Settings *settings, const Model *model, const Dataset *dataset,
-                   int64_t done, int64_t last, Error *error);
+/* Sets up previews if any falls after step `done` and no later than `last`, and adds to `all` what they need of the
+ * plan. Reads the real pictures. */
+bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
+                   const Dataset *dataset, int64_t done, int64_t last, Error *error);
 bool previews_due(const Previews *previews, int64_t step);
 /* Writes step_000100.png and latest.png, unless it is interrupted. */
 bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,

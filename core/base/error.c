@@ -36,6 +36,13 @@ bool error_system(Error *error, const char *format, ...)
     return false;
 }
 
+bool error_stopped(Error *error, const char *work)
+{
+    error_system(error, "stopped while %s, and kept what is done; the same command carries on", work);
+    error->fault = FAULT_STOPPED;
+    return false;
+}
+
 bool error_context(Error *error, const char *format, ...)
 {
     Error context;

@@ -7,20 +7,23 @@
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
-/* Whose fault it was. The values are the exit statuses. */
-typedef enum { FAULT_SYSTEM = 1, FAULT_INPUT = 2 } Fault;
+/* Whose fault it was. The values are the exit statuses. The last is EX_TEMPFAIL: the work was asked to stop, and the
+ * same command carries on. */
+typedef enum { FAULT_SYSTEM = 1, FAULT_INPUT = 2, FAULT_STOPPED = 75 } Fault;
 
 typedef struct {
     Fault fault;
     char message[4096];
 } Error;
 
-/* These three return false, so that a caller can write `return error_input(...)`. */
+/* These four return false, so that a caller can write `return error_input(...)`. */
 
 /* Bad arguments, config or data. The message names the place and the remedy. */
 bool error_input(Error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Anything else: a full disk, a library that refuses. */
 bool error_system(Error *error, const char *format, ...) PRINTF_LIKE(2);
+/* For `work` that keeps what it has done, such as "encoding pictures". */
+bool error_stopped(Error *error, const char *work);
 /* Puts "context: " before the message already there. */
 bool error_context(Error *error, const char *format, ...) PRINTF_LIKE(2);
 

@@ -28,6 +28,9 @@ typedef enum {
     PURPOSE_HOLD_OUT,     /* item: the row of a validation set that is taken from the training data */
     PURPOSE_SHAPE,        /* the order in which batches of several shapes come */
     PURPOSE_TOKEN_DROP,   /* which tokens a model's middle layers see */
+    PURPOSE_POSTERIOR,    /* which of a picture's latents a visit takes */
+    PURPOSE_CROP,         /* where it is cut */
+    PURPOSE_SUBSET,       /* item: a member of the part of a set that is scored */
 } Purpose;
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "core/base/dtype.h"
 #include "core/base/shape.h"
 
-enum { SCHEMA_MAX_COLUMNS = 16 };
+enum { SCHEMA_MAX_COLUMNS = 17 };
 
 /* A column reaches the model in a type that its name fixes, whatever the file stores:
  *   images                            U8 or F32, [C, H, W]; U8 is mapped to [-1, 1] on the device

@@ -50,8 +50,8 @@ int64_t component_size(const Model *model, const Component *component)
 int64_t model_own_size(const Model *model)
 {
     int64_t size = parameters_size(&model->parameters);
-    for (int64_t i = 0; i < model->guides.count; i++)
-        size -= component_size(model, model->guides.items[i].model->main);
+    for (int64_t i = 0; i < model->components.count; i++)
+        size -= model->components.items[i]->incidental ? component_size(model, model->components.items[i]) : 0;
     return size;
 }
 
@@ -61,17 +61,21 @@ static void add_guide_component(Model *model, int64_t index)
     static const char *const any_other[] = {"*", NULL};
     Guide *guide = &model->guides.items[index];
     Model *entered = arena_copy(model->arena, guide->model, sizeof *entered);
-    entered->main =
-        model_add_component(model, (Component){index ? text_format(model->arena, "guide%d", (int)index + 1) : "guide",
-                                               entered->main->spec, .frozen = true, .parts = entered->main->parts,
-                                               .path = guide->weights, .unused = any_other, .is_guide = true});
+    entered->main = model_add_component(
+        model, (Component){index ? text_format(model->arena, "guide%d", (int)index + 1) : "guide", entered->main->spec,
+                           .frozen = true, .parts = entered->main->parts, .path = guide->weights, .unused = any_other,
+                           .may_run_whole = true, .incidental = true});
     guide->model = entered;
+}
+
+void components_settle_main(Model *model)
+{
+    if (!model->main)
+        model_add_component(model, (Component){.name = model->kind->name, .spec = model->spec, .main = true});
 }
 
 void components_begin(Model *model)
 {
-    if (!model->main)
-        model_add_component(model, (Component){.name = model->kind->name, .spec = model->spec, .main = true});
     for (int64_t i = 0; i < model->guides.count; i++)
         add_guide_component(model, i);
     for (int64_t i = 0; i < model->components.count; i++) {

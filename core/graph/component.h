@@ -22,13 +22,17 @@ struct Component {
     const char *path;
     const char *const *unused; /* globs for tensors of that file that are no parameters, then NULL; or NULL */
     const char *file_prefix;   /* that the file's names may have, or NULL */
+    /* From any other name that a file may have to the parameter's own. Its tensors may then have further axes of length
+     * 1. May be NULL. */
+    const char *(*rename)(Arena *arena, const void *spec, const char *name);
+    bool may_run_whole; /* where parallel.tp does not divide its parts */
+    bool incidental;    /* it is no part of the model that is trained and saved, as a guide is not */
 
     /* The rest is set for it. */
     const char *prefix; /* of its parameters' names: "teacher/" */
     bool alone;         /* the model has no other */
     Range blocks;
     bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
-    bool is_guide; /* it is no part of the model that is trained and saved, and runs whole where it cannot be split */
 };
 
 /* For `configure`, in the order in which they run. Unless one is marked as the main one, that comes after them all. */
@@ -48,6 +52,18 @@ static inline bool parameter_is_frozen(const Parameter *parameter)
     return parameter->component && parameter->component->frozen;
 }
 
+/* ---- Additions ---- */
+
+/* What a run's settings add to a model of any kind, such as a VAE. It is called after `configure`, and its components
+ * come after the main one. */
+typedef struct Addition {
+    bool (*add)(Model *model, const void *spec, Error *error);
+    const void *spec;
+} Addition;
+
+/* Opens the model again, with this after any that it has. */
+bool model_extend(Model *model, Addition addition, Error *error);
+
 /* ---- Guides ---- */
 
 /* Another model, which a sampler may call as the weak branch of guidance. It is a frozen component, after the others.
@@ -59,15 +75,16 @@ typedef struct Guide {
 
 /* Opens the model again, with this guide after any that it has. */
 bool model_add_guide(Model *model, Guide guide, Error *error);
-/* Elements in all of its parameters but those of guides. */
+/* Elements in all of its parameters but those of incidental components. */
 int64_t model_own_size(const Model *model);
 /* As model_probe_options, but with one of its guides. */
 SampleOptions guide_probe_options(const Model *model, int64_t guide);
 
 /* ---- For model.c ---- */
 
-/* Before the first graph is written: settles which is the main one, adds the guides, and leaves each room for any
- * number of blocks. */
+/* Adds the main one, unless `configure` has. */
+void components_settle_main(Model *model);
+/* Before the first graph is written: adds the guides, and leaves each room for any number of blocks. */
 void components_begin(Model *model);
 /* Takes note of the blocks that a graph has, and in what order. */
 void components_survey(Model *model, const Graph *graph, bool shares_layout);

@@ -153,7 +153,7 @@ static void survey_objective(Model *model, const Graph *graph, bool *reads)
     mark_parameters_read(reads, graph);
     add_columns_read(&model->inputs, graph, &model->data);
     for (const Node *node = graph->nodes.items; node < graph->nodes.items + graph->nodes.count; node++)
-        if (node->op == OP_LINEAR)
+        if (node->op == OP_LINEAR && value_info(node->in[1])->source == SOURCE_PARAMETER)
             model->rows = int_max(model->rows, shape_rows(value_shape(node->in[0])));
     for (int64_t i = 0; i < graph->losses.count; i++)
         LIST_PUSH(model->arena, model->losses[graph->training], graph->losses.items[i].port);
@@ -201,7 +201,7 @@ static Sampler probe_segment(Model *model, Segment *segment)
     sampler.options.cfg = 1;
     sampler = write_phases(sampler, model, segment);
     sampler.options.cfg = guided;
-    if (guided != 1)
+    if (guided != 1 && segment != model->features)
         sampler = write_phases(sampler, model, segment);
     for (int64_t i = 0; segment == model->sampler && i < model->guides.count; i++) {
         sampler.options = guide_probe_options(model, i);
@@ -232,6 +232,7 @@ static bool probe(Model *model, Error *error)
     Sampler *samplers = ARENA_NEW(model->arena, Sampler, model->segments.count);
     for (int64_t i = 0; i < model->segments.count; i++)
         samplers[i] = probe_segment(model, model->segments.items[i]);
+    const Sampler features = model->features ? probe_segment(model, model->features) : (Sampler){0};
     if (!check_size(model, error))
         return false;
 
@@ -244,13 +245,15 @@ static bool probe(Model *model, Error *error)
     model->conditions = schema_select(&model->data, &model->traits.condition, 1);
     for (int64_t i = 0; i < model->segments.count; i++)
         survey_segment(model, model->segments.items[i], &samplers[i]);
+    if (model->features)
+        survey_segment(model, model->features, &features);
     components_finish(model);
     if (model->kind->objective && !model->main->alone)
         require_main_in_objective(model);
     return true;
 }
 
-/* Of `like`, it reads the kind, the arena, the keys, the data and the guides. */
+/* Of `like`, it reads the kind, the arena, the keys, the data, the additions and the guides. */
 static bool open_like(Model *out, Model like, Error *error)
 {
     const ModelKind *kind = like.kind;
@@ -268,13 +271,20 @@ static bool open_like(Model *out, Model like, Error *error)
                         : text_equal(column->name, "indices") ? out->traits.vocab
                                                               : column->limit;
     out->traits.parts = out->traits.parts_name ? out->traits.parts : 1;
+    if (kind->sampler && !out->sampler)
+        model_add_segment(out, (Segment){.name = kind->name, .phases = kind->sampler});
+    components_settle_main(out);
+    for (int64_t i = 0; i < like.additions.count; i++) {
+        const Addition addition = like.additions.items[i];
+        LIST_PUSH(like.arena, out->additions, addition);
+        if (!addition.add(out, addition.spec, error))
+            return false;
+    }
     if (out->traits.size_multiple || model_decoder(out)) {
         const Shape shape = schema_find(&out->data, out->traits.subject)->shape;
         out->sample_defaults.height = shape.dim[shape.rank - 2];
         out->sample_defaults.width = shape_width(shape);
     }
-    if (kind->sampler && !out->sampler)
-        model_add_segment(out, (Segment){.name = kind->name, .phases = kind->sampler});
     components_begin(out);
     return probe(out, error);
 }
@@ -290,13 +300,19 @@ bool model_add_guide(Model *model, Guide guide, Error *error)
     return open_like(model, *model, error);
 }
 
-/* `other` has no guides. */
+bool model_extend(Model *model, Addition addition, Error *error)
+{
+    LIST_PUSH(model->arena, model->additions, addition);
+    return open_like(model, *model, error);
+}
+
+/* `other` has no guides.  */
 static bool check_same_parameters(const Model *model, const Model *other, Error *error)
 {
     int64_t next = 0;
     for (const Parameter *own = model->parameters.items; own < model->parameters.items + model->parameters.count;
          own++) {
-        if (own->component->is_guide)
+        if (!model_component(other, own->component->name))
             continue;
         if (next == other->parameters.count)
             return error_input(error, "it would have other parameters");
@@ -310,7 +326,9 @@ static bool check_same_parameters(const Model *model, const Model *other, Error 
 
 bool model_reshape(Model *out, const Model *model, const Schema *data, Error *error)
 {
-    return model_open(out, model->arena, model->kind, model->spec, data, error) &&
+    Model like = {model->kind, model->arena, model->spec, .data = *data};
+    like.additions = model->additions;
+    return open_like(out, like, error) &&
            (check_same_parameters(model, out, error) ||
             error_input(error, "%s has samples of several shapes, which model.kind=%s cannot take: %s; use one shape",
                         data->source, model->kind->name, error->message));

@@ -33,6 +33,8 @@ typedef struct {
     const float *image;        /* a sample to start from, with noise added up to `strength` */
     double strength;
     const float *mask; /* like it: 1 where it is drawn afresh, and 0 where it is kept */
+    /* Where those two are latents: the same as pictures, [3, H, W]. What is kept is pasted back after decoding. */
+    const float *pixels, *pixel_mask;
 } SampleOptions;
 
 /* Which of those a model's sampler reads, besides the seed and `cfg`. */
@@ -110,8 +112,9 @@ typedef struct {
     /* Where the options give a sample's height and width, these are multiples of so many cells. 0 if the data fixes
      * them. */
     int64_t size_multiple;
-    bool takes_guidance; /* its sampler reads the options' `guidance` */
-    bool is_flow;        /* flow_configure sets it */
+    bool takes_guidance;    /* its sampler reads the options' `guidance` */
+    bool is_flow;           /* flow_configure sets it */
+    int64_t aligned_layers; /* those that REPA may align, if the objective calls align_add_loss; otherwise 0 */
 } ModelTraits;
 
 struct Model {
@@ -141,6 +144,8 @@ struct Model {
     const struct Segment *sampler; /* the one that is the kind's */
     LIST(struct TextInput) text_inputs;
     LIST(struct Guide) guides;
+    LIST(struct Addition) additions;
+    struct Segment *features; /* turns pictures into what is scored, and is none of the `segments`; or NULL */
 };
 
 /* Checks that a kind, its keys and the data fit together, and lists the parameters. The model works on its own copy of

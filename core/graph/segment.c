@@ -18,6 +18,22 @@ const Segment *model_decoder(const Model *model)
     return last == model->sampler ? NULL : last;
 }
 
+Column model_picture_column(const Model *model, const SampleOptions *options)
+{
+    const Segment *decoder = model_decoder(model);
+    const Column sample = model_sample_column(model, options);
+    if (!decoder)
+        return sample;
+    const Shape shape = SHAPE(3, decoder->zoom * sample.shape.dim[1], decoder->zoom * sample.shape.dim[2]);
+    return (Column){"images", DTYPE_F32, shape, .scale = 1};
+}
+
+void decoder_paste_kept(const SampleOptions *options, float *picture, int64_t size)
+{
+    for (int64_t i = 0; options->pixel_mask && i < size; i++)
+        picture[i] = options->pixel_mask[i] == 0 ? options->pixels[i] : picture[i];
+}
+
 void model_add_text_input(Model *model, TextInput how)
 {
     LIST_PUSH(model->arena, model->text_inputs, how);

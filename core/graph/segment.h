@@ -30,6 +30,10 @@ struct Segment {
 void model_add_segment(Model *model, Segment how);
 /* NULL if it has none. */
 const Segment *model_decoder(const Model *model);
+/* As model_sample_column, but after any decoder. */
+Column model_picture_column(const Model *model, const SampleOptions *options);
+/* Puts the pixels that the options' mask keeps into a decoded picture of `size` elements. */
+void decoder_paste_kept(const SampleOptions *options, float *picture, int64_t size);
 /* As model_sampler, for any of its segments. */
 Sampler segment_sampler(const Model *model, const Segment *segment, Arena *arena, DType precision, int64_t batch,
                         const SampleOptions *options);

@@ -4,6 +4,9 @@
 #include "core/base/integer.h"
 #include "core/base/text.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 bool download_map(Mapping *out, const char *path, Error *error)
 {
     if (!file_map(out, path, error))
@@ -31,6 +34,23 @@ bool download_json(json_t **out, const char *path, size_t flags, Error *error)
     }
     *out = root;
     return true;
+}
+
+const char *download_cache_folder(Arena *arena, const char *name)
+{
+    static const char *const places[][2] = {{"HF_HUB_CACHE", ""},
+                                            {"HUGGINGFACE_HUB_CACHE", ""},
+                                            {"HF_HOME", "/hub"},
+                                            {"XDG_CACHE_HOME", "/huggingface/hub"}};
+    const char *slash = strchr(name, '/'), *cache = "~/.cache/huggingface/hub";
+    if (!slash || slash != strrchr(name, '/') || strchr("./", *name) || !slash[1] ||
+        text_ends_with(name, ".safetensors"))
+        return NULL;
+    for (int i = COUNT_OF(places) - 1; i >= 0; i--) {
+        const char *value = getenv(places[i][0]);
+        cache = value && *value ? text_format(arena, "%s%s", value, places[i][1]) : cache;
+    }
+    return text_format(arena, "%s/models--%.*s--%s", path_expand(arena, cache), (int)(slash - name), name, slash + 1);
 }
 
 const char *download_snapshot(Arena *arena, const char *folder)

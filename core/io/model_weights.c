@@ -63,20 +63,29 @@ static const WeightSource *source_of(const WeightSources *sources, const Compone
     return NULL;
 }
 
+bool component_checksum(uint64_t *out, const Model *model, const Component *component, const WeightSources *sources,
+                        World *world, Error *error)
+{
+    const WeightSource *source = source_of(sources, component);
+    uint64_t sum = 0;
+    if (!sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
+        return false;
+    *out = source->path ? world_sum(world, sum) : source->seed;
+    return true;
+}
+
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error)
 {
     *out = (FrozenList){0};
     for (int64_t i = 0; i < model->components.count; i++) {
         const Component *component = model->components.items[i];
-        if (!component->frozen || component->is_guide)
+        if (!component->frozen || component->incidental)
             continue;
-        const WeightSource *source = source_of(sources, component);
-        uint64_t sum = 0;
-        if (source && !sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
+        FrozenWeights weights = {component->name, component->path, .read = source_of(sources, component) != NULL};
+        if (weights.read && !component_checksum(&weights.checksum, model, component, sources, world, error))
             return false;
-        const uint64_t checksum = !source ? 0 : source->path ? world_sum(world, sum) : source->seed;
-        LIST_PUSH(arena, *out, (FrozenWeights){component->name, component->path, checksum, source != NULL});
+        LIST_PUSH(arena, *out, weights);
     }
     return true;
 }

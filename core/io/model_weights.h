@@ -15,5 +15,8 @@ WeightSources model_weights(Arena *arena, const Model *model, const bool *needed
  * reading. */
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error);
+/* That of one component, which must be among the sources. */
+bool component_checksum(uint64_t *out, const Model *model, const Component *component, const WeightSources *sources,
+                        World *world, Error *error);
 /* Refuses weights that differ from those with which the checkpoint in `folder` was trained. */
 bool frozen_check(const FrozenList *now, const FrozenList *then, const char *folder, Error *error);

@@ -281,20 +281,32 @@ static bool choose(WeightFiles *files, const Parameters *parameters, Error *erro
                                  error->message, files->stored.count, files->stored.items[0].name);
 }
 
+/* `missing` is a shard that should be there, or NULL. */
+static bool add_files(WeightFiles *files, const char **missing, const char *path, Error *error)
+{
+    NameList paths;
+    if (!weight_shards(&paths, missing, &files->arena, path, error))
+        return false;
+    for (int64_t i = 0; i < paths.count; i++)
+        if (!(is_torch_file(paths.items[i]) ? add_torch_file : add_safetensors)(files, paths.items[i], error))
+            return false;
+    return true;
+}
+
+bool weight_files_list(WeightFiles *out, const char *path, Error *error)
+{
+    *out = (WeightFiles){0};
+    const char *missing = NULL;
+    return add_files(out, &missing, path, error);
+}
+
 bool weight_files_open(WeightFiles *out, const Parameters *parameters, const WeightSource *source, Error *error)
 {
     *out = (WeightFiles){.source = source};
-    if (!source->path)
-        return true;
-    NameList paths;
     const char *missing = NULL;
-    if (!weight_shards(&paths, &missing, &out->arena, source->path, error))
-        return false;
-    for (int64_t i = 0; i < paths.count; i++)
-        if (!(is_torch_file(paths.items[i]) ? add_torch_file : add_safetensors)(out, paths.items[i], error))
-            return false;
-    return choose(out, parameters, error) ||
-           (missing && error_input(error, "the shard %s is missing; download it", missing));
+    return !source->path || (add_files(out, &missing, source->path, error) &&
+                             (choose(out, parameters, error) ||
+                              (missing && error_input(error, "the shard %s is missing; download it", missing))));
 }
 
 void weight_files_describe(WeightFiles *files)

@@ -58,6 +58,8 @@ typedef struct {
 /* Opens the files, finds the tensors that fit the model under whatever key or prefix, and checks them. Those at the
  * top, or under "model" or the like, come first. With no path there are no files. Close them even after a failure. */
 bool weight_files_open(WeightFiles *out, const Parameters *parameters, const WeightSource *source, Error *error);
+/* Only fills in `stored`, for a look at files before there is a model. */
+bool weight_files_list(WeightFiles *out, const char *path, Error *error);
 /* Says which tensors were taken, if there was any choice. */
 void weight_files_describe(WeightFiles *files);
 /* Gives NULL for a parameter that is to be drawn. The tensor lasts until the next call. */

@@ -21,7 +21,9 @@ const char *weight_plain_name(Arena *arena, const WeightSource *source, const ch
             wraps |= text_starts_with(name, wrappers[i]);
         end = wraps ? end : mempcpy(end, name, length);
     }
-    return source->prefix && text_starts_with(plain, source->prefix) ? plain + strlen(source->prefix) : plain;
+    plain += source->prefix && text_starts_with(plain, source->prefix) ? strlen(source->prefix) : 0;
+    const Component *component = source->component;
+    return component && component->rename ? component->rename(arena, component->spec, plain) : plain;
 }
 
 bool globs_match(const char *const *globs, int64_t count, const char *name)
@@ -41,7 +43,11 @@ Shape weight_wanted_shape(const WeightSource *source, const StoredTensor *tensor
 {
     const bool grows = source->adds_null_rows && wanted->null_row &&
                        shape_equal(tensor->shape, shape_with(wanted->shape, 0, wanted->shape.dim[0] - 1));
-    return grows ? tensor->shape : wanted->shape;
+    Shape squeezed = tensor->shape;
+    while (squeezed.rank > wanted->shape.rank && shape_width(squeezed) == 1)
+        squeezed.rank--;
+    const bool is_padded = source->component && source->component->rename && shape_equal(squeezed, wanted->shape);
+    return grows || is_padded ? tensor->shape : wanted->shape;
 }
 
 /* Of two that differ only by wrappers, the longer comes first. */

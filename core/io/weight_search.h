@@ -17,7 +17,8 @@ typedef LIST(Holder) Holders;
 Holders weight_holders(Arena *arena, const WeightEntry *stored, int64_t count, const Parameters *parameters,
                        const WeightSource *source);
 
-/* Without the source's prefix, and without the parts that PyTorch's wrappers add at any level. */
+/* Without the source's prefix or the parts that PyTorch's wrappers add at any level, and as its component renames it.
+ */
 const char *weight_plain_name(Arena *arena, const WeightSource *source, const char *name);
 /* Whether any of them does. */
 bool globs_match(const char *const *globs, int64_t count, const char *name);

@@ -115,7 +115,7 @@ bool flux_read_folder(Flux *flux, Arena *arena, Error *error)
     return hub_read(&flux->transformer, folder, "transformer/config.json", read_transformer, error) &&
            clip_read(&flux->clip, path_join(arena, folder, "text_encoder"), error) &&
            t5_read(&flux->t5, path_join(arena, folder, "text_encoder_2"), error) &&
-           vae_read(&flux->vae, path_join(arena, folder, "vae"), error) &&
+           vae_read(&flux->vae, arena, path_join(arena, folder, "vae"), error) &&
            hub_read(&flux->schedule, folder, "scheduler/scheduler_config.json", read_schedule, error) &&
            check_fit(folder, "joint_attention_dim", transformer->text_width, "text_encoder_2", flux->t5.width, error) &&
            check_fit(folder, "pooled_projection_dim", transformer->pooled_width, "text_encoder", flux->clip.width,

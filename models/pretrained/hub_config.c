@@ -72,6 +72,20 @@ bool hub_flag(const HubConfig *file, const char *key)
     return json_is_true(find(file, key));
 }
 
+bool hub_flag_or(const HubConfig *file, const char *key, bool fallback)
+{
+    return find(file, key) ? hub_flag(file, key) : fallback;
+}
+
+void hub_insist_on_kind(HubConfig *file, const char *key, const char *kind, const char *wanted)
+{
+    const char *keys[] = {key, "_class_name", "model_type", "architecture"}, *named = NULL;
+    for (int i = 0; i < COUNT_OF(keys) && !named; i++)
+        named = json_string_value(find(file, keys[i]));
+    if (file->good && named && !text_equal(named, kind))
+        file->good = error_input(file->error, "%s describes the network '%s', and not %s", file->path, named, wanted);
+}
+
 void hub_insist(HubConfig *file, const char *key, const char *wanted)
 {
     json_t *value = json_loads(wanted, JSON_DECODE_ANY, NULL);

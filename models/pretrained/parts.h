@@ -12,3 +12,9 @@ static inline Value project(Scope scope, const char *name, Value x, int64_t out,
 {
     return linear(child(scope, name), x, (Linear){.out = out, .bias = true, .split = split});
 }
+
+/* Of [B, 1 or 3, H, W]. */
+static inline Value as_rgb(Value images)
+{
+    return value_extent(images, 1) == 1 ? CONCAT(1, images, images, images) : images;
+}

@@ -235,21 +235,25 @@ bool engine_evaluate(Engine *engine, const Batch *batch, EvalTotals *totals, Err
     return true;
 }
 
-/* Every data-parallel rank's rows of a port, on the first rank. Every stage of a pipeline has a sampler's. */
-static const void *gather_port(const Engine *engine, const Executable *executable, const char *name)
+void engine_gather(const Engine *engine, const void *own, int64_t bytes, void *all)
 {
     const Group data = engine_data_group(engine);
-    const int64_t bytes = port_bytes(executable, name);
-    const void *own = runtime_port(engine->runtime, executable, name);
     const bool leads = world_is_root(engine->world);
     if (leads)
-        memcpy(engine->gathered, own, (size_t)bytes);
+        memcpy(all, own, (size_t)bytes);
     else if (data.first == 0)
         world_send(engine->world, 0, own, bytes);
     for (int i = 1; leads && i < data.size; i++)
-        world_receive(engine->world, group_rank(&data, i), (char *)engine->gathered + i * bytes, bytes);
+        world_receive(engine->world, group_rank(&data, i), (char *)all + i * bytes, bytes);
     world_wait(engine->world);
-    return leads ? engine->gathered : NULL;
+}
+
+/* Every data-parallel rank's rows of a port, on the first rank. Every stage of a pipeline has a sampler's. */
+static const void *gather_port(const Engine *engine, const Executable *executable, const char *name)
+{
+    engine_gather(engine, runtime_port(engine->runtime, executable, name), port_bytes(executable, name),
+                  engine->gathered);
+    return world_is_root(engine->world) ? engine->gathered : NULL;
 }
 
 static bool show_frame(const Engine *engine, const Executable *executable, const SampleObserver *observer,
@@ -300,24 +304,53 @@ static bool run_sampler(const Engine *engine, const Executable *executable, cons
     return true;
 }
 
+/* Over some rows of `given`, which may be none. */
+static bool run_rows(Engine *engine, const BatchExecutable *each, const Batch *given, Range rows,
+                     const SampleObserver *observer, Error *error)
+{
+    fill_ports(engine, each->executable, given, rows);
+    if (!each->all_frozen)
+        round_from(engine, ROLE_EMA);
+    /* A rank with no samples has only to take part in gathering the weights. */
+    const bool idle = range_length(rows) == 0 && engine->plan->state->mesh.size[AXIS_SHARD] == 1 &&
+                      !named_find(&each->executable->ports, PORT_FRAME) && !observer->interruption;
+    if (!idle && !run_sampler(engine, each->executable, observer, error))
+        return false;
+    if (!each->all_frozen)
+        round_from(engine, ROLE_MASTER);
+    return runtime_finish(engine->runtime, error);
+}
+
+static Range rows_from(int64_t first, int64_t most, const Batch *batch)
+{
+    return (Range){int_min(first, batch->count), int_min(first + most, batch->count)};
+}
+
 bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const SampleObserver *observer,
                    const void **samples, Error *error)
 {
     static const SampleObserver nobody = {0};
     observer = observer ? observer : &nobody;
-    const BatchExecutable *executable = &engine->plan->samplers[sampler];
-    const int64_t first = engine_data_group(engine).index * executable->rows;
-    fill_ports(engine, executable->executable, given,
-               (Range){int_min(first, given->count), int_min(first + executable->rows, given->count)});
-    round_from(engine, ROLE_EMA);
-    /* A rank with no samples has only to take part in gathering the weights. */
-    const bool idle = first >= given->count && engine->plan->state->mesh.size[AXIS_SHARD] == 1 &&
-                      !named_find(&executable->executable->ports, PORT_FRAME) && !observer->interruption;
-    if (!idle && !run_sampler(engine, executable->executable, observer, error))
+    const BatchExecutable *each = &engine->plan->samplers[sampler];
+    const Range own = rows_from(engine_data_group(engine).index * each->rows, each->rows, given);
+    if (!run_rows(engine, each, given, own, observer, error))
         return false;
-    round_from(engine, ROLE_MASTER);
-    if (!runtime_finish(engine->runtime, error))
-        return false;
-    *samples = is_stopped(observer) ? NULL : gather_port(engine, executable->executable, PORT_SAMPLES);
+    *samples = is_stopped(observer) ? NULL : gather_port(engine, each->executable, PORT_SAMPLES);
+    return true;
+}
+
+bool engine_sample_own(Engine *engine, int64_t sampler, const Batch *own, int64_t most, Interruption *interruption,
+                       void *results, Error *error)
+{
+    const SampleObserver observer = {.interruption = interruption};
+    const BatchExecutable *each = &engine->plan->samplers[sampler];
+    const int64_t bytes = port_bytes(each->executable, PORT_SAMPLES) / each->rows;
+    for (int64_t first = 0; first < most && !is_stopped(&observer); first += each->rows) {
+        const Range rows = rows_from(first, each->rows, own);
+        if (!run_rows(engine, each, own, rows, &observer, error))
+            return false;
+        memcpy((char *)results + rows.begin * bytes, runtime_port(engine->runtime, each->executable, PORT_SAMPLES),
+               (size_t)(range_length(rows) * bytes));
+    }
     return true;
 }

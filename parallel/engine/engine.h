@@ -99,3 +99,10 @@ typedef struct {
  * not the file's. `observer` may be NULL. */
 bool engine_sample(Engine *engine, int64_t sampler, const Batch *given, const SampleObserver *observer,
                    const void **samples, Error *error);
+
+/* The same for work that stays where it is from one sampler to the next. Each data-parallel rank gives any number of
+ * rows of its own, up to `most`, and gets their results. `interruption` may be NULL. */
+bool engine_sample_own(Engine *engine, int64_t sampler, const Batch *own, int64_t most, Interruption *interruption,
+                       void *results, Error *error);
+/* So many bytes from each data-parallel rank, in their order, into `all` on the first rank. */
+void engine_gather(const Engine *engine, const void *own, int64_t bytes, void *all);

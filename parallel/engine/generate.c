@@ -115,11 +115,13 @@ static bool deliver_pictures(const Generation *generation, Arena *arena, Range s
 {
     const Tiling *tiling = &generation->segments.tiling;
     const RowHooks *hooks = &generation->hooks;
+    const SampleOptions *options = &generation->segments.each.items[generation->segments.sampler].samplings->options;
     float *picture = ARENA_NEW(arena, float, shape_count(tiling_picture(tiling)));
     Batch given = batch_new(arena, hooks->conditions, 1);
     for (int64_t i = 0; i < range_length(samples); i++) {
         given.first = generation->numbers.begin + samples.begin + i;
         tiling_join(tiling, decoded + i * tiling->tiles.count, picture);
+        decoder_paste_kept(options, picture, shape_count(tiling_picture(tiling)));
         if (!hooks->fill(hooks->context, &given, error) || !hooks->take(hooks->context, &given, picture, error))
             return false;
     }

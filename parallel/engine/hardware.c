@@ -78,8 +78,11 @@ bool hardware_open(Backend **out, Hardware *hardware, World *world, Error *error
     /* The number of threads decides the order of sums, and ranks that repeat each other's work must get the same bits.
      */
     const int64_t share = world_min(world, share_of_cores(world));
-    ranks_print(world, *out ? world_rank_info(world).local_rank : NO_GPU);
-    warn_if_bound(world, share, hardware->threads);
+    if (!hardware->announced) {
+        ranks_print(world, *out ? world_rank_info(world).local_rank : NO_GPU);
+        warn_if_bound(world, share, hardware->threads);
+    }
+    hardware->announced = true;
     hardware->threads = hardware->threads == OPTION_AUTO ? share : hardware->threads;
     if (!cpu_open(&cpu, (CpuOptions){.threads = (int)hardware->threads}, error))
         return false;

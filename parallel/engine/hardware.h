@@ -16,10 +16,11 @@ typedef struct {
     PrecisionChoice precision;
     int64_t threads; /* or OPTION_AUTO */
     bool unchecked;  /* as in CudaOptions */
+    bool announced;  /* it has been opened before in this launch */
 } Hardware;
 
-/* All ranks call it together, and it prints their table. It leaves nothing in `hardware` as auto; a named choice that
- * cannot be had is an error. Close the backend even after a failure. */
+/* All ranks call it together, and the first time it prints their table. It leaves nothing in `hardware` as auto; a
+ * named choice that cannot be had is an error. Close the backend even after a failure. */
 bool hardware_open(Backend **out, Hardware *hardware, World *world, Error *error);
 /* Takes NULL too. */
 void hardware_close(Backend *backend);

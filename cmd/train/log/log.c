@@ -169,6 +169,13 @@ bool log_validation(Log *log, int64_t step, const EvalTotals *totals, Error *err
     return add_line(log, &text, error);
 }
 
+bool log_score(Log *log, int64_t step, const Scores *scores, Error *error)
+{
+    take_wait(log);
+    const MetricsText text = metrics_score_text(step, scores, log->setup.settings->score.encoder);
+    return add_line(log, &text, error);
+}
+
 bool log_sync(const Log *log, Error *error)
 {
     return metrics_sync(&log->metrics, error);

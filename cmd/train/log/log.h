@@ -1,5 +1,5 @@
-/* All that a run tells of itself as it goes. The loop reports steps, validations and previews here, on every rank, and
- * each goes to metrics.jsonl and to the outputs that the `log` section asks for.
+/* All that a run tells of itself as it goes. The loop reports steps, validations, scores and previews here, on every
+ * rank, and each goes to metrics.jsonl and to the outputs that the `log` section asks for.
  *
  * metrics.jsonl is the record, and a failure to write it ends the run. An output that fails is given up, with a
  * warning. */
@@ -33,6 +33,7 @@ typedef struct {
 bool log_open(Log *out, LogSetup setup, Error *error);
 bool log_step(Log *log, const StepRecord *record, Error *error);
 bool log_validation(Log *log, int64_t step, const EvalTotals *totals, Error *error);
+bool log_score(Log *log, int64_t step, const Scores *scores, Error *error);
 /* Once the step's preview is in its file. It does nothing if that was never written. */
 void log_preview(Log *log, int64_t step);
 /* Before a checkpoint, so that no crash leaves one with steps that the log lacks. */

@@ -12,7 +12,7 @@ typedef struct {
     /* Leaves `*out` NULL if the settings do not ask for this output. */
     bool (*open)(void **out, const LogSetup *setup, Error *error);
     bool (*begin)(void *output, Error *error);
-    /* A step or a validation. */
+    /* A step, a validation or a score. */
     bool (*line)(void *output, const MetricsLine *line, Error *error);
     bool (*preview)(void *output, int64_t step, const char *path, Error *error);
     bool (*close)(void *output, Error *error);

@@ -17,9 +17,11 @@
 
 enum { MOST_PREVIEWS = 32, MOST_PREVIEW_BYTES = 4 << 20 };
 
-static const char *const keys[] = {"loss",         "val_loss",           "val_accuracy", "lr",
-                                   "grad_norm",    "samples_per_s",      "step_ms",      "flops_per_s",
-                                   "data_wait_ms", "collective_wait_ms", "rss_bytes"};
+static const char *const keys[] = {
+    "loss",          "val_loss",   "val_accuracy",   "lr",           "grad_norm",
+    "samples_per_s", "step_ms",    "flops_per_s",    "data_wait_ms", "collective_wait_ms",
+    "rss_bytes",     "align_loss", "val_align_loss", "fd",           "kd",
+    "precision",     "recall",     "coverage"};
 
 typedef struct {
     const LogSetup *setup;

@@ -81,13 +81,14 @@ static Plan *plan_config(const char *config, Arena *arena)
     Dataset *dataset = NULL;
     Model *model = ARENA_NEW(arena, Model, 1);
     Previews previews;
+    Samplings samplings = {0};
     char *arguments[] = {text_copy(arena, config), "data.kind=synthetic", "data.val_path=null",
                          "data.size=null",         data_shape(config),    NULL};
     assert_ok(invocation_parse(&call, arena, &train_command, arguments, &error), error);
     assert_ok(settings_load(&settings, arena, config, &call, &error), error);
     assert_ok(dataset_open(&dataset, &settings.data, DATA_TRAIN, &error), error);
     assert_ok(settings_open_model(model, arena, &settings, dataset_schema(dataset), &error), error);
-    assert_ok(previews_open(&previews, arena, &settings, model, dataset, 0, INT32_MAX, &error), error);
+    assert_ok(previews_open(&previews, &samplings, arena, &settings, model, dataset, 0, INT32_MAX, &error), error);
 
     Training training = {.batch = settings.train.batch, .micro_batch = OPTION_AUTO, .recompute = RECOMPUTE_NONE};
     assert_ok(rates_rules(&training.rules, arena, &settings.optim, model, &error), error);
@@ -97,8 +98,8 @@ static Plan *plan_config(const char *config, Arena *arena)
     const PlanRequest request = {.model = model,
                                  .precision = DTYPE_BF16,
                                  .training = &training,
-                                 .samplings = previews.samplings.items,
-                                 .sampling_count = previews.samplings.count};
+                                 .samplings = samplings.items,
+                                 .sampling_count = samplings.count};
     Plan *plan = NULL;
     assert_ok(plan_make(&plan, &backend, &request, &error), error);
     dataset_close(dataset);

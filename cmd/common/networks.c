@@ -1,0 +1,93 @@
+/* From the keys that name networks to components of the model. */
+#include "cmd/common/networks.h"
+
+#include <inttypes.h>
+
+unsigned networks_for_training(const Settings *settings)
+{
+    return WANTS_VAE | WANTS_ALIGN | (settings->score.every > 0 ? WANTS_SCORER : 0);
+}
+
+bool networks_find(Networks *out, Arena *arena, Settings *settings, unsigned wanted, Error *error)
+{
+    const bool needs_weights = !(wanted & WANTS_ONLY_SIZES);
+    *out = (Networks){0};
+    if (wanted & WANTS_VAE && settings->data.vae) {
+        VaeConfig *vae = ARENA_NEW(arena, VaeConfig, 1);
+        if (!vae_find(vae, arena, settings->data.vae, needs_weights, error))
+            return error_context(error, "data.vae");
+        out->vae = vae;
+        settings->data.latent_channels = vae->channels;
+        settings->data.latent_zoom = vae_zoom(vae);
+    }
+    if (wanted & WANTS_ALIGN && settings->align.encoder) {
+        Align *align = ARENA_NEW(arena, Align, 1);
+        *align = (Align){.layer = settings->align.layer, .weight = settings->align.weight};
+        if (!dinov2_find(&align->encoder, arena, settings->align.encoder, needs_weights, error))
+            return error_context(error, "align.encoder");
+        out->align = align;
+    }
+    if (wanted & WANTS_SCORER) {
+        Dinov2Config *scorer = ARENA_NEW(arena, Dinov2Config, 1);
+        if (!dinov2_find(scorer, arena, settings->score.encoder, needs_weights, error))
+            return error_context(error, "score.encoder");
+        out->scorer = scorer;
+    }
+    return true;
+}
+
+static bool add_decoder(Model *model, const void *spec, Error *error)
+{
+    const VaeConfig *vae = spec;
+    const char *subject = model->traits.subject;
+    if (!model->traits.is_flow || !text_equal(subject, "latents") || model_decoder(model))
+        return error_input(error,
+                           "data.vae is for a model that draws latents, such as dit, and this %s does not; change "
+                           "model.kind, or set data.vae=null",
+                           model->kind->name);
+    const int64_t channels = schema_find(&model->data, subject)->shape.dim[0];
+    if (channels != vae->channels)
+        return error_input(error,
+                           "data.vae: %s has %" PRId64 " latent channels, and the latents of %s have %" PRId64
+                           "; name the VAE that made them",
+                           vae->weights, vae->channels, model->data.source, channels);
+    vae_add(model, vae);
+    return true;
+}
+
+static bool add_scorer(Model *model, const void *spec, Error *error)
+{
+    if (!model->sampler)
+        return error_input(error, "model.kind=%s generates nothing, so it cannot be scored", model->kind->name);
+    const Column *subject = schema_find(&model->data, model->traits.subject);
+    const bool is_picture =
+        text_equal(subject->name, "images") && (subject->shape.dim[0] == 1 || subject->shape.dim[0] == 3);
+    if (!is_picture && !model_decoder(model))
+        return error_input(error, "a score needs grey or RGB pictures, and this model draws %s of the shape %s%s",
+                           subject->name, shape_text(subject->shape).text,
+                           text_equal(subject->name, "latents") ? "; name their decoder in data.vae" : "");
+    Component encoder = dinov2_component("score_encoder", spec);
+    encoder.incidental = true;
+    model->features = ARENA_NEW(model->arena, Segment, 1);
+    *model->features = (Segment){"features", model_add_component(model, encoder), .phases = dinov2_features};
+    return true;
+}
+
+bool networks_add(Model *model, const Networks *networks, Error *error)
+{
+    const Addition additions[] = {
+        {align_add, networks->align}, {add_decoder, networks->vae}, {add_scorer, networks->scorer}};
+    for (int i = 0; i < COUNT_OF(additions); i++)
+        if (additions[i].spec && !model_extend(model, additions[i], error))
+            return false;
+    return true;
+}
+
+bool networks_check_data(const Networks *networks, const DataOptions *options, const Dataset *dataset, Error *error)
+{
+    const Schema stored = dataset_stored_schema(dataset);
+    const char *key = options->flip ? "flip=false" : options->crop == CROP_RANDOM ? "crop=center" : NULL;
+    return !(key && (networks->vae || networks->align) && schema_find(&stored, "latents")) ||
+           error_input(error, "%s has its latents already, and those cannot be flipped or cut; set data.%s",
+                       stored.source, key);
+}

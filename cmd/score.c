@@ -1,0 +1,216 @@
+/* ftrain score: how far samples lie from reference pictures, in DINOv2's features. */
+#include "cmd/common/agreement.h"
+#include "cmd/common/encoder.h"
+#include "cmd/common/guides.h"
+#include "cmd/common/networks.h"
+#include "cmd/common/prepare.h"
+#include "cmd/sample/options.h"
+#include "cmd/score/scorer.h"
+#include "cmd/train/metrics.h"
+#include "core/io/manifest.h"
+#include "data/file_store.h"
+
+#include <string.h>
+#include <strings.h>
+
+typedef struct {
+    Invocation *call;
+    Trained trained; /* of samples that are files: only the settings, and the encoder as its model */
+    Dataset *datasets[2];
+    Scorer scorer;
+    Samplings samplings;
+    Engine engine;
+} Scoring;
+
+/* ---- What the operands name ---- */
+
+static bool has_ending(const char *path, const char *const *endings)
+{
+    const char *dot = strrchr(path_name(path), '.');
+    for (; dot && *endings; endings++)
+        if (strcasecmp(dot, *endings) == 0)
+            return !path_is_folder(path);
+    return false;
+}
+
+static bool is_config(const char *path)
+{
+    return has_ending(path, (const char *[]){".yaml", ".yml", NULL});
+}
+
+static bool is_tensors(const char *path)
+{
+    return has_ending(path, (const char *[]){".safetensors", ".npz", ".npy", NULL});
+}
+
+/* Or a checkpoint. */
+static bool is_run(Arena *arena, const char *path)
+{
+    return path_is_file(path_join(arena, path, MANIFEST_FILE)) ||
+           (path_is_file(path_join(arena, path, CONFIG_FILE)) &&
+            path_is_folder(path_join(arena, path, CHECKPOINTS_FOLDER)));
+}
+
+/* The pictures that a model is trained on, cut at their centres. */
+static bool open_set(PictureSet **out, Dataset **dataset, DataOptions data, World *world, Error *error)
+{
+    data.latent_zoom = 0;
+    data.flip = false;
+    data.crop = CROP_CENTER;
+    data.divide_by = 1;
+    return prepare_data(dataset, data, DATA_TRAIN, world, error) &&
+           agree_on_data(world, "the pictures", *dataset, error) && picture_set_of(out, *dataset, error);
+}
+
+/* A file or a folder takes none of the run's own keys under `data`, but where to cache. */
+static bool open_side(PictureSet **out, Dataset **dataset, const Scoring *scoring, const char *path, Error *error)
+{
+    const Invocation *call = scoring->call;
+    Arena *arena = call->arena;
+    const bool is_folder_of_run = is_run(arena, path);
+    Settings own;
+    if (is_config(path) || is_folder_of_run)
+        return settings_load(&own, arena, is_folder_of_run ? path_join(arena, path, CONFIG_FILE) : path, call, error) &&
+               open_set(out, dataset, own.data, call->world, error);
+    Config config = {.arena = arena, .sections = settings_sections};
+    settings_set(&config, "data.kind", is_tensors(path) ? "tensors" : "images", path);
+    if (!settings_read(&own, config, call, error))
+        return false;
+    own.data.path = path;
+    own.data.cache = scoring->trained.settings.data.cache;
+    if (is_tensors(path))
+        return open_set(out, dataset, own.data, call->world, error);
+    return picture_set_open(out, &own.data, error) &&
+           (world_agrees(call->world, picture_set_count(*out)) ||
+            error_input(error, "the ranks find different numbers of pictures in %s; share one copy", path));
+}
+
+static bool refuse_sampling_keys(const Invocation *call, Error *error)
+{
+    for (const Flag *flag = score_command.flags; flag->name; flag++)
+        if (text_starts_with(flag->key, "sample.") && !text_equal(flag->key, "sample.seed") &&
+            invocation_sets(call, "sample", flag->key + strlen("sample.")))
+            return error_input(error, "%s is for a run that is to be sampled, and %s is not one; leave it out",
+                               flag->name, call->operand);
+    return true;
+}
+
+/* The settings are the defaults, or those of a config on either side. */
+static bool open_encoder(Scoring *scoring, Error *error)
+{
+    const Invocation *call = scoring->call;
+    Trained *trained = &scoring->trained;
+    Settings *settings = &trained->settings;
+    if (!call->output)
+        return error_input(
+            error, "%s is not a run or a checkpoint, so score needs a REFERENCE after it; see 'ftrain score --help'",
+            call->operand);
+    const char *config = is_config(call->output) ? call->output : is_config(call->operand) ? call->operand : NULL;
+    Networks networks;
+    if (!refuse_sampling_keys(call, error) ||
+        !(config ? settings_load(settings, call->arena, config, call, error)
+                 : settings_read(settings, (Config){call->arena, settings_sections, NULL}, call, error)) ||
+        !agree_on_settings(call->world, settings, error) ||
+        !networks_find(&networks, call->arena, settings, WANTS_SCORER, error))
+        return false;
+    settings->parallel = NOT_PARALLEL;
+    return model_open(&trained->model, call->arena, &dinov2_kind, networks.scorer, &(Schema){.source = ""}, error);
+}
+
+static bool open_run(Scoring *scoring, Error *error)
+{
+    const Invocation *call = scoring->call;
+    Trained *trained = &scoring->trained;
+    Networks networks;
+    if (invocation_sets(call, "sample", "count"))
+        return error_input(error, "sample.count does not set how many are scored; use --count, or score.count");
+    return trained_open(trained, call, error) &&
+           networks_find(&networks, call->arena, &trained->settings, WANTS_VAE | WANTS_SCORER, error) &&
+           networks_add(&trained->model, &networks, error) &&
+           guides_add_for_sampling(&trained->model, &trained->settings, call->world, error);
+}
+
+static bool open_sides(Scoring *scoring, Error *error)
+{
+    const Invocation *call = scoring->call;
+    Scorer *scorer = &scoring->scorer;
+    const bool draws = is_run(call->arena, call->operand);
+    if (!file_store_exists(call->operand))
+        return error_input(error, "%s %s", call->operand, path_absence(call->arena, call->operand));
+    if (!(draws ? open_run : open_encoder)(scoring, error) ||
+        (!draws && !open_side(&scorer->files, &scoring->datasets[0], scoring, call->operand, error)))
+        return false;
+    scorer->settings = &scoring->trained.settings;
+    return call->output
+               ? open_side(&scorer->reference, &scoring->datasets[1], scoring, call->output, error)
+               : open_set(&scorer->reference, &scoring->datasets[1], scorer->settings->data, call->world, error) ||
+                     error_context(error, "with no REFERENCE, it is the run's data");
+}
+
+/* ---- The command ---- */
+
+static bool encode_start(Scoring *scoring, Error *error)
+{
+    Trained *trained = &scoring->trained;
+    Encoder encoder = trained_encoder(trained, scoring->call);
+    SampleOptions *options = &scoring->samplings.items[0].options;
+    return agree_on_pictures(scoring->call->world, &trained->model, options, error) &&
+           encoder_encode_start(&encoder, &trained->model, options, error);
+}
+
+static bool score(Scoring *scoring, Error *error)
+{
+    Invocation *call = scoring->call;
+    Trained *trained = &scoring->trained;
+    Scorer *scorer = &scoring->scorer;
+    if (!open_sides(scoring, error) ||
+        !scorer_request(scorer, &scoring->samplings, &trained->model, trained, call, error) ||
+        !encode_start(scoring, error))
+        return false;
+    const PlanRequest request = {.samplings = scoring->samplings.items, .sampling_count = scoring->samplings.count};
+    Scores scores;
+    if (!trained_load(trained, call, &scoring->engine, request, error) ||
+        !scorer_identify(scorer, &trained->model, &trained->sources, call->world, error))
+        return false;
+    if (trained->folder)
+        note("%s\n", trained_text(call->arena, trained, &scoring->engine));
+    if (!scorer_learn_reference(scorer, &scoring->engine, NULL, error) ||
+        !scorer_run(scorer, &scoring->engine, NULL, &scores, error))
+        return false;
+    if (world_is_root(call->world))
+        fputs(metrics_score_text(trained->checkpoint.step, &scores, trained->settings.score.encoder).text, stdout);
+    return engine_disconnect(&scoring->engine, error);
+}
+
+static bool run_score(Invocation *call, Error *error)
+{
+    Scoring scoring = {.call = call};
+    const bool done = score(&scoring, error);
+    engine_close(&scoring.engine);
+    scorer_close(&scoring.scorer);
+    for (int i = 0; i < COUNT_OF(scoring.datasets); i++)
+        dataset_close(scoring.datasets[i]);
+    return done;
+}
+
+static const Flag score_flags[] = {
+    {"--encoder", "NAME", .key = "score.encoder"},
+    {"--count", "N", .key = "score.count"},
+    {"--reference-count", "N", .key = "score.reference_count"},
+    SAMPLER_FLAGS,
+    {0},
+};
+
+const Command score_command = {
+    .name = "score",
+    .operand = "SAMPLES",
+    .output = "[REFERENCE]",
+    .summary = "Measure how far samples lie from real pictures, in DINOv2's features.",
+    .details =
+        "Each side is a folder or an archive of pictures, a `tensors` file, or a config, which stands for its "
+        "training\n"
+        "data. SAMPLES may be a run or a checkpoint, which is sampled; REFERENCE is then its data by default.\n"
+        "Prints a line of JSON: fd, kd, precision, recall, density, coverage, samples, reference_samples and encoder.",
+    .flags = score_flags,
+    .run = run_score,
+};

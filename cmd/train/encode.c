@@ -1,0 +1,57 @@
+/* What training has frozen networks do before its first step. */
+#include "cmd/common/agreement.h"
+#include "cmd/train/stop.h"
+#include "cmd/train/trainer.h"
+#include "core/base/host.h"
+
+bool trainer_is_out_of_time(const Trainer *trainer)
+{
+    const double limit = trainer->settings.run.time_limit;
+    return stop_requested() || (limit > 0 && host_seconds() - trainer->launched_at >= limit);
+}
+
+static bool ask_to_stop(void *context, bool *stops, Error *error)
+{
+    (void)error;
+    const Trainer *trainer = context;
+    *stops = world_any(trainer->world, trainer_is_out_of_time(trainer));
+    return true;
+}
+
+bool trainer_encode_starts(Trainer *trainer, Error *error)
+{
+    Encoder *encoder = &trainer->encoder;
+    *encoder =
+        (Encoder){trainer->arena,        trainer->world,
+                  trainer->networks.vae, arena_copy(trainer->arena, &trainer->settings.run.hardware, sizeof(Hardware)),
+                  trainer->start.folder, .recorded = &trainer->start.checkpoint.frozen};
+    if (!encoder_check(encoder, trainer->dataset, error))
+        return false;
+    for (int64_t i = 0; i < encoder->used.count; i++)
+        LIST_PUSH(trainer->arena, trainer->now.frozen, encoder->used.items[i]);
+    for (int64_t i = 0; i < trainer->samplings.count; i++) {
+        SampleOptions *options = &trainer->samplings.items[i].options;
+        if (!agree_on_pictures(trainer->world, &trainer->model, options, error) ||
+            !encoder_encode_start(encoder, &trainer->model, options, error))
+            return false;
+    }
+    return true;
+}
+
+bool trainer_encode_data(Trainer *trainer, Error *error)
+{
+    Encoder encoder = trainer->encoder;
+    encoder.hardware = &trainer->engine.hardware;
+    encoder.interruption = &(Interruption){.ask = ask_to_stop, .context = trainer};
+    const DataOptions *options = &trainer->settings.data;
+    return encoder_encode_set(&encoder, trainer->dataset, options, error) &&
+           (!trainer->validation.dataset || encoder_encode_set(&encoder, trainer->validation.dataset, options, error));
+}
+
+bool trainer_learn_reference(Trainer *trainer, Error *error)
+{
+    Interruption interruption = {.ask = ask_to_stop, .context = trainer};
+    return !trainer->scorer.reference ||
+           (scorer_learn_reference(&trainer->scorer, &trainer->engine, &interruption, error) &&
+            (!interruption.stopped || error_stopped(error, "taking the reference's features")));
+}

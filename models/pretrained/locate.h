@@ -1,0 +1,26 @@
+/* Finding a published network by what a user calls it: a folder, a file of weights, or a name on Hugging Face's hub,
+ * which is looked up in that hub's local cache. Nothing is downloaded. */
+#pragma once
+
+#include "core/io/weight_files.h"
+
+typedef struct {
+    const char *stem, *torch_stem; /* of its weights in a folder, as .safetensors and as .bin */
+    const char *subfolder;         /* where a pipeline keeps it; or NULL */
+} NetworkFiles;
+
+typedef struct {
+    const char *folder;  /* with its config.json; NULL for a file that has none */
+    const char *weights; /* for a WeightSource */
+} Located;
+
+/* The file that a folder has, or would have. */
+const char *network_weights(Arena *arena, const char *folder, const NetworkFiles *files);
+/* The refusal of one that is missing gives the command that fetches it. */
+bool network_locate(Located *out, Arena *arena, const char *name, const NetworkFiles *files, bool needs_weights,
+                    Error *error);
+
+/* ---- For a file without a config, whose sizes must be read off its tensors ---- */
+
+/* That of the first tensor whose name ends so, or zeros. */
+Shape stored_shape(const WeightFiles *files, const char *format, ...) PRINTF_LIKE(2);
