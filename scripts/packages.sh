@@ -58,7 +58,7 @@ group_build() {
     fi
     need libdnnl-dev links dnnl.h -ldnnl
     # Any LAPACK will do, but OpenBLAS takes a score's statistics many times as fast as the reference one.
-    need libopenblas-dev links stdio.h "${lapack[@]}"
+    need libopenblas-serial-dev links stdio.h "${lapack[@]}"
     need libyaml-dev links yaml.h -lyaml
     need libjansson-dev links jansson.h -ljansson
     need libpng-dev links png.h -lpng

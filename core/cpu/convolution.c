@@ -1,6 +1,7 @@
 /* A tile is some filters over a box of pixels. Its input is copied into scratch, which pads it and widens bf16, and its
  * result gains the bias and is rounded on the way out. Tiles with the same filters come together, so that those are
- * packed once. */
+ * packed once. In between is oneDNN's convolution; or in fp32, where there are channels enough, its matrix products
+ * within Winograd's transforms. */
 #include "core/cpu/convolution.h"
 
 #include <string.h>
@@ -11,16 +12,19 @@ enum {
     TILE_WIDTH = 64,
     TILE_BYTES = 512 << 10, /* of its input, roughly */
     GRAIN = 64,             /* oneDNN's blocks of channels are at most this wide */
+    WINOGRAD_CHANNELS = 16, /* with fewer, in or out, the transforms cost more than they save */
+    WINOGRAD_PATCHES = 64,  /* in a tile */
 };
 
 /* The regions of a part's scratch. */
-enum { PIXELS, WIDE_FILTERS, PACKED_FILTERS, RESULT, REGION_COUNT };
+enum { PIXELS, WIDE_FILTERS, PACKED_FILTERS, PIXEL_PLANES, PRODUCT_PLANES, RESULT, REGION_COUNT };
 
 /* All that follows from the shapes. */
 typedef struct {
     ConvolutionShape whole, tile; /* the second at most */
     int64_t down, across, count;  /* tiles */
     int parts;
+    bool winograd;
     int64_t offset[REGION_COUNT + 1]; /* in floats */
 } Tiling;
 
@@ -42,6 +46,36 @@ static int64_t extent_read(const Tiling *t, int64_t count)
     return (count - 1) * t->whole.stride + 3;
 }
 
+/* Those that are worked out for a range of them, which Winograd's patches may overhang. */
+static int64_t extent_made(const Tiling *t, Range range)
+{
+    return round_up(range_length(range), t->winograd ? WINOGRAD_STEP : 1);
+}
+
+/* The line between planes keeps them out of each other's sets in the cache. */
+static int64_t plane_floats(int64_t rows, int64_t width)
+{
+    return round_up(rows * width, 16) + 16;
+}
+
+static void lay_out_scratch(Tiling *t, DType filters)
+{
+    ConvolutionShape *tile = &t->tile;
+    const int64_t bytes = dtype_bytes(tile->operands), planes = t->winograd ? 4 * WINOGRAD_PLANES : 0;
+    const int64_t patches = tile->height * tile->width / WINOGRAD_STEP / WINOGRAD_STEP;
+    tile->packed_bytes = t->winograd ? planes * plane_floats(tile->out, tile->in)
+                                     : round_up(tile->out, GRAIN) * round_up(tile->in, GRAIN) * 9 * bytes;
+    const int64_t bytes_of[REGION_COUNT] = {
+        [PIXELS] = extent_read(t, tile->height) * extent_read(t, tile->width) * tile->in * bytes,
+        [WIDE_FILTERS] = filters == tile->operands ? 0 : tile->out * tile->in * 9 * bytes,
+        [PACKED_FILTERS] = tile->packed_bytes,
+        [PIXEL_PLANES] = planes * plane_floats(patches, tile->in),
+        [PRODUCT_PLANES] = planes * plane_floats(patches, tile->out),
+        [RESULT] = tile->height * tile->width * tile->out * 4};
+    for (int region = 0; region < REGION_COUNT; region++)
+        t->offset[region + 1] = t->offset[region] + round_up(bytes_of[region], BUFFER_ALIGNMENT) / 4;
+}
+
 static Tiling tiling_of(const GemmMachine *machine, const KernelSpec *spec)
 {
     const int64_t *result = spec->out[0].shape.dim, in = shape_width(spec->in[0].shape);
@@ -50,27 +84,24 @@ static Tiling tiling_of(const GemmMachine *machine, const KernelSpec *spec)
     Tiling t = {.whole = {result[0], result[1], in, result[2], stride, compute}};
     const int threads = (int)fmax(1, fmin(machine->threads, op_descriptor(spec->op)->flops(spec) / 2 / THREADED_WORK));
 
+    t.winograd = compute == DTYPE_F32 && stride == 1 && int_min(in, t.whole.out) >= WINOGRAD_CHANNELS;
+
+    const int64_t step = t.winograd ? WINOGRAD_STEP : 1;
     ConvolutionShape *tile = &t.tile;
     *tile = t.whole;
     tile->out = even_piece(t.whole.out, TILE_FILTERS, 16);
-    tile->width = even_piece(t.whole.width, TILE_WIDTH, 1);
+    tile->width = even_piece(round_up(t.whole.width, step), TILE_WIDTH, step);
     t.across = divide_up(t.whole.width, tile->width);
     const int64_t per_band = t.across * divide_up(t.whole.out, tile->out);
     const int64_t cached =
-        int_max(4, TILE_BYTES / (extent_read(&t, tile->width) * stride * int_max(in, tile->out) * bytes));
-    tile->height = divide_up(t.whole.height, round_up(divide_up(t.whole.height, cached), divide_up(threads, per_band)));
-    tile->packed_bytes = round_up(tile->out, GRAIN) * round_up(in, GRAIN) * 9 * bytes;
+        t.winograd ? WINOGRAD_PATCHES / (tile->width / step) * step
+                   : int_max(4, TILE_BYTES / (extent_read(&t, tile->width) * stride * int_max(in, tile->out) * bytes));
+    const int64_t bands = round_up(divide_up(t.whole.height, cached), divide_up(threads, per_band));
+    tile->height = round_up(divide_up(t.whole.height, bands), step);
     t.down = divide_up(t.whole.height, tile->height);
     t.count = t.down * per_band;
     t.parts = (int)int_min(threads, t.count);
-
-    const int64_t bytes_of[REGION_COUNT] = {
-        [PIXELS] = extent_read(&t, tile->height) * extent_read(&t, tile->width) * in * bytes,
-        [WIDE_FILTERS] = spec->in[1].dtype == compute ? 0 : tile->out * in * 9 * bytes,
-        [PACKED_FILTERS] = tile->packed_bytes,
-        [RESULT] = tile->height * tile->width * tile->out * 4};
-    for (int region = 0; region < REGION_COUNT; region++)
-        t.offset[region + 1] = t.offset[region] + round_up(bytes_of[region], BUFFER_ALIGNMENT) / 4;
+    lay_out_scratch(&t, spec->in[1].dtype);
     return t;
 }
 
@@ -91,10 +122,17 @@ static bool prepare_tile(Tile *tile, const Tiling *t, int64_t number, Worker *wo
                    .columns = range_piece(box % t->across * t->tile.width, t->tile.width, t->whole.width),
                    .filters = range_piece(number / boxes * t->tile.out, t->tile.out, t->whole.out)};
     ConvolutionShape shape = t->tile;
-    shape.height = range_length(tile->rows);
-    shape.width = range_length(tile->columns);
+    shape.height = extent_made(t, tile->rows);
+    shape.width = extent_made(t, tile->columns);
     shape.out = range_length(tile->filters);
-    return worker_convolution(&tile->primitive, worker, shape, error);
+    const MatmulShape plane = {shape.height * shape.width / WINOGRAD_STEP / WINOGRAD_STEP,
+                               shape.out,
+                               shape.in,
+                               DTYPE_F32,
+                               DTYPE_F32,
+                               .b_transposed = true};
+    return t->winograd ? worker_matmul(&tile->primitive, worker, plane, error)
+                       : worker_convolution(&tile->primitive, worker, shape, error);
 }
 
 bool convolution_prepare(CpuConvolution **out, Arena *arena, const GemmMachine *machine, const KernelSpec *spec,
@@ -118,6 +156,11 @@ bool convolution_prepare(CpuConvolution **out, Arena *arena, const GemmMachine *
 
 /* ---- Running ---- */
 
+static Planes planes_at(const Tiling *t, const Task *task, int region, int64_t rows, int64_t width)
+{
+    return (Planes){task->scratch + t->offset[region], width, plane_floats(rows, width)};
+}
+
 static const void *ready_filters(const CpuConvolution *convolution, const Tile *tile, const Task *task)
 {
     const Tiling *t = &convolution->tiling;
@@ -128,7 +171,11 @@ static const void *ready_filters(const CpuConvolution *convolution, const Tile *
         convolution->kernels->move(&(Move){wide, filters, range_length(tile->filters), .width = depth});
         filters = wide;
     }
-    return primitive_ready_b(tile->primitive, filters.data, task->scratch + t->offset[PACKED_FILTERS]);
+    if (!t->winograd)
+        return primitive_ready_b(tile->primitive, filters.data, task->scratch + t->offset[PACKED_FILTERS]);
+    const Planes planes = planes_at(t, task, PACKED_FILTERS, range_length(tile->filters), t->whole.in);
+    convolution->kernels->winograd->filters(planes, filters.data, range_length(tile->filters));
+    return planes.data;
 }
 
 static void stage_pixels(const CpuConvolution *convolution, const Tile *tile, const Task *task)
@@ -137,8 +184,8 @@ static void stage_pixels(const CpuConvolution *convolution, const Tile *tile, co
     const int64_t *image = task->spec->in[0].shape.dim, in = t->whole.in, border = t->whole.stride == 1;
     const int64_t top = tile->rows.begin * t->whole.stride - border,
                   left = tile->columns.begin * t->whole.stride - border;
-    const int64_t height = extent_read(t, range_length(tile->rows)),
-                  width = extent_read(t, range_length(tile->columns));
+    const int64_t height = extent_read(t, extent_made(t, tile->rows)),
+                  width = extent_read(t, extent_made(t, tile->columns));
     const Range rows = {int_max(top, 0), int_min(top + height, image[0])};
     const Range columns = {int_max(left, 0), int_min(left + width, image[1])};
     const Block from = {task->operands->in[0], task->spec->in[0].dtype, image[1] * in};
@@ -151,6 +198,21 @@ static void stage_pixels(const CpuConvolution *convolution, const Tile *tile, co
                                        .width = range_length(columns) * in});
 }
 
+static void multiply_planes(const CpuConvolution *convolution, const Tile *tile, const Task *task)
+{
+    const Tiling *t = &convolution->tiling;
+    const int64_t down = extent_made(t, tile->rows) / WINOGRAD_STEP,
+                  across = extent_made(t, tile->columns) / WINOGRAD_STEP;
+    const Planes filters = planes_at(t, task, PACKED_FILTERS, range_length(tile->filters), t->whole.in);
+    const Planes pixels = planes_at(t, task, PIXEL_PLANES, down * across, t->whole.in);
+    const Planes products = planes_at(t, task, PRODUCT_PLANES, down * across, range_length(tile->filters));
+    convolution->kernels->winograd->pixels(pixels, task->scratch + t->offset[PIXELS], down, across);
+    for (int64_t i = 0; i < WINOGRAD_PLANES; i++)
+        primitive_run(tile->primitive, products.data + i * products.stride, pixels.data + i * pixels.stride,
+                      filters.data + i * filters.stride);
+    convolution->kernels->winograd->products(task->scratch + t->offset[RESULT], products, down, across);
+}
+
 static void store_result(const CpuConvolution *convolution, const Tile *tile, const Task *task)
 {
     const Tiling *t = &convolution->tiling;
@@ -160,7 +222,7 @@ static void store_result(const CpuConvolution *convolution, const Tile *tile, co
     for (int64_t row = tile->rows.begin; row < tile->rows.end; row++)
         convolution->kernels->move(
             &(Move){.to = block_at(to, row * t->whole.width + tile->columns.begin, tile->filters.begin),
-                    .from = block_at(from, (row - tile->rows.begin) * width, 0),
+                    .from = block_at(from, (row - tile->rows.begin) * extent_made(t, tile->columns), 0),
                     .rows = width,
                     .width = filters,
                     .bias = (const float *)task->operands->in[2] + tile->filters.begin});
@@ -174,7 +236,11 @@ void convolution_run(const CpuConvolution *convolution, const Task *task)
     for (const Tile *tile = convolution->tiles + own.begin; tile < convolution->tiles + own.end; tile++) {
         filters = tile->packs ? ready_filters(convolution, tile, task) : filters;
         stage_pixels(convolution, tile, task);
-        primitive_run(tile->primitive, task->scratch + t->offset[RESULT], task->scratch + t->offset[PIXELS], filters);
+        if (t->winograd)
+            multiply_planes(convolution, tile, task);
+        else
+            primitive_run(tile->primitive, task->scratch + t->offset[RESULT], task->scratch + t->offset[PIXELS],
+                          filters);
         store_result(convolution, tile, task);
     }
 }

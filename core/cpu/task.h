@@ -71,10 +71,28 @@ typedef struct {
     int64_t (*scratch)(const Multiplication *product);
 } Multiplier;
 
+/* Winograd's convolution makes a patch of 4 by 4 results with 36 multiplications a channel, in place of 144. Pixels and
+ * filters each become 36 matrices, those are multiplied pair by pair, and the products become the result. */
+enum { WINOGRAD_STEP = 4, WINOGRAD_PLANES = 36 };
+
+/* Dense matrices `width` wide, which begin `stride` floats apart. */
+typedef struct {
+    float *data;
+    int64_t width, stride;
+} Planes;
+
+/* Pixels and results are dense, with their channels last, for `down` by `across` patches. The first have a border. */
+typedef struct {
+    void (*filters)(Planes to, const float *filters, int64_t count); /* from [count, width, 3, 3]: a row for each */
+    void (*pixels)(Planes to, const float *pixels, int64_t down, int64_t across); /* a row for each patch */
+    void (*products)(float *result, Planes from, int64_t down, int64_t across);
+} Winograd;
+
 typedef struct {
     const CpuOp *ops[OP_COUNT]; /* NULL for the matrix products, which are gemm.c's */
     void (*move)(const Move *move);
     const Multiplier *multiplier; /* NULL where oneDNN is used in its place */
+    const Winograd *winograd;
 } KernelSet;
 
 extern const KernelSet kernels_portable, kernels_avx2, kernels_avx512;

@@ -352,7 +352,7 @@ const OpRow op_rows[] = {
     /* The result has h rows of w pixels. */
     {OP_CONVOLUTION, .in = {SHARED("HWC"), SHARED("NC33"), F32("N")}, .out = {SHARED_OR_F32("hwN")},
      .settings = {AT("H3 W5 h3 w5 C7 N5"), AT("H1 W1 h1 w1 C1 N1"), AT("H2 W2 h1 w1 C3 N24", HALVING),
-                  AT("H5 W3 h5 w3 C16 N8"), AT("H6 W10 h3 w5 C8 N24", HALVING), AT("H7 W1 h7 w1 C130 N3"),
+                  AT("H5 W3 h5 w3 C16 N8"), AT("H6 W10 h3 w5 C8 N24", HALVING), AT("H7 W1 h7 w1 C130 N3"), AT("H5 W6 h5 w6 C19 N17"),
                   LARGE("H37 W70 h37 w70 C24 N16"), LARGE("H9 W7 h9 w7 C40 N264"),
                   LARGE("H22 W134 h11 w67 C130 N3", HALVING)},
      TYPICAL("H256 W256 h256 w256 C256 N256")},

@@ -10,7 +10,10 @@
 EACH_KERNEL(DECLARE)
 void FOR_ISA(move_block)(const Move *move);
 extern const Multiplier FOR_ISA(multiplier);
+extern const Winograd FOR_ISA(winograd);
 
 /* Ours is tuned for AVX2, where oneDNN can neither keep a matrix packed nor read bf16. */
-const KernelSet FOR_ISA(kernels) = {
-    .ops = {EACH_KERNEL(ENTRY)}, .move = FOR_ISA(move_block), .multiplier = LANES == 8 ? &FOR_ISA(multiplier) : NULL};
+const KernelSet FOR_ISA(kernels) = {.ops = {EACH_KERNEL(ENTRY)},
+                                    .move = FOR_ISA(move_block),
+                                    .multiplier = LANES == 8 ? &FOR_ISA(multiplier) : NULL,
+                                    .winograd = &FOR_ISA(winograd)};
