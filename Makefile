@@ -34,8 +34,8 @@ ALL_CFLAGS := $(LANGUAGE_FLAGS) $(OLD_GCC_FLAGS) $(CFLAGS)
 # Any BLAS and LAPACK will do, as in LAPACK_LIBS=-lopenblas.
 LAPACK_LIBS ?= -llapack -lblas
 export LAPACK_LIBS
-LDLIBS += -ldnnl $(LAPACK_LIBS) -lyaml -ljansson -lpng -ljpeg -lwebp -ltiff -lz -lzip -larchive -lxxhash -lutf8proc -lpcre2-8 \
-	-lsentencepiece -lstdc++ -lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
+LDLIBS += -ldnnl $(LAPACK_LIBS) -lyaml -ljansson -lpng -ljpeg -lwebp -ltiff -lz -lzip -larchive -lxxhash \
+	-lutf8proc -lpcre2-8 -lsentencepiece -lstdc++ -lresolv $(filter -L% -l% -Wl%,$(MPI_FLAGS)) -ldl -lm
 
 # The CPU kernels are compiled once for each instruction set, and one set is chosen at run time.
 ISAS := portable $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null || true)),avx2 avx512)

@@ -194,7 +194,6 @@ static bool open_sink(Generator *generator, Error *error)
     const Trained *trained = &generator->trained;
     const SampleSettings *sample = &trained->settings.sample;
     const SampleOptions *options = &generator->request.sampling.options;
-
     const SinkRequest request = {
         .path = sample->out ? sample->out : default_out(arena, trained),
         .is_default = !sample->out,
@@ -274,7 +273,6 @@ static const Flag sample_flags[] = {
     {"--count", "N", .key = "sample.count"},
     SAMPLER_FLAGS,
     {"--trajectory", .key = "sample.trajectory", .implies = "true"},
-
     {"--model", "FOLDER", .key = "model.path",
      .help = "a published model's folder, in the diffusers layout; for FLUX by default $FLUX_MODEL"},
     {"--prompt", "TEXT", .key = "sample.prompt"},
@@ -283,7 +281,6 @@ static const Flag sample_flags[] = {
     {"--guidance", "SCALE", .key = "sample.guidance"},
     {"--tiled", .key = "sample.tiled", .implies = "true"},
     {"--warmup", "N", .key = "sample.warmup"},
-
     {"--out", "PATH", .key = "sample.out"},
     {"--force", .key = "sample.force", .implies = "true"},
     {0},

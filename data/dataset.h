@@ -29,8 +29,8 @@ typedef struct {
     bool shuffle, flip;
     CropChoice crop;
     const char *vae;
-    int64_t latent_channels,
-        latent_zoom;               /* no keys, but those of that VAE; with 0, nothing is encoded: see latents.h */
+    /* No keys, but that VAE's sizes. With 0, nothing is encoded: see latents.h. */
+    int64_t latent_channels, latent_zoom;
     double divide_by, white_level; /* the second counts if it is above 0 */
     LabelSource labels;
     NameList exclude;

@@ -73,7 +73,10 @@ def seconds(work: Work) -> float:
 
 
 def autoencoder(folder: Path, widths: Sequence[int]) -> diffusers.AutoencoderKL:
-    blocks = {"down_block_types": ["DownEncoderBlock2D"] * len(widths), "up_block_types": ["UpDecoderBlock2D"] * len(widths)}
+    blocks = {
+        "down_block_types": ["DownEncoderBlock2D"] * len(widths),
+        "up_block_types": ["UpDecoderBlock2D"] * len(widths),
+    }
     vae = diffusers.AutoencoderKL(**blocks, block_out_channels=widths, layers_per_block=2, sample_size=1024).eval()
     vae.save_pretrained(folder)
     return vae
@@ -109,10 +112,23 @@ def race_vae(bench: Bench) -> None:
     sources = [write_pictures(folder / f"pictures_{count}", noise(count, SIDE)) for count in counts]
     data = [f"data={{kind: images, path: {source}, size: {SIDE}, vae: {folder}/vae}}" for source in sources]
     ours = [partial(bench.ftrain, "data", bench.config, keys) for keys in data]
-    bench.race("Encoding", PICTURES, ours, [partial(each, form.encode, noise(PICTURES, SIDE) / 255, 1) for form in forms])
+    bench.race(
+        "Encoding", PICTURES, ours, [partial(each, form.encode, noise(PICTURES, SIDE) / 255, 1) for form in forms]
+    )
 
     bench.ftrain("train", bench.config, data[0], f"run.dir={folder}/run")
-    ours = [partial(bench.ftrain, "sample", folder / "run", "--steps=1", f"--count={count}", f"--out={folder}/samples_{count}/") for count in counts]
+    ours = [
+        partial(
+            bench.ftrain,
+            "sample",
+            folder / "run",
+            "--steps=1",
+            "--force",
+            f"--count={count}",
+            f"--out={folder}/samples_{count}/",
+        )
+        for count in counts
+    ]
     latents = torch.randn(PICTURES, 4, SIDE // 8, SIDE // 8)
     bench.race("Decoding", PICTURES, ours, [partial(each, form.decode, latents, 1) for form in forms])
 

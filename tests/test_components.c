@@ -213,7 +213,8 @@ static void frozen_weights_that_training_never_read_may_be_replaced(void **state
 {
     Scratch *scratch = *state;
     distilled_setup(scratch);
-    TRAIN_OK(scratch, "run.dir=run", "model.decoder=true", "model.decoder_weights=absent.safetensors");
+    TRAIN_OK(scratch, "run.dir=run", "model.decoder=true", "model.decoder_weights=absent.safetensors",
+             "preview.every=0");
     write_constant(scratch, "grey.safetensors", "up.weight", SHAPE(12, 3), 0);
     FTRAIN_OK(scratch, "sample", "run", "--inputs", "styles.safetensors", "model.decoder_weights=grey.safetensors",
               "--out", "a/");

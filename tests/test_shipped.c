@@ -2,9 +2,8 @@
 #include "cmd/common/settings.h"
 #include "core/base/integer.h"
 #include "tests/support/celeba.h"
-#include "tests/support/flux.h"
 #include "tests/support/mpirun.h"
-#include "tests/support/tiny.h"
+#include "tests/support/networks.h"
 
 #include <math.h>
 #include <string.h>
@@ -100,6 +99,9 @@ static void the_offload_config_is_the_celeba_one_offloaded(void **state)
 
 #define NARROW "model.dim=16|model.heads=2|model.layers=2|train.batch=4|preview.count=2|"
 #define MADE_UP "data.kind=synthetic|data.val_path=null|data.shape="
+#define TINY_NETWORKS                                                                                                  \
+    NARROW "model.layers=4|data={path: real, size: 8, vae: sd_vae, cache: cache}|align.encoder=dinov2|"                \
+           "score={encoder: dinov2, count: 6}|sample.steps=2"
 
 /* What stands in for each config's data, and shrinks its model. */
 static const struct {
@@ -120,11 +122,13 @@ static const struct {
     {"fashion_logistic.yaml", 1, MADE_UP "[1,8,8]"},
     {"fashion_mini_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
     {"flux_dev_tp4.yaml", 4, "parallel.tp=2|--model=flux|--size=32|--steps=2|--out=flux.png"},
+    {"imagenet_dit.yaml", 1, TINY_NETWORKS},
     {"imagenet_gpt.yaml", 1, NARROW MADE_UP "[2,2]|data.count=8"},
     {"imagenet_latent_dit.yaml", 1, NARROW MADE_UP "[16,4,4]|data.count=8"},
     {"logistic_fsdp.yaml", 2, "train.batch=4"},
     {"mlp_tp2_pp4.yaml", 8, "train.batch=4"},
     {"photos_flow.yaml", 1, NARROW "data.size=8|data.path=celeba|data.val_fraction=0.3"},
+    {"photos_latent.yaml", 1, TINY_NETWORKS "|data.val_fraction=0.3"},
     {"photos_small.yaml", 1, NARROW "data.size=8|data.path=celeba|data.val_fraction=0.3"},
 };
 
@@ -154,6 +158,8 @@ static void every_config_runs_for_a_few_steps(void **state)
     Scratch *scratch = *state;
     imitate_celeba(scratch, "celeba", 6);
     copy_flux(scratch);
+    networks_setup(scratch);
+    write_scored_pictures(scratch);
     NameList names;
     Error error;
     assert_ok(folder_list(&names, &scratch->arena, "configs", &error), error);

@@ -94,7 +94,6 @@ static void heun_averages_two_slopes_in_flow_dit_and_in_flux(void **state)
                *prompt = "sample={prompt: a cat, size: 32, text_length: 8}";
     check_heuns_first_step(scratch, flux, prompt);
     assert_failed(FTRAIN(scratch, "sample", flux, prompt, "--guide", "run"), 2, "flux cannot use guide");
-    assert_failed(FTRAIN(scratch, "sample", flux, prompt, "--image", "a.png"), 2, "image", "draws latents");
 }
 
 /* At cfg=0 only the weak branch is left. These differ in their size, their time's direction and what they predict. */

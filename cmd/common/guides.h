@@ -6,5 +6,5 @@
 /* Adds the one that `sample.guide` names, if it is used. Refuses one that does not suit the model. All ranks call these
  * together. */
 bool guides_add_for_sampling(Model *model, const Settings *settings, World *world, Error *error);
-/* The same for those of `preview.samplers`. */
+/* The same for those of `preview.samplers`, and for that of `sample` if training is scored. */
 bool guides_add_for_training(Model *model, const Settings *settings, World *world, Error *error);

@@ -274,7 +274,6 @@ bool scorer_learn_reference(Scorer *scorer, Engine *engine, Interruption *interr
                 extract_features(&side, cache.done, "reference picture", error);
     if (good && !is_stopped(&side)) {
         scorer->real = side.cloud = cloud_for(&scorer->arena, &side);
-
         good = row_cache_finish(&cache, error) && read_cached(&side, error) && check_usable(&side, error);
     }
     row_cache_close(&cache);
@@ -294,7 +293,6 @@ static bool score_samples(Scorer *scorer, Side *side, Scores *out, Error *error)
 
 bool scorer_run(Scorer *scorer, Engine *engine, Interruption *interruption, Scores *out, Error *error)
 {
-
     Arena arena = {0};
     Side samples = {scorer, engine, interruption, scorer->files, .count = scorer->count};
     samples.cloud = cloud_for(&arena, &samples);

@@ -327,9 +327,7 @@ static bool score(Loop *loop, Error *error)
     return log_score(&trainer->log, trainer->now.step, &scores, error);
 }
 
-/* Validation, previews and scores may take minutes, so they come after the checkpoint, and not at all once the user is
- * waiting.
- */
+/* What may take minutes comes after the checkpoint, and not at all once the user is waiting. */
 static bool pause_training(Loop *loop, Error *error)
 {
     Trainer *trainer = loop->trainer;

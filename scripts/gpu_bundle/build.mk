@@ -1,6 +1,6 @@
 # `make gpu-bundle` packs ftrain and its checks for a GPU machine that has no compiler. The Makefile includes this.
 
-BUNDLE_PROGRAMS := $(BUILD)/ftrain $(CUDA_LIBRARY) $(addprefix $(BUILD)/tests/test_,ops recorded cuda_flux)
+BUNDLE_PROGRAMS := $(BUILD)/ftrain $(CUDA_LIBRARY) $(addprefix $(BUILD)/tests/test_,ops recorded cuda_flux cuda_networks)
 
 .PHONY: gpu-bundle pack-gpu-bundle
 gpu-bundle:

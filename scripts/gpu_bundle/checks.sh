@@ -127,6 +127,7 @@ stage_recorded() {
 
 stage_flux() {
     check "a tiny FLUX against diffusers' recorded latents and pixels" run_test test_cuda_flux '*'
+    check "tiny VAEs, scores and REPA against PyTorch's recorded numbers" run_test test_cuda_networks '*'
 }
 
 stage_sanitizer() {

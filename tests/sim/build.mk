@@ -64,7 +64,7 @@ $(BUILD)/tests/test_simulator_nccl: | $(BUILD)/tests/planted_nccl
 # The tests that need the simulator. The longest come first, so that the others run beside them.
 # The first two are nearly all kernels, which the simulator's own checks watch more closely than AddressSanitizer can.
 SIM_TESTS := $(addprefix $(BUILD)/tests/test_,$(if $(SIM_WATCH),ops-sim recorded-sim) \
-	cuda cuda_attention cuda_doctor cuda_flux simulator)
+	cuda cuda_attention cuda_doctor cuda_flux cuda_networks simulator)
 NCCL_TESTS := $(addprefix $(BUILD)/tests/test_,cuda_ranks simulator_nccl)
 TESTS := $(if $(CUDA_HEADERS),$(if $(NCCL_FOUND),$(NCCL_TESTS)) $(SIM_TESTS)) \
 	$(filter-out $(NCCL_TESTS) $(SIM_TESTS),$(TESTS))

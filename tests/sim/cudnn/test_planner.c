@@ -64,6 +64,8 @@ static char *data_shape(const char *config)
                   {"configs/fashion_", "data.shape=[1,28,28]"},
                   {"configs/imagenet_gpt", "data.shape=[32,32]"},
                   {"configs/imagenet_latent_", "data.shape=[16,32,32]"},
+                  {"configs/imagenet_dit", "data.shape=[4,32,32]"},
+                  {"configs/photos_latent", "data.shape=[4,32,32]"},
                   {"configs/photos_", "data.shape=[3,64,64]"},
                   {"configs/dit_", "data.shape=[4,32,32]"}};
     for (int i = 0; i < COUNT_OF(shapes); i++)
