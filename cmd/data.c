@@ -253,8 +253,14 @@ static bool run_data(Invocation *call, Error *error)
     /* A look at the pictures should not wait for their latents. */
     const char *out = invocation_flag(call, "--out");
     const bool encodes = !out || text_ends_with(out, ".safetensors");
-    if (!networks_find(&networks, call->arena, &settings, encodes ? WANTS_VAE : 0, error))
+    if (!networks_find(&networks, call->arena, &settings, encodes ? WANTS_VAE : 0, error) ||
+        !networks_check_early(&networks, call->arena, &settings.data, call->world, error))
         return false;
+    /* A packed file has one view of each picture, so no other is encoded for it. */
+    if (out && networks.vae) {
+        settings.data.flip = false;
+        settings.data.crop = CROP_CENTER;
+    }
     Encoder encoder = {call->arena, call->world, networks.vae, .hardware = &settings.run.hardware};
     /* The training set, if it is there, numbers the classes. */
     Dataset *training = NULL, *dataset = NULL;

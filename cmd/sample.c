@@ -26,7 +26,7 @@ typedef struct {
     Sink *sink; /* on the first rank alone */
     bool begun; /* the first segment has been loaded */
     Progress progress;
-    int64_t done;                         /* in the units of the progress */
+    int64_t done, decoded;                /* the first in the units of the sampler's progress */
     int64_t non_finite, first_non_finite; /* how many samples are so, and the number of the first */
 } Generator;
 
@@ -88,7 +88,8 @@ static bool begin_segment(void *context, const Segment *segment, const Engine *e
         world_all_gather(engine->world, &engine->plan->memory.total, sizeof(int64_t), generator->record.peaks);
         generator->progress = progress_start(is_prompted(generator) ? "step" : "sample", generator->done,
                                              generator->request.sampling.count * units_per_sample(generator));
-    }
+    } else if (segment == model_decoder(engine->model))
+        generator->progress = progress_start("decoding sample", generator->decoded, generator->request.sampling.count);
     const bool begun = generator->begun;
     generator->begun = true;
     return begun || !generator->sink || generator->sink->begin(generator->sink, error);
@@ -126,6 +127,8 @@ static bool write_samples(void *context, const Batch *given, const void *samples
         if (dtype_find_non_finite(DTYPE_F32, (const float *)samples + i * size, size) >= 0 &&
             generator->non_finite++ == 0)
             generator->first_non_finite = given->first + i;
+    if (generator->request.decodes)
+        progress_show(&generator->progress, (double)(generator->decoded += given->count), "");
     return sink->write(sink, given, samples, error);
 }
 

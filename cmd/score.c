@@ -51,6 +51,25 @@ static bool is_run(Arena *arena, const char *path)
             path_is_folder(path_join(arena, path, CHECKPOINTS_FOLDER)));
 }
 
+/* That which a side stands for, or NULL. */
+static const char *config_of(Arena *arena, const char *path)
+{
+    return is_run(arena, path) ? path_join(arena, path, CONFIG_FILE) : is_config(path) ? path : NULL;
+}
+
+/* Those are unclipped, on a scale that only their run knows. */
+static bool refuse_raw_samples(const char *path, Error *error)
+{
+    Safetensors file;
+    Error later;
+    const bool is_raw = safetensors_open(&file, path, &later) && safetensors_find(&file, "samples");
+    safetensors_close(&file);
+    return !is_raw || error_input(error,
+                                  "%s holds samples as numbers, and a score needs pictures; name their run, or "
+                                  "draw them with --out FOLDER/ or --out NAME.npz",
+                                  path);
+}
+
 /* The pictures that a model is trained on, cut at their centres. */
 static bool open_set(PictureSet **out, Dataset **dataset, DataOptions data, World *world, Error *error)
 {
@@ -67,10 +86,9 @@ static bool open_side(PictureSet **out, Dataset **dataset, const Scoring *scorin
 {
     const Invocation *call = scoring->call;
     Arena *arena = call->arena;
-    const bool is_folder_of_run = is_run(arena, path);
     Settings own;
-    if (is_config(path) || is_folder_of_run)
-        return settings_load(&own, arena, is_folder_of_run ? path_join(arena, path, CONFIG_FILE) : path, call, error) &&
+    if (config_of(arena, path))
+        return settings_load(&own, arena, config_of(arena, path), call, error) &&
                open_set(out, dataset, own.data, call->world, error);
     Config config = {.arena = arena, .sections = settings_sections};
     settings_set(&config, "data.kind", is_tensors(path) ? "tensors" : "images", path);
@@ -79,7 +97,7 @@ static bool open_side(PictureSet **out, Dataset **dataset, const Scoring *scorin
     own.data.path = path;
     own.data.cache = scoring->trained.settings.data.cache;
     if (is_tensors(path))
-        return open_set(out, dataset, own.data, call->world, error);
+        return refuse_raw_samples(path, error) && open_set(out, dataset, own.data, call->world, error);
     return picture_set_open(out, &own.data, error) &&
            (world_agrees(call->world, picture_set_count(*out)) ||
             error_input(error, "the ranks find different numbers of pictures in %s; share one copy", path));
@@ -105,7 +123,8 @@ static bool open_encoder(Scoring *scoring, Error *error)
         return error_input(
             error, "%s is not a run or a checkpoint, so score needs a REFERENCE after it; see 'ftrain score --help'",
             call->operand);
-    const char *config = is_config(call->output) ? call->output : is_config(call->operand) ? call->operand : NULL;
+    const char *config = config_of(call->arena, call->output);
+    config = config ? config : config_of(call->arena, call->operand);
     Networks networks;
     if (!refuse_sampling_keys(call, error) ||
         !(config ? settings_load(settings, call->arena, config, call, error)
@@ -207,9 +226,8 @@ const Command score_command = {
     .output = "[REFERENCE]",
     .summary = "Measure how far samples lie from real pictures, in DINOv2's features.",
     .details =
-        "Each side is a folder or an archive of pictures, a `tensors` file, or a config, which stands for its "
-        "training\n"
-        "data. SAMPLES may be a run or a checkpoint, which is sampled; REFERENCE is then its data by default.\n"
+        "Each side is a folder or an archive of pictures, a `tensors` file, or a config, for its training data.\n"
+        "SAMPLES may be a run or a checkpoint, which is sampled; REFERENCE is then its data by default.\n"
         "Prints a line of JSON: fd, kd, precision, recall, density, coverage, samples, reference_samples and encoder.",
     .flags = score_flags,
     .run = run_score,

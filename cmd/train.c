@@ -55,7 +55,8 @@ static bool open_data(Trainer *trainer, Error *error)
 {
     const Checkpoint *start = &trainer->start.checkpoint;
     trainer->settings.data.first_rules = start->first_rules;
-    if (!prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
+    if (!networks_check_early(&trainer->networks, trainer->arena, &trainer->settings.data, trainer->world, error) ||
+        !prepare_data(&trainer->dataset, trainer->settings.data, DATA_TRAIN, trainer->world, error) ||
         !agree_on_data(trainer->world, "the data", trainer->dataset, error) ||
         !networks_check_data(&trainer->networks, &trainer->settings.data, trainer->dataset, error) ||
         !start_check_data(trainer->arena, &trainer->start, &trainer->settings.data, trainer->dataset, error))

@@ -9,6 +9,7 @@ base: dit_b.yaml
 data:
   kind: images
   path: imagenet/train  # a subfolder for each class
+  labels: folders
   size: 256
   vae: stabilityai/sd-vae-ft-mse
 

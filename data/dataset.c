@@ -109,6 +109,11 @@ Shape dataset_size(const DataOptions *options)
     return options->size.rank || !side ? options->size : SHAPE(side);
 }
 
+bool dataset_decodes(const DataOptions *options)
+{
+    return readers[options->kind].size > 0;
+}
+
 static bool apply_size(Schema *schema, Shape size, Error *error)
 {
     if (size.rank == 0)
@@ -121,7 +126,7 @@ static bool apply_size(Schema *schema, Shape size, Error *error)
     if (images->dtype != DTYPE_U8 && !shape_equal(shape, images->shape))
         return error_input(error,
                            "data.size resizes only U8 images, and those in %s are floats of shape %s; "
-                           "set data.size=null",
+                           "set data.size=null, or to their size",
                            schema->source, shape_text(images->shape).text);
     images->shape = shape;
     return true;
@@ -180,7 +185,7 @@ static bool check_options(const DataOptions *options, Error *error)
         return error_input(error, "data.size is %s; give N or [H, W]", shape_text(options->size).text);
     if (!(options->divide_by > 0))
         return error_input(error, "data.divide_by is %g; give a number above 0", options->divide_by);
-    return true;
+    return !dataset_decodes(options) || latents_check_size(options, options->size, error);
 }
 
 Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
@@ -219,8 +224,10 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
     const char *path = first->schema.source;
     int64_t classes = 0;
     for (Dataset *dataset = first; dataset; dataset = dataset->next) {
-        if (!readers[options->kind].open(dataset, options, split, error) ||
-            !check_same_columns(&first->schema, dataset, error))
+        if (!readers[options->kind].open(dataset, options, split, error))
+            return false;
+        const Schema stored = dataset_stored_schema(first);
+        if (!check_same_columns(&stored, dataset, error))
             return false;
         if (!dataset->is_quiet)
             dataset_warn_of_values(dataset);

@@ -62,6 +62,8 @@ typedef struct Dataset Dataset;
 bool dataset_open(Dataset **out, const DataOptions *options, DataSplit split, Error *error);
 /* For its schema and its size alone. Nothing is decoded, and `celeba` needs no files. */
 bool dataset_describe(Dataset **out, const DataOptions *options, DataSplit split, Error *error);
+/* Whether opening decodes picture files, which may take hours. */
+bool dataset_decodes(const DataOptions *options);
 /* A `tensors` file, as it is stored. */
 bool dataset_open_tensors(Dataset **out, const char *path, const ColumnSpec *own_columns, Error *error);
 /* Takes NULL too. */

@@ -18,24 +18,31 @@ static int view_number(View view)
     return 2 * stored_crop(view) + view.mirrored;
 }
 
+bool latents_check_size(const DataOptions *options, Shape size, Error *error)
+{
+    const int64_t zoom = options->latent_zoom;
+    if (zoom == 0)
+        return true;
+    if (size.rank == 0)
+        return error_input(error, "data.vae needs data.size, the size of the pictures in pixels, such as 256");
+    const Shape rounded = SHAPE(round_up(size.dim[0], zoom), round_up(size.dim[size.rank - 1], zoom));
+    return (rounded.dim[0] == size.dim[0] && rounded.dim[1] == size.dim[size.rank - 1]) ||
+           error_input(error, "data.size is %s, but this VAE takes multiples of %" PRId64 " pixels; use %s",
+                       shape_text(size).text, zoom, shape_text(rounded).text);
+}
+
 static bool check_pictures(const Dataset *dataset, const DataOptions *options, Error *error)
 {
     const char *source = dataset->schema.source;
     const Column *images = schema_find(&dataset->schema, "images");
-    const int64_t zoom = options->latent_zoom;
     if (!images)
         return error_input(error, "data.vae encodes pictures, and %s has none; set data.vae=null", source);
-    if (options->size.rank == 0)
-        return error_input(error, "data.vae needs data.size, the size of the pictures in pixels, such as 256");
     if (images->shape.dim[0] != 1 && images->shape.dim[0] != 3)
         return error_input(error, "data.vae encodes grey or RGB pictures, and those of %s have %" PRId64 " channels",
                            source, images->shape.dim[0]);
-    return (images->shape.dim[1] % zoom == 0 && images->shape.dim[2] % zoom == 0) ||
-           error_input(error,
-                       "data.size is %s, but this VAE takes multiples of %" PRId64 " pixels; use [%" PRId64 ", %" PRId64
-                       "]",
-                       shape_text(options->size).text, zoom, round_up(images->shape.dim[1], zoom),
-                       round_up(images->shape.dim[2], zoom));
+    /* No one size would leave several shapes as they are. */
+    const bool has_several = dataset->shape > 0 || dataset->shape_count > 1;
+    return latents_check_size(options, has_several ? shape_tail(images->shape) : options->size, error);
 }
 
 bool latents_add_columns(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)

@@ -5,6 +5,7 @@
 #include "data/picture_list.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -111,6 +112,27 @@ uint64_t picture_set_key(const PictureSet *set)
 bool picture_set_is_serial(const PictureSet *set)
 {
     return set->store && file_store_is_archived(set->store);
+}
+
+bool picture_set_imbalance(double *out, const PictureSet *set, Error *error)
+{
+    *out = 0;
+    if (!set->dataset || !schema_find(&set->dataset->schema, "labels"))
+        return true;
+    Arena arena = {0};
+    Schema schema = schema_select(&set->dataset->schema, (const char *[]){"labels"}, 1);
+    const int64_t classes = schema.columns[0].limit = set->dataset->schema.classes;
+    const Batch batch = batch_new(&arena, &schema, 1);
+    double *shares = ARENA_NEW(&arena, double, classes);
+    bool read = true;
+    for (const Dataset *shape = set->dataset; shape; shape = shape->next)
+        for (int64_t row = 0; read && row < shape->rows; row++)
+            if ((read = dataset_read(shape, row, (View){0}, &batch, 0, error)))
+                shares[*(const int32_t *)batch.columns[0]] += 1 / (double)set->count;
+    for (int64_t i = 0; i < classes; i++)
+        *out += fmax(0, shares[i] - 1 / (double)classes);
+    arena_free(&arena);
+    return read;
 }
 
 static bool read_row(Picture *out, Arena *arena, const Dataset *dataset, int64_t row, Error *error)

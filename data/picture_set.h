@@ -20,5 +20,8 @@ uint64_t picture_set_key(const PictureSet *set);
 /* Whether they are best read one at a time, in order. Otherwise any number of threads may read. */
 bool picture_set_is_serial(const PictureSet *set);
 
+/* The share of a data set's rows that would have to change class for all classes to be equally common. */
+bool picture_set_imbalance(double *out, const PictureSet *set, Error *error);
+
 /* Grey or RGB. A file that cannot be decoded is warned of, and gives a picture without pixels. */
 bool picture_set_read(Picture *out, Arena *arena, PictureSet *set, int64_t index, Error *error);

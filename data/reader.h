@@ -131,6 +131,7 @@ bool source_read_row(const uint8_t **out, Arena *arena, const Source *source, in
 /* That of column number `index`, or for picture files that of the view's crop. */
 const Source *source_for_view(const Dataset *dataset, int index, View view);
 /* The parts of latents.c that opening, reading and closing a set need. `row` is a stored one. */
+bool latents_check_size(const DataOptions *options, Shape size, Error *error);
 bool latents_add_columns(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error);
 bool latents_read(const uint8_t **out, Arena *arena, const Dataset *dataset, const Column *column, int64_t row,
                   View view, Error *error);

@@ -9,6 +9,8 @@ typedef struct {
     double weight;
 } Align;
 
+#define ALIGN_PROJECTOR "projectors.*" /* its parameters, as a glob */
+
 /* An Addition's function, whose `spec` is an Align. The kind must have the trait `aligned_layers`. */
 bool align_add(Model *model, const void *spec, Error *error);
 /* The layer, from 1, after which the model is to keep its stream; 0 if it is not aligned. */

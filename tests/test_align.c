@@ -57,9 +57,12 @@ static void sampling_and_exports_need_neither_the_encoder_nor_the_projector(void
     assert_true(loss.count == 4 && loss.items[3] < loss.items[0]);
     assert_failed(FTRAIN(scratch, "train", "run/config.yaml", "align.encoder=null", "train.steps=5", "--resume"), 2,
                   "align.encoder: ");
-    remove_path(scratch, "dinov2");
+    SHELL_OK(scratch, "mv dinov2 moved");
     FTRAIN_OK(scratch, "sample", "run", "--count", "1", "--out", "a.png");
     FTRAIN_OK(scratch, "export", "run", "out.safetensors");
+    assert_failed(FTRAIN(scratch, "train", "run/config.yaml", "run.dir=next", "align.encoder=moved",
+                         "train={init: out.safetensors, steps: 1}"),
+                  0, "has no projector");
     assert_null(strstr(text_of(scratch, "out.safetensors") + 8, "projectors"));
 }
 

@@ -61,7 +61,10 @@ static void encoding_carries_on_from_its_last_whole_row(void **state)
     const char *wanted = caches(scratch);
     remove_path(scratch, "cache");
     for (int rows = 1; rows <= 2; rows++) {
-        assert_failed(FTRAIN(scratch, "train", "latent.yaml", "run.time_limit=0.000001s"), 75, "encoding pictures");
+        if (rows == 2)
+            scratch_text(scratch, "run/STOP", "");
+        assert_failed(FTRAIN(scratch, "train", "latent.yaml", rows == 1 ? "run.time_limit=0.000001s" : NULL), 75,
+                      "encoding pictures");
         assert_string_equal(SHELL_OK(scratch, "wc -c <cache/$(ls cache | grep unfinished)"),
                             text_format(&scratch->arena, "%d\n", rows * ROW_BYTES));
         SHELL_OK(scratch, "printf 'half a row' >>cache/$(ls cache | grep unfinished)");
@@ -125,6 +128,20 @@ static void every_kind_of_data_gives_the_same_latents(void **state)
 }
 
 /* ---- What training sees ---- */
+
+static void each_shape_of_a_file_is_encoded_at_its_own_size(void **state)
+{
+    Scratch *scratch = *state;
+    const uint8_t *pixels = picture_at(scratch, "photos/00.png").pixels;
+    const StoredTensor tensors[] = {{"images", DTYPE_U8, SHAPE(2, 3, 8, 8), pixels},
+                                    {"1/images", DTYPE_U8, SHAPE(3, 3, 4, 12), pixels}};
+    scratch_tensors(scratch, "shapes.safetensors", tensors, COUNT_OF(tensors));
+    const char *data = "data={kind: tensors, path: shapes.safetensors, cache: cache}";
+    assert_failed(
+        FTRAIN(scratch, "train", "latent.yaml", data, "align={encoder: dinov2, layer: 1}", "optim={kind: sgd}"), 0,
+        "encoding picture 2/2", "encoding picture 3/3");
+    assert_contains(FTRAIN_OK(scratch, "data", "latent.yaml", data).out, "[4, 2, 6]");
+}
 
 static void a_packed_file_trains_as_its_pictures_do(void **state)
 {
@@ -226,6 +243,7 @@ int main(void)
         NETWORKS_TEST(a_disk_without_room_is_found_before_encoding),
         NETWORKS_TEST(ranks_share_the_work_and_give_the_bits_of_one),
         NETWORKS_TEST(every_kind_of_data_gives_the_same_latents),
+        NETWORKS_TEST(each_shape_of_a_file_is_encoded_at_its_own_size),
         NETWORKS_TEST(a_packed_file_trains_as_its_pictures_do),
         NETWORKS_TEST(a_flip_is_of_the_picture_and_not_of_its_latents),
         NETWORKS_TEST(a_random_crop_is_the_centre_or_an_end),

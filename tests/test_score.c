@@ -108,7 +108,23 @@ static void a_run_scores_as_the_files_of_its_samples_do_and_as_training_said(voi
     assert_contains(text_of(scratch, "run/metrics.jsonl"), scored.out);
     FTRAIN_OK(scratch, "sample", "run", "--count", "7", "--out", "drawn.npz");
     assert_float_equal(json_number_at(SCORE_OK(scratch, "drawn.npz", "real").out, "fd"), logged.items[1], 1e-4);
+    assert_contains(FTRAIN_OK(scratch, "score", "drawn.npz", "run").out,
+                    "\"reference_samples\": 11, \"encoder\": \"dinov2");
+    FTRAIN_OK(scratch, "sample", "run", "--out", "raw.safetensors");
+    assert_failed(SCORE(scratch, "raw.safetensors", "real"), 2, "name their run");
     assert_true(json_number_at(FTRAIN_OK(scratch, "score", "run", "--seed", "1").out, "fd") != logged.items[1]);
+}
+
+static void classes_of_unequal_sizes_are_warned_of(void **state)
+{
+    Scratch *scratch = *state;
+    write_recorded_pictures(scratch, "pets/a", 0, 5);
+    write_recorded_pictures(scratch, "pets/b", 5, 2);
+    FTRAIN_OK(scratch, "train", "latent.yaml", "data.path=pets");
+    assert_contains(FTRAIN_OK(scratch, "score", "run").err, "differ in size");
+    assert_null(strstr(FTRAIN_OK(scratch, "score", "run", "--class", "a,a,b").err, "differ in size"));
+    write_recorded_pictures(scratch, "pets/b", 7, 2);
+    assert_null(strstr(FTRAIN_OK(scratch, "score", "run").err, "differ in size"));
 }
 
 static void scoring_leaves_training_as_it_was_and_is_not_repeated_on_resuming(void **state)
@@ -134,6 +150,7 @@ int main(void)
         NETWORKS_TEST(counts_limit_each_side),
         NETWORKS_TEST(what_cannot_be_scored_is_refused),
         NETWORKS_TEST(a_run_scores_as_the_files_of_its_samples_do_and_as_training_said),
+        NETWORKS_TEST(classes_of_unequal_sizes_are_warned_of),
         NETWORKS_TEST(scoring_leaves_training_as_it_was_and_is_not_repeated_on_resuming),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

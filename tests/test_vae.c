@@ -124,7 +124,8 @@ static void a_hubs_name_is_found_in_its_cache(void **state)
                       "cp sd_vae/* home/hub/models--maker--alone/snapshots/abc; "
                       "cp -R sd_vae home/hub/models--maker--pipeline/snapshots/abc/vae");
     static const char *const ways[][3] = {{"HF_HOME", "home", "maker/alone"},
-                                          {"HF_HOME", "home", "maker/pipeline"},
+                                          {"HF_HOME", "home", "maker/pipeline/"},
+                                          {"HF_HOME", "elsewhere", "sd_vae/config.json"},
                                           {"HF_HUB_CACHE", "home/hub", "maker/alone"},
                                           {"HF_HOME", "elsewhere", "home/hub/models--maker--alone"},
                                           {"HF_HOME", "elsewhere", VAE_WEIGHTS("sd_vae")}};
@@ -146,13 +147,20 @@ static void a_missing_or_wrong_network_is_refused_before_any_work(void **state)
         {"align.encoder=facebook/dinov2-base", "align.encoder",
          "hf download facebook/dinov2-base config.json model.safetensors"},
         {"score={every: 2, encoder: facebook/dinov2-large}", "score.encoder", "hf download facebook/dinov2-large"},
-        {"data.vae=dinov2", "data.vae", "dinov2"},
+        {"data.vae=dinov2", "data.vae", "the VAE of FLUX or Stable Diffusion"},
+        {"data.vae=shallow", "data.vae", "encoder.down_blocks.0.resnets.1"},
+        {"align.encoder=deep", "align.encoder", "encoder.layer.2"},
+        {"data.size=15", "data.size", "takes multiples of 2 pixels; use [16, 16]"},
+        {"data.size=null", "data.vae", "needs data.size"},
         {"data.vae=dinov2/model.safetensors", "holds no encoder of a VAE", "embeddings.cls_token"},
         {"data.vae=photos", "photos has no config.json", "data.vae"},
         {"data.vae=nowhere", "nowhere", "OWNER/NAME"},
-        {"align.encoder=sd_vae", "align.encoder", "sd_vae"},
+        {"align.encoder=sd_vae", "align.encoder", "DINOv2, such as"},
         {"align.encoder=" VAE_WEIGHTS("flux_vae"), "does not hold DINOv2", "decoder.conv_in"},
     };
+    SHELL_OK(scratch, "cp -R sd_vae shallow && cp -R dinov2 deep");
+    edit_json(scratch, "shallow/config.json", "{\"layers_per_block\": 2}");
+    edit_json(scratch, "deep/config.json", "{\"num_hidden_layers\": 3}");
     for (int i = 0; i < COUNT_OF(refusals); i++)
         assert_failed(FTRAIN(scratch, "train", "latent.yaml", refusals[i][0]), 2, refusals[i][1], refusals[i][2]);
     assert_false(scratch_has(scratch, "cache") || scratch_has(scratch, "run"));
@@ -162,7 +170,7 @@ static void data_that_a_vae_cannot_take_is_refused(void **state)
 {
     Scratch *scratch = *state;
     static const char *const refusals[][2] = {
-        {"data.size=15", "takes multiples of 2 pixels; use [16, 16]"},
+        {"data={kind: tensors, path: pictures.safetensors, size: 15}", "takes multiples of 2 pixels; use [16, 16]"},
         {"data={kind: tensors, path: pictures.safetensors, size: null}", "data.vae needs data.size"},
         {"model={kind: flow_dit}", "data.vae is for a model that draws latents"},
     };
@@ -187,6 +195,8 @@ static void a_run_refuses_another_vae_but_follows_its_own_when_moved(void **stat
     FTRAIN_OK(scratch, "sample", "run", "data.vae=moved", "--count", "1", "--out", "a.png");
     assert_int_equal(levels_apart(scratch, "a.png", "wanted.png"), 0);
     FTRAIN_OK(scratch, "train", "latent.yaml", "data.vae=moved", "train.steps=6", "--resume");
+    edit_json(scratch, "moved/config.json", "{\"scaling_factor\": 0.13025}");
+    assert_failed(FTRAIN(scratch, "sample", "run", "--out", "a.png"), 2, "its config differs");
 }
 
 /* ---- Pictures, in and out ---- */
@@ -213,6 +223,17 @@ static void previews_and_samples_are_pictures_and_tensors_are_latents(void **sta
     const int64_t area = last.height * last.width;
     for (int64_t i = 0; i < 3 * area; i++)
         assert_int_equal(((const uint8_t *)array->tensor.data)[6 * area + i], last.pixels[i % 3 * area + i / 3]);
+}
+
+static void many_samples_are_decoded_in_rounds(void **state)
+{
+    Scratch *scratch = *state;
+    FTRAIN_OK(scratch, "train", "latent.yaml", "data.size=4");
+    const Outcome outcome = FTRAIN_OK(scratch, "sample", "run", "--count", "1026", "--out", "all/");
+    assert_contains(outcome.err, "decoding sample 1026/1026");
+    assert_contains(strstr(outcome.err, "\nvae "), "\ndit ");
+    FTRAIN_OK(scratch, "sample", "run", "--first", "1025", "--count", "1", "--out", "last.png");
+    assert_in_range(levels_apart(scratch, "all/001025.png", "last.png"), 0, 1);
 }
 
 /* The first 13 columns are to be drawn afresh, which ends within a cell of latents. */
@@ -268,6 +289,7 @@ int main(void)
         NETWORKS_TEST(data_that_a_vae_cannot_take_is_refused),
         NETWORKS_TEST(a_run_refuses_another_vae_but_follows_its_own_when_moved),
         NETWORKS_TEST(previews_and_samples_are_pictures_and_tensors_are_latents),
+        NETWORKS_TEST(many_samples_are_decoded_in_rounds),
         NETWORKS_TEST(a_mask_keeps_its_black_pixels_exactly),
         NETWORKS_TEST(flux_starts_from_a_picture),
     };

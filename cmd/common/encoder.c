@@ -115,8 +115,7 @@ static bool keep_latents(void *context, Range rows, float *results, Error *error
 static uint64_t key_of(const Encoding *encoding)
 {
     const Encoder *encoder = encoding->encoder;
-    const VaeConfig *vae = encoder->vae;
-    const double facts[] = {LATENTS_VERSION, vae->scale, vae->shift, (double)vae->groups, encoder->hardware->precision};
+    const double facts[] = {LATENTS_VERSION, encoder->hardware->precision};
     return XXH3_64bits_withSeed(facts, sizeof facts,
                                 encoder->used.items[0].checksum +
                                     dataset_pictures_key(encoding->pictures, encoding->view));

@@ -8,6 +8,7 @@
 #include "core/io/weight_search.h"
 #include "core/io/weight_shards.h"
 #include "core/io/weights.h"
+#include "models/align.h"
 
 #include <fnmatch.h>
 
@@ -156,11 +157,8 @@ static bool matches_tensor(const WeightFiles *files, const char *glob)
     return false;
 }
 
-bool init_find_weights(WeightSource *out, const Model *model, const Settings *settings, World *world, Error *error)
+static bool find_weights(WeightSource *out, const Model *model, World *world, Error *error)
 {
-    *out = source_of(model, settings);
-    if (!out->path)
-        return true;
     if (path_is_folder(out->path) && !follow_folder(out, model, world, error))
         return error_context(error, "train.init");
     WeightFiles files;
@@ -172,4 +170,24 @@ bool init_find_weights(WeightSource *out, const Model *model, const Settings *se
         weight_files_describe(&files);
     weight_files_close(&files);
     return (fits && agree_on_weights(world, out->path, error)) || error_context(error, "train.init");
+}
+
+bool init_find_weights(WeightSource *out, const Model *model, const Settings *settings, World *world, Error *error)
+{
+    *out = source_of(model, settings);
+    if (!out->path || find_weights(out, model, world, error))
+        return true;
+    if (!align_layer(model))
+        return false;
+    /* Exports and unaligned runs have no projector. */
+    NameList skip = {0};
+    *out = source_of(model, settings);
+    for (int64_t i = 0; i <= out->skip_count; i++)
+        LIST_PUSH(model->arena, skip, i < out->skip_count ? out->skip[i] : ALIGN_PROJECTOR);
+    out->skip = skip.items;
+    out->skip_count = skip.count;
+    if (!find_weights(out, model, world, error))
+        return false;
+    note("train.init has no projector that fits align.encoder, so that starts afresh\n");
+    return true;
 }

@@ -1,6 +1,9 @@
 /* From the keys that name networks to components of the model. */
 #include "cmd/common/networks.h"
 
+#include "cmd/common/agreement.h"
+#include "parallel/engine/engine.h"
+
 #include <inttypes.h>
 
 unsigned networks_for_training(const Settings *settings)
@@ -33,6 +36,33 @@ bool networks_find(Networks *out, Arena *arena, Settings *settings, unsigned wan
             return error_context(error, "score.encoder");
         out->scorer = scorer;
     }
+    return true;
+}
+
+static bool check_alone(const ModelKind *kind, const void *spec, Arena *arena, World *world, Error *error)
+{
+    const Schema data = {"", {{"images", DTYPE_U8, .shape = SHAPE(3, 256, 256), .scale = 1}}, .column_count = 1};
+    Model model;
+    if (!model_open(&model, arena, kind, spec, &data, error))
+        return false;
+    const PlanRequest request = {&model, .samplings = &(Sampling){.count = 1}, .sampling_count = 1};
+    const WeightSources sources = engine_sources(arena, &request, (WeightSource){0});
+    return check_weights(world, &model, &sources, error);
+}
+
+bool networks_check_early(const Networks *networks, Arena *arena, const DataOptions *options, World *world,
+                          Error *error)
+{
+    const struct {
+        const char *key;
+        const ModelKind *kind;
+        const void *spec;
+    } all[] = {{"data.vae", &vae_encoder_kind, networks->vae},
+               {"align.encoder", &dinov2_kind, networks->align ? &networks->align->encoder : NULL},
+               {"score.encoder", &dinov2_kind, networks->scorer}};
+    for (int i = 0; dataset_decodes(options) && i < COUNT_OF(all); i++)
+        if (all[i].spec && !check_alone(all[i].kind, all[i].spec, arena, world, error))
+            return error_context(error, "%s", all[i].key);
     return true;
 }
 

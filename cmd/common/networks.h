@@ -23,6 +23,9 @@ enum {
 unsigned networks_for_training(const Settings *settings);
 /* Finds them and reads their sizes. It tells the data's options of the VAE's, so a set is opened after this. */
 bool networks_find(Networks *out, Arena *arena, Settings *settings, unsigned wanted, Error *error);
+/* Checks their weights, before a set of picture files is decoded. All ranks make the call together. */
+bool networks_check_early(const Networks *networks, Arena *arena, const DataOptions *options, World *world,
+                          Error *error);
 /* Opens the model again with them, or refuses one that it cannot use. */
 bool networks_add(Model *model, const Networks *networks, Error *error);
 /* Refuses a set whose latents would not follow its pictures. */

@@ -260,12 +260,26 @@ static bool read_cached(const Side *side, Error *error)
     return read;
 }
 
+static bool warn_of_imbalance(const Scorer *scorer, Error *error)
+{
+    const SampleSettings *sample = &scorer->settings->sample;
+    double imbalance = 0;
+    if (scorer->files || sample->classes.count || sample->inputs || !schema_find(&scorer->conditions.schema, "labels"))
+        return true;
+    if (!picture_set_imbalance(&imbalance, scorer->reference, error))
+        return false;
+    if (imbalance > 0.1)
+        warning("samples take each class equally often, and the classes of %s differ in size, so even a perfect model "
+                "would score worse than it should. --class cycles through a list, such as a,a,b",
+                picture_set_source(scorer->reference));
+    return true;
+}
+
 bool scorer_learn_reference(Scorer *scorer, Engine *engine, Interruption *interruption, Error *error)
 {
     Side side = {scorer, engine, interruption, scorer->reference, .count = scorer->reference_count};
     const Dinov2Config *encoder = encoder_of(side.engine);
-    const double facts[] = {FEATURES_VERSION, (double)side.count, (double)encoder->heads, encoder->epsilon,
-                            side.engine->hardware.precision};
+    const double facts[] = {FEATURES_VERSION, (double)side.count, side.engine->hardware.precision};
     const uint64_t key = XXH3_64bits_withSeed(facts, sizeof facts, scorer->checksum + picture_set_key(side.set));
     const RowCacheSpec spec = {"features", key, side.count, .bytes = encoder->width * (int64_t)sizeof(float)};
     RowCache cache;
@@ -274,7 +288,8 @@ bool scorer_learn_reference(Scorer *scorer, Engine *engine, Interruption *interr
                 extract_features(&side, cache.done, "reference picture", error);
     if (good && !is_stopped(&side)) {
         scorer->real = side.cloud = cloud_for(&scorer->arena, &side);
-        good = row_cache_finish(&cache, error) && read_cached(&side, error) && check_usable(&side, error);
+        good = row_cache_finish(&cache, error) && read_cached(&side, error) && check_usable(&side, error) &&
+               warn_of_imbalance(scorer, error);
     }
     row_cache_close(&cache);
     return good;

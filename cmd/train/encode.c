@@ -4,6 +4,8 @@
 #include "cmd/train/trainer.h"
 #include "core/base/host.h"
 
+#include <unistd.h>
+
 bool trainer_is_out_of_time(const Trainer *trainer)
 {
     const double limit = trainer->settings.run.time_limit;
@@ -14,7 +16,11 @@ static bool ask_to_stop(void *context, bool *stops, Error *error)
 {
     (void)error;
     const Trainer *trainer = context;
-    *stops = world_any(trainer->world, trainer_is_out_of_time(trainer));
+    Arena arena = {0};
+    const bool has_file =
+        world_is_root(trainer->world) && unlink(path_join(&arena, trainer->folder.path, STOP_FILE)) == 0;
+    arena_free(&arena);
+    *stops = world_any(trainer->world, has_file || trainer_is_out_of_time(trainer));
     return true;
 }
 

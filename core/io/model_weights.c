@@ -1,6 +1,8 @@
 /* Lists the sources of a model's weights, and tells one frozen file from another. */
 #include "core/io/model_weights.h"
 
+#include "core/base/integer.h"
+
 #include <string.h>
 #include <xxhash.h>
 
@@ -71,6 +73,9 @@ bool component_checksum(uint64_t *out, const Model *model, const Component *comp
     if (!sum_tensors(&sum, &model->parameters, source, world_rank_info(world), error))
         return false;
     *out = source->path ? world_sum(world, sum) : source->seed;
+    for (int i = 0; i < COUNT_OF(component->settings); i++)
+        if (component->settings[i] != 0)
+            *out += XXH3_64bits_withSeed(&component->settings[i], sizeof(double), (uint64_t)i);
     return true;
 }
 
@@ -102,7 +107,8 @@ bool frozen_check(const FrozenList *now, const FrozenList *then, const char *fol
                 return error_input(error, "%s was trained with other weights for its %s, from %s; use those", folder,
                                    here->component, there->path ? there->path : "the run.seed that it had");
             return error_input(error,
-                               "%s does not hold the weights of the %s that %s was trained with, which were in %s; "
+                               "%s does not hold the weights of the %s that %s was trained with, which were in %s, or "
+                               "its config differs; "
                                "restore them, or name a copy",
                                here->path, here->component, folder, there->path);
         }

@@ -11,8 +11,8 @@ typedef LIST(WeightSource) WeightSources;
 WeightSources model_weights(Arena *arena, const Model *model, const bool *needed, WeightSource run);
 
 /* Lists the frozen components but for guides, and reads the files of those among the sources for their checksums. These
- * depend on the tensors alone, and not on how they are shared among files. All ranks call it together, and share the
- * reading. */
+ * depend on the tensors and the `settings` alone, and not on how they are shared among files. All ranks call it
+ * together, and share the reading. */
 bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const WeightSources *sources, World *world,
                      Error *error);
 /* That of one component, which must be among the sources. */

@@ -1,7 +1,6 @@
 /* DINOv2's sizes, and its network. */
 #include "models/pretrained/dinov2.h"
 
-#include "models/pretrained/hub_config.h"
 #include "models/pretrained/locate.h"
 #include "models/pretrained/parts.h"
 
@@ -29,9 +28,10 @@ static void read_keys(HubConfig *file, void *out)
 }
 
 /* No tensor tells the heads, but those of every published size are equally wide. */
-static bool measure(Dinov2Config *config, const WeightFiles *files, Error *error)
+static bool measure(void *out, const WeightFiles *files, Error *error)
 {
     enum { HEAD_WIDTH = 64 };
+    Dinov2Config *config = out;
     const Shape positions = stored_shape(files, "embeddings.position_embeddings");
     config->patch = stored_shape(files, "embeddings.patch_embeddings.projection.weight").dim[3];
     config->hidden = stored_shape(files, "encoder.layer.0.mlp.fc1.bias").dim[0];
@@ -52,16 +52,9 @@ static bool measure(Dinov2Config *config, const WeightFiles *files, Error *error
 
 bool dinov2_find(Dinov2Config *out, Arena *arena, const char *name, bool needs_weights, Error *error)
 {
-    Located located;
-    if (!network_locate(&located, arena, name, &(NetworkFiles){"model", "pytorch_model", NULL}, needs_weights, error))
-        return false;
-    *out = (Dinov2Config){.weights = located.weights};
-    if (located.folder)
-        return hub_read(out, located.folder, "config.json", read_keys, error);
-    WeightFiles files;
-    const bool measured = weight_files_list(&files, located.weights, error) && measure(out, &files, error);
-    weight_files_close(&files);
-    return measured;
+    static const NetworkFiles files = {"model", "pytorch_model", NULL, read_keys, measure};
+    *out = (Dinov2Config){0};
+    return network_find(out, &out->weights, arena, name, &files, needs_weights, error);
 }
 
 Component dinov2_component(const char *name, const Dinov2Config *config)
@@ -74,6 +67,7 @@ Component dinov2_component(const char *name, const Dinov2Config *config)
                        .path = config->weights,
                        .unused = unused,
                        .file_prefix = "dinov2.",
+                       .settings = {(double)config->heads, config->epsilon},
                        .may_run_whole = true};
 }
 

@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#define CONFIG_JSON "config.json"
+
 const char *network_weights(Arena *arena, const char *folder, const NetworkFiles *files)
 {
     const char *usual = download_weights(arena, path_join(arena, folder, files->stem));
@@ -14,12 +16,17 @@ const char *network_weights(Arena *arena, const char *folder, const NetworkFiles
 }
 
 /* Only under its usual name is a file sure to belong with the config beside it. */
-static Located locate_file(Arena *arena, const char *path, const NetworkFiles *files)
+static bool read_file(void *config, Arena *arena, const char *path, const NetworkFiles *files, Error *error)
 {
     const char *folder = path_parent(arena, path), *name = path_name(path);
     const bool is_usual = text_starts_with(name, text_format(arena, "%s.", files->stem)) ||
                           text_starts_with(name, text_format(arena, "%s.", files->torch_stem));
-    return (Located){is_usual && path_is_file(path_join(arena, folder, "config.json")) ? folder : NULL, path};
+    if (is_usual && path_is_file(path_join(arena, folder, CONFIG_JSON)))
+        return hub_read(config, folder, CONFIG_JSON, files->read_keys, error);
+    WeightFiles weights;
+    const bool measured = weight_files_list(&weights, path, error) && files->measure(config, &weights, error);
+    weight_files_close(&weights);
+    return measured;
 }
 
 /* A pipeline's other parts may be hundreds of times its size. */
@@ -30,14 +37,17 @@ static const char *fetch_command(Arena *arena, const char *name, const NetworkFi
     return text_format(arena, "hf download %s config.json %s.safetensors", name, files->stem);
 }
 
-bool network_locate(Located *out, Arena *arena, const char *name, const NetworkFiles *files, bool needs_weights,
-                    Error *error)
+bool network_find(void *config, const char **weights, Arena *arena, const char *name, const NetworkFiles *files,
+                  bool needs_weights, Error *error)
 {
     path_refresh(name);
-    if (path_is_file(name)) {
-        *out = locate_file(arena, name, files);
-        return true;
-    }
+    if (text_equal(path_name(name), CONFIG_JSON))
+        name = path_parent(arena, name);
+    *weights = name;
+    if (path_is_file(name))
+        return read_file(config, arena, name, files, error);
+    if (strlen(name) > 1 && text_ends_with(name, "/"))
+        name = text_format(arena, "%.*s", (int)strlen(name) - 1, name);
     const char *cached = path_is_folder(name) ? NULL : download_cache_folder(arena, name);
     if (!cached && !path_is_folder(name))
         return error_input(error, "%s %s; give a folder, a file of weights, or a hub's name as OWNER/NAME", name,
@@ -45,11 +55,14 @@ bool network_locate(Located *out, Arena *arena, const char *name, const NetworkF
     const char *folder = download_snapshot(arena, cached ? cached : name);
     if (files->subfolder && path_is_folder(path_join(arena, folder, files->subfolder)))
         folder = path_join(arena, folder, files->subfolder);
-    *out = (Located){folder, network_weights(arena, folder, files)};
+    *weights = network_weights(arena, folder, files);
 
-    const char *missing = !path_is_file(path_join(arena, folder, "config.json")) ? "config.json"
-                          : needs_weights && !path_is_file(out->weights)         ? path_name(out->weights)
-                                                                                 : NULL;
+    const bool has_config = path_is_file(path_join(arena, folder, CONFIG_JSON));
+    if (has_config && !hub_read(config, folder, CONFIG_JSON, files->read_keys, error))
+        return false;
+    const char *missing = !has_config                                ? CONFIG_JSON
+                          : needs_weights && !path_is_file(*weights) ? path_name(*weights)
+                                                                     : NULL;
     if (!missing)
         return true;
     if (!cached)

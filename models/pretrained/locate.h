@@ -3,22 +3,22 @@
 #pragma once
 
 #include "core/io/weight_files.h"
+#include "models/pretrained/hub_config.h"
 
 typedef struct {
     const char *stem, *torch_stem; /* of its weights in a folder, as .safetensors and as .bin */
     const char *subfolder;         /* where a pipeline keeps it; or NULL */
+    /* These fill in its sizes: from its config.json, or for a file that has none, from its tensors. */
+    void (*read_keys)(HubConfig *file, void *config);
+    bool (*measure)(void *config, const WeightFiles *files, Error *error);
 } NetworkFiles;
-
-typedef struct {
-    const char *folder;  /* with its config.json; NULL for a file that has none */
-    const char *weights; /* for a WeightSource */
-} Located;
 
 /* The file that a folder has, or would have. */
 const char *network_weights(Arena *arena, const char *folder, const NetworkFiles *files);
-/* The refusal of one that is missing gives the command that fetches it. */
-bool network_locate(Located *out, Arena *arena, const char *name, const NetworkFiles *files, bool needs_weights,
-                    Error *error);
+/* Sets `*weights`, for a WeightSource, and then the config's sizes. The refusal of a network that is missing gives the
+ * command that fetches it. */
+bool network_find(void *config, const char **weights, Arena *arena, const char *name, const NetworkFiles *files,
+                  bool needs_weights, Error *error);
 
 /* ---- For a file without a config, whose sizes must be read off its tensors ---- */
 

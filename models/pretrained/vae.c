@@ -107,12 +107,21 @@ static void decode(Sampler *sampler, const Model *model)
     graph_add_output(graph, PORT_SAMPLES, channels_first(last_layer(decoder, config, x, 3)));
 }
 
+static Component vae_component(const char *name, const VaeConfig *config, const char *const *unused)
+{
+    return (Component){name,
+                       config,
+                       .frozen = true,
+                       .path = config->weights,
+                       .unused = unused,
+                       .rename = vae_rename,
+                       .settings = {config->scale, config->shift, (double)config->groups}};
+}
+
 void vae_add(Model *model, const VaeConfig *config)
 {
     static const char *const unused[] = {"encoder.*", "quant_conv.*", TRAINING_TENSORS, NULL};
-    const Component *vae =
-        model_add_component(model, (Component){"vae", config, .frozen = true, .path = config->weights, .unused = unused,
-                                               .rename = vae_rename});
+    const Component *vae = model_add_component(model, vae_component("vae", config, unused));
     model_add_segment(model,
                       (Segment){"vae", vae, decode, .zoom = vae_zoom(config), .tile = config->tile / vae_zoom(config)});
 }
@@ -156,9 +165,9 @@ static bool configure_encoder(Model *model, Error *error)
 {
     (void)error;
     static const char *const unused[] = {"decoder.*", "post_quant_conv.*", TRAINING_TENSORS, NULL};
-    const VaeConfig *config = model->spec;
-    model_add_component(model, (Component){"vae_encoder", config, .main = true, .frozen = true, .path = config->weights,
-                                           .unused = unused, .rename = vae_rename});
+    Component encoder = vae_component("vae_encoder", model->spec, unused);
+    encoder.main = true;
+    model_add_component(model, encoder);
     return true;
 }
 

@@ -1,5 +1,4 @@
 /* A VAE's sizes, from its config or from its tensors, and the names that older files have. */
-#include "models/pretrained/hub_config.h"
 #include "models/pretrained/locate.h"
 #include "models/pretrained/vae.h"
 
@@ -8,8 +7,6 @@
 #include <string.h>
 
 #define STABLE_DIFFUSION_SCALE 0.18215
-
-static const NetworkFiles vae_files = {"diffusion_pytorch_model", "diffusion_pytorch_model", "vae"};
 
 static bool groups_divide(const VaeConfig *config)
 {
@@ -49,12 +46,6 @@ static void read_keys(HubConfig *file, void *out)
         config->tile = 0;
 }
 
-bool vae_read(VaeConfig *out, Arena *arena, const char *folder, Error *error)
-{
-    *out = (VaeConfig){.weights = network_weights(arena, folder, &vae_files)};
-    return hub_read(out, folder, "config.json", read_keys, error);
-}
-
 /* ---- A file by itself ---- */
 
 /* 0 if the encoder has no such block. */
@@ -65,8 +56,9 @@ static int64_t block_width(const WeightFiles *files, int64_t level, int64_t bloc
 }
 
 /* No tensor tells the scale or the groups, so the VAE is taken for the best known one of its shape. */
-static bool measure(VaeConfig *config, const WeightFiles *files, Error *error)
+static bool measure(void *out, const WeightFiles *files, Error *error)
 {
+    VaeConfig *config = out;
     while (config->levels < VAE_MOST_LEVELS && (config->widths[config->levels] = block_width(files, config->levels, 0)))
         config->levels++;
     while (block_width(files, 0, config->layers))
@@ -93,18 +85,20 @@ static bool measure(VaeConfig *config, const WeightFiles *files, Error *error)
     return true;
 }
 
+/* ---- Either ---- */
+
+static const NetworkFiles vae_files = {"diffusion_pytorch_model", "diffusion_pytorch_model", "vae", read_keys, measure};
+
+bool vae_read(VaeConfig *out, Arena *arena, const char *folder, Error *error)
+{
+    *out = (VaeConfig){.weights = network_weights(arena, folder, &vae_files)};
+    return hub_read(out, folder, "config.json", read_keys, error);
+}
+
 bool vae_find(VaeConfig *out, Arena *arena, const char *name, bool needs_weights, Error *error)
 {
-    Located located;
-    if (!network_locate(&located, arena, name, &vae_files, needs_weights, error))
-        return false;
-    *out = (VaeConfig){.weights = located.weights};
-    if (located.folder)
-        return hub_read(out, located.folder, "config.json", read_keys, error);
-    WeightFiles files;
-    const bool measured = weight_files_list(&files, located.weights, error) && measure(out, &files, error);
-    weight_files_close(&files);
-    return measured;
+    *out = (VaeConfig){0};
+    return network_find(out, &out->weights, arena, name, &vae_files, needs_weights, error);
 }
 
 /* ---- Names ---- */

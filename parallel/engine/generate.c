@@ -3,6 +3,8 @@
 
 #include "core/base/host.h"
 
+enum { ROUND_SAMPLES = 1024 }; /* for each rank, of a model without prompts */
+
 /* Some of the samples, on their way through every segment. */
 typedef struct {
     Generation *generation;
@@ -32,8 +34,8 @@ static bool name_segment(const PlanRequest *request, Error *error)
 /* ---- Before any work ---- */
 
 /* Plans every segment, so that too little memory for the last does not show only after the others have run. What passes
- * between them waits in host memory. Only where that would take over a quarter of the machine's is there a second
- * round. */
+ * between them waits in host memory. With prompts, whose networks are slow to load, there is a second round only where
+ * that would take over a quarter of the machine's. */
 static bool plan_rounds(int64_t *samples_per_round, Generation *generation, Error *error)
 {
     const SegmentRequests *segments = &generation->segments;
@@ -54,8 +56,10 @@ static bool plan_rounds(int64_t *samples_per_round, Generation *generation, Erro
     generation->hardware = engine.hardware;
     engine_close(&engine);
     const int64_t room = host_memory() / 4 / world_rank_info(generation->world).local_size;
+    const int64_t most =
+        segments->sampler > 0 ? INT64_MAX : ROUND_SAMPLES * (int64_t)world_rank_info(generation->world).size;
     if (fits)
-        *samples_per_round = int_max(1, world_min(generation->world, room) / bytes);
+        *samples_per_round = int_min(most, int_max(1, world_min(generation->world, room) / bytes));
     return fits;
 }
 

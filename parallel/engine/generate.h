@@ -1,4 +1,4 @@
-/* The one loop that samples any model. Each of its segments is loaded once, does its part for all the samples, and is
+/* The one loop that samples any model. Each of its segments is loaded, does its part for a round of samples, and is
  * freed before the next. All ranks make the call together. */
 #pragma once
 
