@@ -1,4 +1,4 @@
-"""Writes two tiny VAEs and a tiny DINOv2 in tests/recorded/networks/, with what diffusers and transformers make of them.
+"""Writes two tiny VAEs and a DINOv2 in tests/recorded/networks/, with what diffusers and transformers make of them.
 
     pip install torch diffusers 'transformers>=5' pyyaml
     python scripts/record_networks.py
@@ -68,7 +68,8 @@ def record_single_file_names(vae: nn.Module) -> None:
     """diffusers' own converter must take them back."""
     last = len(vae.config.block_out_channels) - 1
     changes = {
-        r"down_blocks": "down", r"samplers\.0": "sample", r"conv_shortcut": "nin_shortcut", r"conv_norm_out": "norm_out",
+        r"down_blocks": "down", r"samplers\.0": "sample", r"conv_shortcut": "nin_shortcut",
+        r"conv_norm_out": "norm_out",
         r"mid_block\.resnets\.0": "mid.block_1", r"mid_block\.resnets\.1": "mid.block_2", r"resnets": "block",
         r"mid_block\.attentions\.0": "mid.attn_1", r"group_norm": "norm", r"to_out\.0": "proj_out", r"\.to_": ".",
     } | {rf"up_blocks\.{level}": f"up.{last - level}" for level in range(last + 1)}  # fmt: skip

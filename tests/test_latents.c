@@ -41,7 +41,7 @@ static void whatever_changes_the_latents_makes_the_cache_stale(void **state)
         "cp photos/00.png photos/01.png",
         "rm photos/02.png",
         "sed -i 's/0.18215/0.5/' sd_vae/config.json",
-        "printf '\\1\\1' | dd conv=notrunc bs=1 seek=120000 of=" VAE_WEIGHTS("sd_vae"),
+        ("printf '\\1\\1' | dd conv=notrunc bs=1 seek=120000 of=" VAE_WEIGHTS("sd_vae")),
         "sed -i 's/fp32/bf16/' latent.yaml",
         "sed -i 's/\\[16, 32\\]/16/' latent.yaml",
     };

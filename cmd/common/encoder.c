@@ -87,8 +87,8 @@ typedef struct {
     RowCache *cache;
 } Encoding;
 
-static bool read_pictures(void *context, const Batch *own, bool *skipped,
-                          Error *error) // NOLINT(readability-non-const-parameter)
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static bool read_pictures(void *context, const Batch *own, bool *skipped, Error *error)
 {
     (void)skipped;
     const Encoding *encoding = context;

@@ -185,8 +185,8 @@ static bool fill_pictures(void *context, const Batch *own, bool *skipped, Error 
     return filled;
 }
 
-static bool take_features(void *context, Range rows, float *features,
-                          Error *error) // NOLINT(readability-non-const-parameter)
+// NOLINTNEXTLINE(readability-non-const-parameter)
+static bool take_features(void *context, Range rows, float *features, Error *error)
 {
     const Side *side = context;
     if (side->cache)

@@ -4,6 +4,8 @@
 #include "core/base/integer.h"
 #include "core/base/philox.h"
 
+#include <assert.h>
+
 /* Fortran's interface is the one that every BLAS and LAPACK has. The lengths of the letters come last. */
 // NOLINTBEGIN(readability-identifier-naming)
 void dgemm_(const char *turn_a, const char *turn_b, const int *m, const int *n, const int *k, const double *alpha,
@@ -41,6 +43,7 @@ struct Cloud {
 int64_t draw_evenly(uint64_t seed, int64_t index, int64_t count, int64_t total)
 {
     const Range stretch = range_part(total, 1, index, count);
+    assert(range_length(stretch) > 0);
     return stretch.begin + philox_draw(seed, PURPOSE_SUBSET, (uint64_t)index, 0).word[0] % range_length(stretch);
 }
 

@@ -81,7 +81,7 @@ static Tiling tiling_of(const GemmMachine *machine, const KernelSpec *spec)
     const int64_t *result = spec->out[0].shape.dim, in = shape_width(spec->in[0].shape);
     const DType compute = spec->in[0].dtype == DTYPE_BF16 && machine->native_bf16 ? DTYPE_BF16 : DTYPE_F32;
     const int64_t bytes = dtype_bytes(compute), stride = spec->attributes.convolution.halves ? 2 : 1;
-    Tiling t = {.whole = {result[0], result[1], in, result[2], stride, compute}};
+    Tiling t = {.whole = {result[0], result[1], in, result[2], stride, .operands = compute}};
     const int threads = (int)fmax(1, fmin(machine->threads, op_descriptor(spec->op)->flops(spec) / 2 / THREADED_WORK));
 
     t.winograd = compute == DTYPE_F32 && stride == 1 && int_min(in, t.whole.out) >= WINOGRAD_CHANNELS;

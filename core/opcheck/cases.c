@@ -225,7 +225,7 @@ static double cached(Element element)
     LARGE("B70 C3 H32 W40 T80 D48", .attributes.patch = {4, backwards})}
 
 #define FROM_PIXEL(first, halves) .attributes.convolution = {halves, first}
-#define HALVING .attributes.convolution = {true}
+#define HALVING .attributes.convolution.halves = true
 
 #define ADAMW(...) .attributes.optimizer = {.kind = OPTIMIZER_ADAMW, .beta1 = 0.9, .beta2 = 0.999, __VA_ARGS__}
 #define SGD(...) .attributes.optimizer = {.kind = OPTIMIZER_SGD, __VA_ARGS__}

@@ -55,8 +55,9 @@ static Value apply_convolution(Value x, Value weight, Value bias, bool halves, D
                    value_shape(weight), "the weight must be [N, C, 3, 3], for an x of [H, W, C]");
     require_shape(!halves || (image.dim[0] | image.dim[1]) % 2 == 0, "convolve", x, "only even sides can be halved");
     bias = value_exists(bias) ? bias : fill(x.graph, DTYPE_F32, SHAPE(out), 0);
-    const Node node = {
-        .op = OP_CONVOLUTION, .attributes.convolution = {halves}, .in = {cast(x, value_dtype(weight)), weight, bias}};
+    const Node node = {.op = OP_CONVOLUTION,
+                       .attributes.convolution.halves = halves,
+                       .in = {cast(x, value_dtype(weight)), weight, bias}};
     return graph_apply(x.graph, node, result, SHAPE(image.dim[0] >> halves, image.dim[1] >> halves, out));
 }
 

@@ -132,8 +132,8 @@ static Contents starting_weights(Arena *arena, const Safetensors *dit)
 /* After one step of SGD, the momentum is the gradient. */
 static void check_gradients(Scratch *scratch, Contents weights, Floats recorded)
 {
-    const int64_t kept = recorded.shape.dim[1];
-    assert_int_equal(recorded.shape.dim[0], weights.count);
+    const int64_t kept = 32;
+    assert_true(shape_equal(recorded.shape, SHAPE(weights.count, kept)));
     Safetensors moments;
     Error error;
     assert_ok(safetensors_open(&moments, scratch_path(scratch, "run/checkpoints/latest/optimizer.safetensors"), &error),

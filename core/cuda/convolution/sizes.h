@@ -22,7 +22,7 @@ static inline ConvolutionSizes convolution_sizes(const KernelSpec *spec)
     const int64_t most = int_max(8, CONVOLUTION_BUDGET_BYTES / (9 * in * element) / 8 * 8);
     const int64_t stretch = even_piece(shape_rows(y->shape), most, 8);
     const TensorSpec unfolded = tensor_dense(x->dtype, SHAPE(stretch, 9 * in));
-    ConvolutionSizes sizes = {.reorder = {OP_PATCHIFY, .attributes.patch = {1}, .in = {spec->in[1]},
+    ConvolutionSizes sizes = {.reorder = {OP_PATCHIFY, .attributes.patch.size = 1, .in = {spec->in[1]},
                                           .out = {tensor_dense(x->dtype, SHAPE(out, 9, in))}},
                               .unfold = {OP_UNFOLD, .attributes = spec->attributes, .in = {*x}, .out = {unfolded}},
                               .product = {OP_LINEAR,

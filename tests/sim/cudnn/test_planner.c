@@ -148,7 +148,7 @@ static void flux_has_plans_on_every_architecture(void **state)
 
 static KernelSpec convolution_spec(Shape x, int64_t out, bool halves)
 {
-    return (KernelSpec){OP_CONVOLUTION, .attributes.convolution = {halves},
+    return (KernelSpec){OP_CONVOLUTION, .attributes.convolution.halves = halves,
                         .in = {tensor_dense(DTYPE_BF16, x), tensor_dense(DTYPE_BF16, SHAPE(out, x.dim[2], 3, 3)),
                                tensor_dense(DTYPE_F32, SHAPE(out))},
                         .out = {tensor_dense(DTYPE_BF16, SHAPE(x.dim[0] >> halves, x.dim[1] >> halves, out))}};
