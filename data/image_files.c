@@ -4,7 +4,6 @@
 #include "core/base/integer.h"
 #include "core/base/names.h"
 #include "data/cache.h"
-
 #include "data/skipped.h"
 
 #include <fcntl.h>
