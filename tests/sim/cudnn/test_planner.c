@@ -84,8 +84,13 @@ static Plan *plan_config(const char *config, Arena *arena)
     Model *model = ARENA_NEW(arena, Model, 1);
     Previews previews;
     Samplings samplings = {0};
-    char *arguments[] = {text_copy(arena, config), "data.kind=synthetic", "data.val_path=null",
-                         "data.size=null",         data_shape(config),    NULL};
+    char *arguments[] = {text_copy(arena, config),
+                         "data.kind=synthetic",
+                         "data.val_path=null",
+                         "data.size=null",
+                         "data.flip=false",
+                         data_shape(config),
+                         NULL};
     assert_ok(invocation_parse(&call, arena, &train_command, arguments, &error), error);
     assert_ok(settings_load(&settings, arena, config, &call, &error), error);
     assert_ok(dataset_open(&dataset, &settings.data, DATA_TRAIN, &error), error);
