@@ -18,7 +18,7 @@ enum { SHEET_PICTURES = 100, BATCH_BYTES = 4 << 20 };
 
 typedef bool TakeBatch(void *context, const Batch *batch, Error *error);
 
-/* Every row once, in the order stored. With a `unit`, progress is shown. */
+/* Every row once, in the order stored. Its progress is shown in `unit`s. */
 static bool each_batch(const Dataset *dataset, const Schema *schema, const char *unit, TakeBatch *take, void *context,
                        Error *error)
 {
@@ -33,7 +33,7 @@ static bool each_batch(const Dataset *dataset, const Schema *schema, const char 
     for (; good && batch.first < rows; batch.first += batch.count) {
         batch.count = int_min(batch.count, rows - batch.first);
         good = dataset_read_rows(dataset, &batch, error) && take(context, &batch, error);
-        if (good && unit)
+        if (good)
             progress_show(&progress, (double)(batch.first + batch.count), "");
     }
     progress_break(&progress);
@@ -51,33 +51,16 @@ static void print_skipped(const char *source, const char *line)
     arena_free(&arena);
 }
 
-/* The rows of each class, or those that have each attribute. */
-static bool tally(void *context, const Batch *batch, Error *error)
-{
-    (void)error;
-    int64_t *counts = context;
-    const Column *column = &batch->schema->columns[0];
-    const int64_t width = shape_count(column->shape);
-    for (int64_t i = 0; i < batch->count * width; i++) {
-        if (column->dtype == DTYPE_I32)
-            counts[((const int32_t *)batch->columns[0])[i]]++;
-        else
-            counts[i % width] += ((const float *)batch->columns[0])[i] > 0;
-    }
-    return true;
-}
-
 static bool print_tally(Arena *arena, const Dataset *dataset, const char *name, Error *error)
 {
-    Schema schema = schema_select(dataset_schema(dataset), &name, 1);
+    const Schema schema = schema_select(dataset_schema(dataset), &name, 1);
     if (schema.column_count == 0)
         return true;
     const bool classes = text_equal(name, "labels");
     const char *const *names = classes ? schema.class_names : schema.attribute_names;
     const int64_t count = classes ? schema.classes : shape_count(schema.columns[0].shape);
     int64_t *counts = ARENA_NEW(arena, int64_t, count);
-    schema.columns[0].limit = classes ? count : 0;
-    if (!each_batch(dataset, &schema, NULL, tally, counts, error))
+    if (!dataset_tally(counts, dataset, name, error))
         return false;
     printf("%s: %" PRId64 "\n", classes ? "classes" : "attributes", count);
     for (int64_t i = 0; i < count; i++)

@@ -87,9 +87,9 @@ static bool open_side(PictureSet **out, Dataset **dataset, const Scoring *scorin
     const Invocation *call = scoring->call;
     Arena *arena = call->arena;
     Settings own;
-    if (config_of(arena, path))
-        return settings_load(&own, arena, config_of(arena, path), call, error) &&
-               open_set(out, dataset, own.data, call->world, error);
+    const char *named = config_of(arena, path);
+    if (named)
+        return settings_load(&own, arena, named, call, error) && open_set(out, dataset, own.data, call->world, error);
     Config config = {.arena = arena, .sections = settings_sections};
     settings_set(&config, "data.kind", is_tensors(path) ? "tensors" : "images", path);
     if (!settings_read(&own, config, call, error))

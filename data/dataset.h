@@ -130,5 +130,7 @@ typedef struct {
 bool dataset_read(const Dataset *dataset, int64_t row, View view, const Batch *batch, int64_t slot, Error *error);
 /* Fills the batch with the rows from `batch->first` on, in the order stored, going round if there are too few. */
 bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error);
+/* Adds to `counts` the rows of each class, for "labels", or those that have each attribute, for "cond". */
+bool dataset_tally(int64_t *counts, const Dataset *dataset, const char *name, Error *error);
 /* Fills the batch with rows at even distances, which stand for the whole set even if it is sorted. */
 bool dataset_read_spread(const Dataset *dataset, const Batch *batch, Error *error);

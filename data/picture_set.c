@@ -120,17 +120,13 @@ bool picture_set_imbalance(double *out, const PictureSet *set, Error *error)
     if (!set->dataset || !schema_find(&set->dataset->schema, "labels"))
         return true;
     Arena arena = {0};
-    Schema schema = schema_select(&set->dataset->schema, (const char *[]){"labels"}, 1);
-    const int64_t classes = schema.columns[0].limit = set->dataset->schema.classes;
-    const Batch batch = batch_new(&arena, &schema, 1);
-    double *shares = ARENA_NEW(&arena, double, classes);
+    const int64_t classes = set->dataset->schema.classes;
+    int64_t *counts = ARENA_NEW(&arena, int64_t, classes);
     bool read = true;
-    for (const Dataset *shape = set->dataset; shape; shape = shape->next)
-        for (int64_t row = 0; read && row < shape->rows; row++)
-            if ((read = dataset_read(shape, row, (View){0}, &batch, 0, error)))
-                shares[*(const int32_t *)batch.columns[0]] += 1 / (double)set->count;
+    for (const Dataset *shape = set->dataset; read && shape; shape = shape->next)
+        read = dataset_tally(counts, shape, "labels", error);
     for (int64_t i = 0; i < classes; i++)
-        *out += fmax(0, shares[i] - 1 / (double)classes);
+        *out += fmax(0, (double)counts[i] / (double)set->count - 1 / (double)classes);
     arena_free(&arena);
     return read;
 }

@@ -212,6 +212,25 @@ bool dataset_read_rows(const Dataset *dataset, const Batch *batch, Error *error)
     return true;
 }
 
+bool dataset_tally(int64_t *counts, const Dataset *dataset, const char *name, Error *error)
+{
+    Schema schema = schema_select(&dataset->schema, &name, 1);
+    const bool classes = text_equal(name, "labels");
+    schema.columns[0].limit = classes ? schema.classes : 0;
+    Arena arena = {0};
+    const Batch batch = batch_new(&arena, &schema, 1);
+    bool read = true;
+    for (int64_t row = 0; read && row < dataset->rows; row++) {
+        read = dataset_read(dataset, row, (View){0}, &batch, 0, error);
+        if (read && classes)
+            counts[*(const int32_t *)batch.columns[0]]++;
+        for (int64_t i = 0; read && !classes && i < shape_count(schema.columns[0].shape); i++)
+            counts[i] += ((const float *)batch.columns[0])[i] > 0;
+    }
+    arena_free(&arena);
+    return read;
+}
+
 bool dataset_read_spread(const Dataset *dataset, const Batch *batch, Error *error)
 {
     for (int64_t slot = 0; slot < batch->count; slot++)

@@ -15,10 +15,10 @@ static void the_loss_and_its_gradients_match_pytorch(void **state)
 }
 
 #define EVERYTHING                                                                                                     \
-    "train|latent.yaml|model={layers: 5, token_drop: 0.5}|align={encoder: dinov2, layer: 3}|optim={kind: sgd, lr: "    \
-    "0.3}|"                                                                                                            \
-    "data={path: real, size: [8, 16], flip: true, crop: random, val_fraction: 0.3}|validate.every=4|"                  \
-    "score={every: 4, count: 6}|preview={every: 4, count: 3, samplers: [{steps: 2}]}|checkpoint.every=0"
+    "train|latent.yaml|model={layers: 5, token_drop: 0.5}|align={encoder: dinov2, layer: 3}|"                          \
+    "optim={kind: sgd, lr: 0.3}|data={path: real, size: [8, 16], flip: true, crop: random, val_fraction: 0.3}|"        \
+    "validate.every=4|score={every: 4, count: 6}|preview={every: 4, count: 3, samplers: [{steps: 2}]}|"                \
+    "checkpoint.every=0"
 
 static void every_layout_trains_previews_and_scores_as_one_rank_does(void **state)
 {

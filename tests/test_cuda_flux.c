@@ -4,13 +4,9 @@
 #include "tests/support/flux.h"
 #include "tests/support/runs.h"
 
-#include <stdlib.h>
-
 static void draw(Scratch *scratch, const char *precision, const char *out)
 {
-    if (!getenv("FTRAIN_CUDA_LIB"))
-        setenv("FTRAIN_CUDA_LIB", built_path(scratch, "libftrain-cuda-sim.so"), 1);
-    copy_flux(scratch);
+    copy_flux(simulate_by_default(scratch));
     FTRAIN_OK(scratch, "sample", "flux", "run.device=cuda", "run.threads=1", precision, "--size", "80x48", "--steps",
               "4", "--inputs", "flux/drawn/noise.safetensors", "--prompt", RECORDED_PROMPT, "--out", out);
 }

@@ -3,35 +3,26 @@
 #include "tests/cuda/environment.h"
 #include "tests/support/networks.h"
 
-#include <stdlib.h>
-
-static Scratch *on_cuda(void **state)
-{
-    if (!getenv("FTRAIN_CUDA_LIB"))
-        setenv("FTRAIN_CUDA_LIB", built_path(*state, "libftrain-cuda-sim.so"), 1);
-    return *state;
-}
-
 static void a_vae_matches_diffusers_in_fp32(void **state)
 {
-    check_vae(on_cuda(state), "sd_vae", "run.device=cuda", false);
+    check_vae(simulate_by_default(*state), "sd_vae", "run.device=cuda", false);
 }
 
 static void a_vae_stays_close_in_bf16(void **state)
 {
-    check_vae(on_cuda(state), "flux_vae", "run.device=cuda", true);
+    check_vae(simulate_by_default(*state), "flux_vae", "run.device=cuda", true);
 }
 
 static void scores_match_transformers(void **state)
 {
-    Scratch *scratch = on_cuda(state);
+    Scratch *scratch = simulate_by_default(*state);
     write_scored_pictures(scratch);
     check_scores(scratch, FTRAIN_OK(scratch, "score", "made", "real", SCORE_KEYS, "run.device=cuda").out, 1e-4);
 }
 
 static void alignment_matches_pytorch(void **state)
 {
-    check_alignment(on_cuda(state), 3, "run.device=cuda");
+    check_alignment(simulate_by_default(*state), 3, "run.device=cuda");
 }
 
 int main(void)

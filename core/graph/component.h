@@ -25,8 +25,8 @@ struct Component {
     /* From any other name that a file may have to the parameter's own. Its tensors may then have further axes of length
      * 1. May be NULL. */
     const char *(*rename)(Arena *arena, const void *spec, const char *name);
-    double
-        settings[4]; /* that decide its results but show in no tensor, such as a scale. They count in its checksum. */
+    /* Numbers that decide its results but show in no tensor, such as a scale. They count in its checksum. */
+    double settings[4];
     bool may_run_whole; /* where parallel.tp does not divide its parts */
     bool incidental;    /* it is no part of the model that is trained and saved, as a guide is not */
 

@@ -108,8 +108,7 @@ bool frozen_check(const FrozenList *now, const FrozenList *then, const char *fol
                                    here->component, there->path ? there->path : "the run.seed that it had");
             return error_input(error,
                                "%s does not hold the weights of the %s that %s was trained with, which were in %s, or "
-                               "its config differs; "
-                               "restore them, or name a copy",
+                               "its config differs; restore them, or name a copy",
                                here->path, here->component, folder, there->path);
         }
     }

@@ -36,3 +36,10 @@ const char *built_path(Scratch *scratch, const char *name)
     char *program = text_copy(&scratch->arena, repository_path(scratch, "/proc/self/exe"));
     return repository_path(scratch, path_join(&scratch->arena, dirname(dirname(program)), name));
 }
+
+Scratch *simulate_by_default(Scratch *scratch)
+{
+    if (!getenv("FTRAIN_CUDA_LIB"))
+        setenv("FTRAIN_CUDA_LIB", built_path(scratch, "libftrain-cuda-sim.so"), 1);
+    return scratch;
+}

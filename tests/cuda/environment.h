@@ -10,3 +10,5 @@ int environment_teardown(void **state);
 
 /* The full path of something that was built, given from the build folder. */
 const char *built_path(Scratch *scratch, const char *name);
+/* Makes the simulator the CUDA backend, unless FTRAIN_CUDA_LIB names another. Returns the scratch. */
+Scratch *simulate_by_default(Scratch *scratch);
