@@ -4,6 +4,7 @@
 #include "cmd/common/prepare.h"
 #include "cmd/common/progress.h"
 #include "cmd/common/settings.h"
+#include "cmd/common/text_encoder.h"
 #include "cmd/sample/sink.h"
 #include "core/base/escape.h"
 #include "core/base/integer.h"
@@ -76,6 +77,8 @@ static bool print_report(Arena *arena, const Dataset *dataset, DataSplit split, 
            split == DATA_TRAIN ? "training" : "validation", dataset_rows(dataset) == 1 ? "" : "s");
     for (const Column *column = schema->columns; column < schema->columns + schema->column_count; column++)
         printf("  %-8s %-4s %s\n", column->name, dtype_name(column->dtype), shape_text(column->shape).text);
+    if (dataset_visits(dataset) != dataset_rows(dataset))
+        printf("repeats: %" PRId64 " samples in an epoch\n", dataset_visits(dataset));
     if (dataset_cache(dataset))
         printf("cache: %s\n", escape_line(arena, dataset_cache(dataset)));
     const Views views = latents_views(dataset);
@@ -84,11 +87,26 @@ static bool print_report(Arena *arena, const Dataset *dataset, DataSplit split, 
     return print_tally(arena, dataset, "labels", error) && print_tally(arena, dataset, "cond", error);
 }
 
+/* The first is the empty one, which every set has. */
+static void print_captions(Arena *arena, const Captions *captions)
+{
+    enum { MOST_SHOWN = 5 };
+    const int64_t count = captions->texts.count - 1, shown = int_min(count, MOST_SHOWN);
+    printf("captions: %" PRId64 " different%s\n", count, shown < count ? ", such as" : "");
+    for (int64_t i = 0; i < shown; i++)
+        printf("  %s\n", escape_line(arena, captions->texts.items[1 + i * count / shown]));
+    for (int i = 0; i < captions->columns.column_count; i++)
+        if (captions->encoded[i].cache.path)
+            printf("cache: %s\n", escape_line(arena, captions->encoded[i].cache.path));
+}
+
 static bool print_reports(Arena *arena, const Dataset *dataset, DataSplit split, Error *error)
 {
     for (int64_t shape = 0; shape < dataset_shape_count(dataset); shape++)
         if (!print_report(arena, dataset_of_shape(dataset, shape), split, error))
             return false;
+    if (text_is_wanted(dataset, false))
+        print_captions(arena, dataset_captions(dataset));
     return true;
 }
 
@@ -226,6 +244,14 @@ static bool read_flags(DataSplit *split, const Invocation *call, Error *error)
                        out);
 }
 
+static bool encode_captions(Encoder *encoder, const Settings *settings, const Dataset *dataset, Error *error)
+{
+    Model model;
+    return !text_is_wanted(dataset, false) ||
+           (settings_open_model(&model, encoder->arena, settings, dataset_schema(dataset), error) &&
+            text_encode_sets(encoder, &model, settings, (Datasets){&dataset, 1, 1}, false, error));
+}
+
 static bool run_data(Invocation *call, Error *error)
 {
     Settings settings;
@@ -236,7 +262,8 @@ static bool run_data(Invocation *call, Error *error)
     /* A look at the pictures should not wait for their latents. */
     const char *out = invocation_flag(call, "--out");
     const bool encodes = !out || text_ends_with(out, ".safetensors");
-    if (!networks_find(&networks, call->arena, &settings, encodes ? WANTS_VAE : 0, error) ||
+    if (!networks_find(&networks, call->arena, &settings, WANTS_CAPTIONS | (encodes ? WANTS_VAE : WANTS_ONLY_SIZES),
+                       error) ||
         !networks_check_early(&networks, call->arena, &settings.data, call->world, error))
         return false;
     /* A packed file has one view of each picture, so no other is encoded for it. */
@@ -254,6 +281,7 @@ static bool run_data(Invocation *call, Error *error)
     settings.data.decoding.skipped = leads ? print_skipped : NULL;
     settings.data.decoding.in_full = invocation_flag(call, "--all");
     const bool done = prepare_data(&dataset, settings.data, split, call->world, error) &&
+                      (!encodes || encode_captions(&encoder, &settings, dataset, error)) &&
                       encoder_encode_set(&encoder, dataset, &settings.data, error) &&
                       (!leads || (print_reports(call->arena, dataset, split, error) &&
                                   (!out || write_out(call, &settings, dataset, out, error))));
@@ -275,7 +303,7 @@ const Command data_command = {
     .operand = "CONFIG",
     .summary = "Check a data set, look at it, or pack it into one file.",
     .details = "Prints which files are skipped and why, then the samples of each class or attribute.\n"
-               "Pictures are decoded into data.cache, and with data.vae encoded, so that training then starts at once.",
+               "Pictures are decoded into data.cache, and they and captions encoded, so that training starts at once.",
     .flags = data_flags,
     .run = run_data,
 };

@@ -2,6 +2,7 @@
 #include "cmd/common/agreement.h"
 #include "cmd/common/encoder.h"
 #include "cmd/common/networks.h"
+#include "cmd/common/text_encoder.h"
 #include "cmd/common/validation.h"
 #include "cmd/train/metrics.h"
 
@@ -25,12 +26,14 @@ static bool evaluate(Invocation *call, Trained *trained, Validation *validation,
 {
     Networks networks;
     if (!trained_open(trained, call, error) ||
-        !networks_find(&networks, call->arena, &trained->settings, WANTS_VAE | WANTS_ALIGN, error) ||
+        !networks_find(&networks, call->arena, &trained->settings, WANTS_VAE | WANTS_CAPTIONS | WANTS_ALIGN, error) ||
         !networks_add(&trained->model, &networks, error))
         return false;
     Encoder encoder = trained_encoder(trained, call);
     if (!validation_open(validation, trained->settings.data, &trained->model, call->world, error) ||
         !agree_on_data(call->world, "the validation set", validation->dataset, error) ||
+        !text_encode_sets(&encoder, &trained->model, &trained->settings,
+                          (Datasets){(const Dataset *[]){validation->dataset}, 1, 1}, false, error) ||
         !encoder_encode_set(&encoder, validation->dataset, &trained->settings.data, error) ||
         !trained_load(trained, call, engine, (PlanRequest){.evaluation = &validation->evaluation}, error))
         return false;

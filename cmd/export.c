@@ -1,17 +1,10 @@
-/* ftrain export: writes a checkpoint's weights alone, as the `state_dict` of the model's PyTorch class. */
+/* ftrain export: writes a checkpoint's weights alone, as the `state_dict` of the model's PyTorch class, or its LoRA. */
 #include "cmd/common/outputs.h"
 #include "cmd/common/trained.h"
-#include "core/base/integer.h"
-#include "core/io/weight_files.h"
+#include "cmd/export/write.h"
 
 #include <inttypes.h>
 #include <strings.h>
-
-#define EXPORTED_BY "exported_by"
-
-enum { CHUNK = 1 << 14 }; /* elements */
-
-typedef LIST(StoredTensor) Tensors;
 
 static bool read_dtype(DType *out, const Invocation *call, Error *error)
 {
@@ -45,56 +38,12 @@ static bool is_export(const char *path, const void *context)
 static bool check_output(const char **target, const Invocation *call, const Trained *trained,
                          const Parameters *parameters, Error *error)
 {
-    const OutputRule rule = output_rule(call->arena, &trained->settings, invocation_flag(call, "--force"));
+    OutputRule rule = output_rule(call->arena, &trained->settings, invocation_flag(call, "--force"));
+    for (int64_t i = 0; i < trained->model.components.count; i++)
+        if (trained->model.components.items[i]->path)
+            LIST_PUSH(call->arena, rule.inputs, trained->model.components.items[i]->path);
     return output_check(target, call->arena, &rule,
                         (OutputFile){"name", call->output, "an export", is_export, parameters}, error);
-}
-
-static bool write_tensor(const SafetensorsWriter *writer, int64_t index, const StoredTensor *tensor, DType dtype,
-                         Error *error)
-{
-    float floats[CHUNK];
-    uint16_t halves[CHUNK];
-    for (int64_t first = 0; first < shape_count(tensor->shape); first += CHUNK) {
-        const int64_t count = int_min(CHUNK, shape_count(tensor->shape) - first);
-        dtype_to_floats(floats, tensor->dtype, (const char *)tensor->data + first * dtype_bytes(tensor->dtype), count);
-        for (int64_t i = 0; dtype == DTYPE_BF16 && i < count; i++)
-            halves[i] = bf16_from_float(floats[i]);
-        if (!safetensors_write(writer, index, first, count, dtype == DTYPE_BF16 ? (void *)halves : floats, error))
-            return false;
-    }
-    return true;
-}
-
-static bool write_export(Arena *arena, const char *path, const Model *model, const Parameters *parameters,
-                         WeightFiles *files, DType dtype, Error *error)
-{
-    Extras extras = {0};
-    if (model->kind->extras)
-        model->kind->extras(&extras, arena, model);
-    Tensors tensors = {0};
-    for (int64_t i = 0; i < parameters->count; i++)
-        LIST_PUSH(arena, tensors, (StoredTensor){parameters->items[i].name, dtype, parameters->items[i].shape, NULL});
-    for (int64_t i = 0; i < extras.count; i++)
-        LIST_PUSH(arena, tensors,
-                  (StoredTensor){extras.items[i].name, dtype, extras.items[i].shape, extras.items[i].values});
-
-    /* transformers and others look for the first before they load a file. */
-    Metadatum notes[4] = {{"format", "pt"}, {EXPORTED_BY, "ftrain"}};
-    const int64_t note_count = 2 + tensors_write_names(notes + 2, arena, &model->data);
-    SafetensorsWriter writer = {0};
-    bool written =
-        folder_create(path_parent(arena, path), error) &&
-        safetensors_create(&writer, path, (Contents){tensors.items, tensors.count, notes, note_count}, error);
-    for (int64_t i = 0; written && i < tensors.count; i++) {
-        const StoredTensor *tensor = &(StoredTensor){NULL, DTYPE_F32, tensors.items[i].shape, tensors.items[i].data};
-        written = (i >= parameters->count || weight_files_read(&tensor, files, tensors.items[i].name, error)) &&
-                  write_tensor(&writer, i, tensor, dtype, error);
-        weight_files_forget(files);
-    }
-    written = written && safetensors_commit(&writer, error);
-    safetensors_discard(&writer);
-    return written;
 }
 
 static void describe_export(const Invocation *call, const Trained *trained, const Parameters *parameters,
@@ -109,46 +58,57 @@ static void describe_export(const Invocation *call, const Trained *trained, cons
                  parameters->items[i].name, trained->model.traits.classes + 1, trained->model.traits.classes);
 }
 
-/* The class is the main component's. */
-static Parameters exported_parameters(Arena *arena, const Model *model)
+/* The class is the main component's. A LoRA's run has only that LoRA of it, unless it is merged. */
+static bool choose_parameters(Export *export, Arena *arena, const Trained *trained, Error *error)
 {
-    Parameters main = {0};
+    const Model *model = export->model;
+    const Lora *lora = model_trained_lora(model);
+    if (export->merges && !lora)
+        return error_input(error, "%s has no LoRA to merge, and its export is whole as it is; leave out --merge",
+                           trained->folder);
+    if (model->main->frozen && !lora)
+        return error_input(error, "the %s of %s is frozen, so the run has none of its weights to export",
+                           model->main->name, trained->folder);
     for (int64_t i = 0; i < model->parameters.count; i++)
-        if (model->parameters.items[i].component == model->main)
-            LIST_PUSH(arena, main, model->parameters.items[i]);
-    return main;
+        if (model->parameters.items[i].component == model->main &&
+            model->parameters.items[i].lora == (export->merges ? NULL : lora))
+            LIST_PUSH(arena, export->parameters, model->parameters.items[i]);
+    return true;
+}
+
+static bool check_base(Trained *trained, const Invocation *call, Error *error)
+{
+    WeightSource base = component_weights(trained->model.main, (uint64_t)trained->settings.run.seed);
+    return trained_check_frozen(trained, call, &(WeightSources){&base, 1, 1}, error);
 }
 
 static bool run_export(Invocation *call, Error *error)
 {
     Trained trained;
-    DType dtype = DTYPE_NONE;
-    if (!read_dtype(&dtype, call, error) || !check_ending(call->output, error) || !trained_open(&trained, call, error))
+    Export export = {&trained.model, .merges = invocation_flag(call, "--merge")};
+    if (!read_dtype(&export.dtype, call, error) || !check_ending(call->output, error) ||
+        !trained_open(&trained, call, error) || !choose_parameters(&export, call->arena, &trained, error) ||
+        (export.merges && !check_base(&trained, call, error)))
         return false;
     if (!world_is_root(call->world))
         return true;
     const char *target = NULL;
-    const Parameters exported = exported_parameters(call->arena, &trained.model);
-    if (trained.model.main->frozen)
-        return error_input(error, "the %s of %s is frozen, so the run has none of its weights to export",
-                           trained.model.main->name, trained.folder);
-    if (!check_output(&target, call, &trained, &exported, error))
+    if (!check_output(&target, call, &trained, &export.parameters, error))
         return false;
-    const WeightSource source = {.path = trained_weights(call->arena, &trained),
-                                 .unused = trained.model.kind->unused,
-                                 .remedy = "restore the checkpoint"};
-    WeightFiles files;
-    const bool written = weight_files_open(&files, &trained.model.parameters, &source, error) &&
-                         write_export(call->arena, target, &trained.model, &exported, &files, dtype, error);
-    weight_files_close(&files);
-    if (written)
-        describe_export(call, &trained, &exported, source.path);
-    return written;
+    export.run = (WeightSource){.path = trained_weights(call->arena, &trained),
+                                .seed = (uint64_t)trained.settings.run.seed,
+                                .unused = trained.model.kind->unused,
+                                .remedy = "restore the checkpoint"};
+    if (!export_write(&export, call->arena, target, error))
+        return false;
+    describe_export(call, &trained, &export.parameters, export.run.path);
+    return true;
 }
 
 static const Flag export_flags[] = {
     {"--no-ema", .key = "sample.ema", .implies = "false",
      .help = "takes the plain weights, even where there is an EMA"},
+    {"--merge", .help = "of a LoRA's run: writes the whole weights, with the LoRA added to them"},
     {"--dtype", "TYPE", .help = "fp32, the default, or bf16"},
     {"--force", .help = "replaces a file that is not an earlier export"},
     {0},
@@ -159,7 +119,8 @@ const Command export_command = {
     .operand = "SOURCE",
     .output = "OUT",
     .summary = "Write the weights of a run or a checkpoint to a safetensors file, for PyTorch.",
-    .details = "The file is the whole state_dict of the model's original class, so it loads with strict=True.",
+    .details = "The file is the whole state_dict of the model's original class, so it loads with strict=True.\n"
+               "A LoRA's run gives the LoRA, as diffusers and ComfyUI load it.",
     .flags = export_flags,
     .run = run_export,
 };

@@ -1,15 +1,14 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
 #include "cmd/common/contradictions.h"
-#include "cmd/common/encoder.h"
 #include "cmd/common/guides.h"
 #include "cmd/common/init.h"
+#include "cmd/common/loras.h"
 #include "cmd/common/networks.h"
 #include "cmd/common/pretrained.h"
 #include "cmd/common/request.h"
 #include "cmd/plan/report.h"
 #include "cmd/score/scorer.h"
 #include "cmd/train/start.h"
-#include "data/latents.h"
 
 typedef struct {
     Arena *arena;
@@ -18,6 +17,7 @@ typedef struct {
     Dataset *dataset;
     Model model;
     Training training;
+    int64_t last_step;
     Scorer scorer;
     Samplings samplings;
     Evaluation evaluation;
@@ -52,12 +52,13 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
         !networks_check_data(&planning->networks, &settings->data, planning->dataset, error) ||
         !settings_open_model(&planning->model, arena, settings, dataset_schema(planning->dataset), error) ||
         !init_follow_names(&planning->model, planning->dataset, settings, error) ||
+        !loras_add_trained(&planning->model, settings, LORA_ONLY_SIZES, NULL, call->world, error) ||
         !networks_add(&planning->model, &planning->networks, error) ||
         !guides_add_for_training(&planning->model, settings, call->world, error) ||
         !request_shapes(&planning->training.shapes, model, planning->dataset, error) ||
         (settings->validate.every && !describe_validation(planning, error)))
         return false;
-    const int64_t last_step =
+    const int64_t last_step = planning->last_step =
         start_last_step(&(Start){0}, &settings->train, dataset_epoch_samples(planning->dataset, settings->train.batch));
     if (!request_training(&planning->training, arena, settings, model, error) ||
         !request_previews(&(Drawings){0}, &planning->samplings, arena, settings, model, 0, last_step, error) ||
@@ -65,6 +66,7 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
                                      &(Checkpoint){0}, call, error))
         return false;
     warn_of_contradictions(settings, last_step);
+    warn_of_small_buckets(planning->dataset, settings->train.batch);
     planning->parallel = settings->parallel;
     planning->request = (PlanRequest){.model = model,
                                       .precision = precision_dtype(planning->target.hardware.precision),
@@ -126,6 +128,9 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
                            .request = request,
                            .model = request->model->kind->name,
                            .parameters = model_own_size(request->model)};
+    for (int64_t i = 0; request->training && i < request->model->parameters.count; i++)
+        report->trained +=
+            request->training->rules[i].frozen ? 0 : shape_count(request->model->parameters.items[i].shape);
     if (!settle_layout(planning, report, error))
         return false;
     PlanChoice choice;
@@ -143,32 +148,6 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
     return true;
 }
 
-/* The VAE's encoder has the devices before training does, once for each shape. */
-static void report_encoding(const Planning *planning, PlanReport *report)
-{
-    PlanEncoding *encoding = &report->encoding;
-    const Backend *backend = planning->target.backend;
-    for (int64_t shape = 0; shape < dataset_shape_count(planning->dataset); shape++) {
-        const Dataset *samples = dataset_of_shape(planning->dataset, shape);
-        const int views = latents_views(samples).count;
-        if (views == 0)
-            continue;
-        PlanRequest request =
-            encoder_request(planning->arena, planning->networks.vae, *schema_find(dataset_schema(samples), "images"));
-        request.precision = planning->request.precision;
-        PlanChoice choice;
-        Error problem;
-        if (!plan_choose(&choice, backend, &request, &problem) && !report->problem)
-            report->problem = text_format(planning->arena, "the VAE's encoder: %s", problem.message);
-        const Tally tally = forecast_make(planning->arena, backend, &request, choice, NULL).tallies[0];
-        const RowCacheSpec cache = latents_cache_spec(samples);
-        encoding->pictures += views * cache.rows;
-        encoding->flops += (double)(views * cache.rows) * tally.flops;
-        encoding->device_bytes = int_max(encoding->device_bytes, tally.memory.total);
-        encoding->cache_bytes += views * row_cache_bytes(cache);
-    }
-}
-
 static bool describe_sampling(Planning *planning, const ModelKind *kind, const Invocation *call, Error *error)
 {
     Settings *settings = &planning->settings;
@@ -176,6 +155,7 @@ static bool describe_sampling(Planning *planning, const ModelKind *kind, const I
     if (!pretrained_read_settings(settings, kind, call, error) ||
         !target_open(&planning->target, call, settings, error) ||
         !pretrained_open(&planning->model, planning->arena, settings, planning->target.ranks, error) ||
+        !loras_add_for_sampling(&planning->model, &settings->sample, error) ||
         !request_sampling(&request, planning->arena, settings, &planning->model, error))
         return false;
     /* Prompts and inputs are not read, and may make any number of samples. */
@@ -229,7 +209,7 @@ static bool run_plan(Invocation *call, Error *error)
                     ? describe_sampling(&planning, published, call, error) && report_segments(&planning, &report, error)
                     : describe_launch(&planning, call, error) && make_report(&planning, &report, error);
     if (done && !published)
-        report_encoding(&planning, &report);
+        report_add_preparation(&report, planning.dataset, planning.networks.vae, planning.last_step);
     if (done && invocation_flag(call, "--json"))
         done = report_print_json(&report, error);
     else if (done)
@@ -248,6 +228,8 @@ static const Flag plan_flags[] = {
     {"--hardware", "NAME", .key = "parallel.hardware"},
     {"--model", "FOLDER", .key = "model.path",
      .help = "a published model's folder, of which only the config files are read"},
+    {"--lora", "FILE", .key = "sample.lora", .repeats = true,
+     .help = "a LoRA that a published model is to sample with"},
     {"--graph", .help = "also prints the programs, with parameter names, shapes, types and splits"},
     {"--json", .help = "prints one object, with sizes in bytes"},
     {0},

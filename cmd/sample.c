@@ -2,6 +2,7 @@
 #include "cmd/common/agreement.h"
 #include "cmd/common/encoder.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/loras.h"
 #include "cmd/common/networks.h"
 #include "cmd/common/process.h"
 #include "cmd/common/progress.h"
@@ -151,7 +152,7 @@ static bool read_inputs(Generator *generator, Error *error)
     Trained *trained = &generator->trained;
     Sampling *sampling = &generator->request.sampling;
     Conditions *conditions = &generator->conditions;
-    if (!add_vae(generator, error) ||
+    if (!loras_add_for_sampling(&trained->model, &trained->settings.sample, error) || !add_vae(generator, error) ||
         !guides_add_for_sampling(&trained->model, &trained->settings, call->world, error) ||
         !request_sampling(&generator->request, generator->arena, &trained->settings, &trained->model, error) ||
         !agree_on_pictures(call->world, &trained->model, &sampling->options, error) ||
@@ -175,6 +176,7 @@ static void describe_generation(Generator *generator)
                      .segments = segment_requests(generator->arena, &generator->request),
                      .numbers = {settings->sample.first, settings->sample.first + generator->request.sampling.count},
                      .tokens = generator->prompts.tokens,
+                     .empty = generator->prompts.empty,
                      .hooks = {&generator->conditions.schema, fill_conditions, show_progress, write_frame,
                                write_samples, generator, .waits = is_prompted(generator)},
                      .planned = announce_segment,
@@ -278,7 +280,7 @@ static const Flag sample_flags[] = {
     {"--trajectory", .key = "sample.trajectory", .implies = "true"},
     {"--model", "FOLDER", .key = "model.path",
      .help = "a published model's folder, in the diffusers layout; for FLUX by default $FLUX_MODEL"},
-    {"--prompt", "TEXT", .key = "sample.prompt"},
+    {"--prompt", "TEXT", .key = "sample.prompt", .may_be_empty = true},
     {"--prompts", "FILE", .key = "sample.prompts"},
     {"--size", "WxH", .key = "sample.size"},
     {"--guidance", "SCALE", .key = "sample.guidance"},

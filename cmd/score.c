@@ -2,6 +2,7 @@
 #include "cmd/common/agreement.h"
 #include "cmd/common/encoder.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/loras.h"
 #include "cmd/common/networks.h"
 #include "cmd/common/prepare.h"
 #include "cmd/sample/options.h"
@@ -74,6 +75,7 @@ static bool refuse_raw_samples(const char *path, Error *error)
 static bool open_set(PictureSet **out, Dataset **dataset, DataOptions data, World *world, Error *error)
 {
     data.latent_zoom = 0;
+    data.caption = data.caption_prefix = NULL;
     data.flip = false;
     data.crop = CROP_CENTER;
     data.divide_by = 1;
@@ -144,6 +146,7 @@ static bool open_run(Scoring *scoring, Error *error)
     if (invocation_sets(call, "sample", "count"))
         return error_input(error, "sample.count does not set how many are scored; use --count, or score.count");
     return trained_open(trained, call, error) &&
+           loras_add_for_sampling(&trained->model, &trained->settings.sample, error) &&
            networks_find(&networks, call->arena, &trained->settings, WANTS_VAE | WANTS_SCORER, error) &&
            networks_add(&trained->model, &networks, error) &&
            guides_add_for_sampling(&trained->model, &trained->settings, call->world, error);

@@ -3,6 +3,7 @@
 #include "cmd/common/contradictions.h"
 #include "cmd/common/guides.h"
 #include "cmd/common/init.h"
+#include "cmd/common/loras.h"
 #include "cmd/common/prepare.h"
 #include "cmd/common/process.h"
 #include "cmd/common/request.h"
@@ -61,6 +62,7 @@ static bool open_data(Trainer *trainer, Error *error)
         !networks_check_data(&trainer->networks, &trainer->settings.data, trainer->dataset, error) ||
         !start_check_data(trainer->arena, &trainer->start, &trainer->settings.data, trainer->dataset, error))
         return false;
+    warn_of_small_buckets(trainer->dataset, trainer->settings.train.batch);
     trainer->epoch_samples = dataset_epoch_samples(trainer->dataset, trainer->settings.train.batch);
     trainer->now = (Checkpoint){.step = start->step,
                                 .samples_seen = start->samples_seen,
@@ -88,9 +90,12 @@ static bool record_data(Trainer *trainer, Error *error)
 /* The weights of the starting checkpoint, or those of step 0. They are checked, but not yet read. */
 static bool find_weights(WeightSource *out, const Trainer *trainer, Error *error)
 {
+    *out = (WeightSource){.path = starting_weights(trainer), .seed = (uint64_t)trainer->settings.run.seed};
+    /* train.init is then the LoRA's base, or its start. */
+    if (!trainer->start.folder && model_trained_lora(&trainer->model))
+        return true;
     if (!trainer->start.folder)
         return init_find_weights(out, &trainer->model, &trainer->settings, trainer->world, error);
-    *out = (WeightSource){.path = starting_weights(trainer), .seed = (uint64_t)trainer->settings.run.seed};
     return weights_check(&trainer->model.parameters, out, error) ||
            error_context(error, "cannot carry on from %s", trainer->start.folder);
 }
@@ -113,7 +118,7 @@ static bool find_sources(WeightSources *out, Trainer *trainer, WeightSource own,
     PlanRequest request = request_of(trainer, NULL);
     for (int64_t i = 0; i < request.sampling_count; i++)
         LIST_PUSH(trainer->arena, samplings, request.samplings[i]);
-    if (trainer->networks.vae)
+    if (trainer->networks.vae && !trainer->networks.is_models_vae)
         LIST_PUSH(trainer->arena, samplings, (Sampling){.segment = model_decoder(&trainer->model)});
     request.samplings = samplings.items;
     request.sampling_count = samplings.count;
@@ -179,6 +184,7 @@ static bool open_loader(Trainer *trainer, Error *error)
                                    .shuffle = trainer->settings.data.shuffle,
                                    .flip = trainer->settings.data.flip,
                                    .slide = trainer->settings.data.crop == CROP_RANDOM,
+                                   .caption_dropout = trainer->model.traits.caption_dropout,
                                    .first = trainer->now.samples_seen + within,
                                    .count = executable->rows,
                                    .stride = executable->batch,
@@ -191,7 +197,10 @@ static bool open_model(Trainer *trainer, Error *error)
     const Settings *settings = &trainer->settings;
     return settings_open_model(&trainer->model, trainer->arena, settings, dataset_schema(trainer->dataset), error) &&
            (trainer->start.folder || init_follow_names(&trainer->model, trainer->dataset, settings, error)) &&
-           record_data(trainer, error) && networks_add(&trainer->model, &trainer->networks, error) &&
+           record_data(trainer, error) &&
+           loras_add_trained(&trainer->model, settings, trainer->start.folder ? LORA_FROM_CHECKPOINT : LORA_FROM_START,
+                             &trainer->start.checkpoint, trainer->world, error) &&
+           networks_add(&trainer->model, &trainer->networks, error) &&
            guides_add_for_training(&trainer->model, settings, trainer->world, error) &&
            request_shapes(&trainer->training.shapes, &trainer->model, trainer->dataset, error) &&
            (settings->validate.every == 0 ||
@@ -208,7 +217,7 @@ static bool prepare(Trainer *trainer, const Invocation *call, Error *error)
         !request_training(&trainer->training, trainer->arena, &trainer->settings, &trainer->model, error) ||
         !find_weights(&weights, trainer, error) ||
         !previews_open(&trainer->previews, &trainer->samplings, trainer->arena, &trainer->settings, &trainer->model,
-                       trainer->dataset, trainer->now.step, trainer->last_step, error) ||
+                       trainer->now.step, trainer->last_step, error) ||
         !scorer_request_for_training(&trainer->scorer, &trainer->samplings, &trainer->settings, &trainer->model,
                                      trainer->dataset, &trainer->now, call, error) ||
         !find_sources(&sources, trainer, weights, error) || !trainer_encode_starts(trainer, error) ||
@@ -301,6 +310,7 @@ static bool run_train(Invocation *call, Error *error)
     scorer_close(&trainer.scorer);
     engine_close(&trainer.engine);
     validation_close(&trainer.validation);
+    previews_close(&trainer.previews);
     dataset_close(trainer.dataset);
     run_folder_close(&trainer.folder);
     return done;

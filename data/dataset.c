@@ -43,6 +43,14 @@ const Option data_options[] = {
     {"vae", OPTION_PATH(DataOptions, vae), .fallback = "null", .any_kind = true,
      .help =
          "a VAE, to train on its latents and decode samples with: a folder, a file, or a name in Hugging Face's cache"},
+    {"aspect_buckets", OPTION_BOOL(DataOptions, aspect_buckets), .fallback = "false",
+     .help = "images: keeps each picture's proportions, at about the area of size; a batch then has one shape"},
+    {"caption", OPTION_TEXT(DataOptions, caption), .fallback = "null", .any_kind = true,
+     .help = "for a model that reads text: the caption of pictures that have none, with {class} for a picture's class"},
+    {"caption_prefix", OPTION_TEXT(DataOptions, caption_prefix), .fallback = "null", .any_kind = true,
+     .help = "goes before every caption, as a trigger word does"},
+    {"repeats", OPTION_INT(DataOptions, repeats), .fallback = "1", .min = 1, .max = 1e6, .any_kind = true,
+     .help = "how often an epoch sees each sample"},
     {"divide_by", OPTION_REAL(DataOptions, divide_by), .fallback = "1", .help = "what stored latents are divided by"},
     {"white_level", OPTION_REAL(DataOptions, white_level), .fallback = "null", .above_min = true,
      .help = "the stored value of white, where black is 0: for tensors, and for picture files with over 8 bits"},
@@ -51,7 +59,7 @@ const Option data_options[] = {
     {"exclude", OPTION_LIST(DataOptions, exclude, .type = TYPE_TEXT), .fallback = "[]",
      .help = "images: globs for files and folders to leave out, such as \"*_mask.png\""},
     {"cache", OPTION_PATH(DataOptions, cache), .fallback = "auto", .any_kind = true,
-     .help = "the folder for decoded pictures, latents and features; auto is ftrain in $XDG_CACHE_HOME or ~/.cache"},
+     .help = "the folder for decoded pictures and all that is encoded; auto is ftrain in $XDG_CACHE_HOME or ~/.cache"},
     {"max_skipped", OPTION_REAL(DataOptions, max_skipped), .fallback = "0.2", .max = 1, .any_kind = true,
      .help = "the share of pictures that may be damaged or missing; more is an error"},
     {"shape", OPTION_SHAPE(DataOptions, shape), .fallback = "null", .min = 1, .max = MAX_EXTENT,
@@ -82,7 +90,11 @@ static bool hold_out(Dataset *dataset, const DataOptions *options, DataSplit spl
     if (!dataset->unsplit)
         return error_input(error, "%s has a validation set of its own; set data.val_fraction=0",
                            dataset->schema.source);
-    const int64_t rows = dataset->rows, held = int_max(1, llround(options->val_fraction * (double)rows));
+    const int64_t rows = dataset->rows;
+    const int64_t held =
+        dataset->has_buckets ? dataset->held_in_bucket : int_max(1, llround(options->val_fraction * (double)rows));
+    if (held == 0)
+        return true;
     if (held >= rows)
         return error_input(error,
                            "data.val_fraction=%g leaves none of the %" PRId64 " rows of %s to train on; lower it",
@@ -99,6 +111,28 @@ static bool hold_out(Dataset *dataset, const DataOptions *options, DataSplit spl
                 chosen[dataset->rows++] = row;
     }
     return true;
+}
+
+/* Repeats */
+
+static void list_visits(Dataset *dataset, const DataOptions *options, DataSplit split)
+{
+    if (split != DATA_TRAIN)
+        return;
+    dataset->repeats = int_max(1, options->repeats);
+    for (int64_t row = 0; dataset->row_repeats && row < dataset->rows; row++)
+        for (int64_t i = 0; i < dataset->row_repeats[dataset->chosen ? dataset->chosen[row] : row]; i++)
+            LIST_PUSH(&dataset->arena, dataset->visits, row);
+}
+
+int64_t dataset_visits(const Dataset *dataset)
+{
+    return (dataset->visits.count ? dataset->visits.count : dataset->rows) * dataset->repeats;
+}
+
+int64_t dataset_visited_row(const Dataset *dataset, int64_t visit)
+{
+    return dataset->visits.count ? dataset->visits.items[visit % dataset->visits.count] : visit % dataset->rows;
 }
 
 /* Opening */
@@ -147,7 +181,8 @@ static bool apply_options(Dataset *dataset, const DataOptions *options, DataSpli
     Schema *schema = &dataset->schema;
     if (options->flip && !schema_find(schema, "images"))
         return error_input(error, "data.flip mirrors images, and %s has none; set data.flip=false", schema->source);
-    if (!apply_size(schema, dataset_size(options), error) || !latents_add_columns(dataset, options, split, error))
+    if (!(dataset->has_buckets || apply_size(schema, dataset_size(options), error)) ||
+        !latents_add_columns(dataset, options, split, error) || !captions_add_columns(dataset, options, error))
         return false;
     for (Column *column = schema->columns; column < schema->columns + schema->column_count; column++)
         if (text_equal(column->name, "latents") || text_equal(column->name, "latents_std"))
@@ -163,6 +198,7 @@ static void warn_of_idle_options(const DataOptions *options)
 {
     OpenReader *reader = readers[options->kind].open;
     const char *idle = reader != images_open && options->exclude.count                               ? "exclude"
+                       : reader != images_open && options->aspect_buckets                            ? "aspect_buckets"
                        : reader != images_open && options->labels != LABELS_AUTO                     ? "labels"
                        : reader != images_open && reader != tensors_open && options->white_level > 0 ? "white_level"
                                                                                                      : NULL;
@@ -194,9 +230,21 @@ Dataset *dataset_new(const char *path, const ColumnSpec *own_columns)
     Dataset *dataset = ARENA_NEW(&arena, Dataset, 1);
     dataset->schema.source = text_copy(&arena, path);
     dataset->rules = column_rules(own_columns);
-    dataset->shape_count = 1;
+    dataset->shape_count = dataset->repeats = 1;
     dataset->arena = arena;
     return dataset;
+}
+
+Dataset *dataset_add_shape(Dataset *last)
+{
+    Dataset *next = last->next = dataset_new(last->schema.source, NULL);
+    next->rules = last->rules;
+    next->shape = last->shape + 1;
+    next->only_shapes = last->only_shapes;
+    next->is_quiet = last->is_quiet;
+    next->first_rules = last->first_rules;
+    next->unsplit = last->unsplit;
+    return next;
 }
 
 static bool keep_if_opened(Dataset **out, Dataset *dataset, bool opened)
@@ -221,10 +269,10 @@ static bool check_same_columns(const Schema *first, const Dataset *other, Error 
 
 static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit split, Error *error)
 {
-    const char *path = first->schema.source;
     int64_t classes = 0;
+    captions_add_rules(first, options);
     for (Dataset *dataset = first; dataset; dataset = dataset->next) {
-        if (!readers[options->kind].open(dataset, options, split, error))
+        if (dataset->schema.column_count == 0 && !readers[options->kind].open(dataset, options, split, error))
             return false;
         const Schema stored = dataset_stored_schema(first);
         if (!check_same_columns(&stored, dataset, error))
@@ -234,16 +282,14 @@ static bool open_shapes(Dataset *first, const DataOptions *options, DataSplit sp
         if (!apply_options(dataset, options, split, error) || !hold_out(dataset, options, split, error))
             return first->shape_count > 1 && error_context(error, "shape %" PRId64, dataset->shape);
         classes = int_max(classes, dataset->schema.classes);
-        if (dataset->shape + 1 < first->shape_count) {
-            dataset->next = dataset_new(path, options->own_columns);
-            dataset->next->shape = dataset->shape + 1;
-            dataset->next->only_shapes = first->only_shapes;
-            dataset->next->is_quiet = first->is_quiet;
-            dataset->next->first_rules = first->first_rules;
-        }
+        list_visits(dataset, options, split);
+        if (!dataset->next && dataset->shape + 1 < first->shape_count)
+            dataset_add_shape(dataset);
     }
     for (Dataset *dataset = first; dataset; dataset = dataset->next)
         dataset->schema.classes = classes;
+    if (options->text)
+        captions_gather(first, options->text);
     return true;
 }
 
@@ -327,6 +373,7 @@ void dataset_close(Dataset *dataset)
             close(source->stream->descriptor);
     safetensors_close(&dataset->mapped);
     latents_close(dataset);
+    captions_close(dataset);
     for (int i = 0; i < COUNT_OF(dataset->crops); i++)
         dataset_close(dataset->crops[i]);
     dataset_close(dataset->next);
@@ -345,11 +392,16 @@ const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape)
     return dataset;
 }
 
+bool dataset_has_buckets(const Dataset *dataset)
+{
+    return dataset->has_buckets;
+}
+
 int64_t dataset_epoch_samples(const Dataset *dataset, int64_t batch)
 {
     int64_t samples = 0;
     for (const Dataset *shape = dataset; shape; shape = shape->next)
-        samples += round_up(shape->rows, dataset->next ? batch : 1);
+        samples += round_up(dataset_visits(shape), dataset->next ? batch : 1);
     return samples;
 }
 
@@ -386,6 +438,14 @@ Schema dataset_stored_schema(const Dataset *dataset)
     while (dataset->sources[stored.column_count - 1].is_encoded)
         stored.column_count--;
     return stored;
+}
+
+int64_t dataset_decoded_bytes(const Dataset *dataset, const DataOptions *options)
+{
+    int64_t bytes = 0;
+    for (; dataset && dataset_decodes(options); dataset = dataset->next)
+        bytes += dataset->stored_rows * column_bytes(schema_find(&dataset->schema, "images"));
+    return bytes * (options->crop == CROP_RANDOM ? STORED_CROPS : 1);
 }
 
 const char *dataset_cache(const Dataset *dataset)

@@ -31,6 +31,13 @@ typedef struct {
     const char *vae;
     /* No keys, but that VAE's sizes. With 0, nothing is encoded: see latents.h. */
     int64_t latent_channels, latent_zoom;
+    bool aspect_buckets;
+    const char *caption, *caption_prefix;
+    int64_t repeats; /* 0 means 1 */
+    /* No keys either: the columns that the model's text encoders make, or NULL (see captions.h); and what the sides of
+     * its pictures must be multiples of, or 0. */
+    const Schema *text;
+    int64_t size_multiple;
     double divide_by, white_level; /* the second counts if it is above 0 */
     LabelSource labels;
     NameList exclude;
@@ -75,21 +82,29 @@ int64_t dataset_shape_count(const Dataset *dataset);
 const Dataset *dataset_of_shape(const Dataset *dataset, int64_t shape);
 /* Of all shapes. */
 int64_t dataset_total_rows(const Dataset *dataset);
-/* That many, but with several shapes each fills up its last batch. */
+/* Whether its shapes are those of data.aspect_buckets. There may be just one. */
+bool dataset_has_buckets(const Dataset *dataset);
+/* How many of one shape's samples an epoch has, with repeats; and the row of each. */
+int64_t dataset_visits(const Dataset *dataset);
+int64_t dataset_visited_row(const Dataset *dataset, int64_t visit);
+/* Those of all shapes. With several, each fills up its last batch. */
 int64_t dataset_epoch_samples(const Dataset *dataset, int64_t batch);
 /* "9 rows of images [3, 10, 2] labels []", for each shape after the first; NULL if there is none. */
 const char *dataset_later_shapes(Arena *arena, const Dataset *dataset);
 
 /* Every column on offer. It lasts until the set is closed. */
 const Schema *dataset_schema(const Dataset *dataset);
-/* Without those that a VAE is to make. */
+/* Without those that a VAE or a text encoder is to make. */
 Schema dataset_stored_schema(const Dataset *dataset);
 /* At least 1. */
 int64_t dataset_rows(const Dataset *dataset);
 /* Of all shapes, and with those that data.val_fraction gives to the other split. */
 int64_t dataset_stored_rows(const Dataset *dataset);
-/* Of those rows: every picture file's pixels and every label, and 64 rows of any other column. 0 for synthetic data. */
+/* Of those rows: every picture file's pixels, every label and caption, and 64 rows of any other column. 0 for synthetic
+ * data. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
+/* What the pictures of all its shapes take in the cache, once they are decoded. */
+int64_t dataset_decoded_bytes(const Dataset *dataset, const DataOptions *options);
 /* The file that its pictures were decoded into, or NULL. */
 const char *dataset_cache(const Dataset *dataset);
 
@@ -121,8 +136,9 @@ enum { STORED_CROPS = 3 }; /* the centre, and both ends */
 
 /* How a row's picture, and so its latents, are taken. Zeroed, it is the centre as it stands. */
 typedef struct {
-    bool mirrored; /* from left to right */
-    double slide;  /* as for picture_crop. A set that stores a few crops takes one for each third of the range. */
+    bool mirrored;    /* from left to right */
+    double slide;     /* as for picture_crop. A set that stores a few crops takes one for each third of the range. */
+    bool uncaptioned; /* it has the empty caption in place of its own */
 } View;
 
 /* Reads one row into sample number `slot` of the batch, whose schema is the set's own or leaves some of its columns

@@ -333,3 +333,21 @@ void file_store_release(StoredFile *file)
         file_unmap(&file->contents);
     *file = (StoredFile){0};
 }
+
+static int compare_places(const void *a, const void *b, void *positions)
+{
+    const int64_t left = *(const int64_t *)a, right = *(const int64_t *)b, *of = positions;
+    const int64_t order = of[left] != of[right] ? of[left] - of[right] : left - right;
+    return (order > 0) - (order < 0);
+}
+
+const int64_t *file_store_order(Arena *arena, const FileStore *store, NameList names)
+{
+    int64_t *places = ARENA_NEW(arena, int64_t, names.count), *positions = ARENA_NEW(arena, int64_t, names.count);
+    for (int64_t i = 0; i < names.count; i++) {
+        places[i] = i;
+        positions[i] = file_store_position(store, names.items[i]);
+    }
+    qsort_r(places, (size_t)names.count, sizeof *places, compare_places, positions);
+    return places;
+}

@@ -27,6 +27,8 @@ bool file_store_list(NameList *out, Arena *arena, const FileStore *store, Error 
 uint64_t file_store_stamp(const FileStore *store, const char *name);
 /* Archived files are best read one at a time, in the rising order of this number. */
 int64_t file_store_position(const FileStore *store, const char *name);
+/* The places in `names`, in that order. */
+const int64_t *file_store_order(Arena *arena, const FileStore *store, NameList names);
 /* False if the file is a link that cannot be followed. One that cannot be read has no bytes. */
 bool file_store_peek(FileStart *out, FileStore *store, const char *name);
 

@@ -137,7 +137,7 @@ static bool report(Cache *cache, NameList skipped, int64_t kept, Error *error)
     const ImageFiles *pictures = cache->pictures;
     const Decoding *decoding = &cache->options->decoding;
     const char *source = file_store_path(pictures->store);
-    const int64_t total = skipped.count + kept;
+    const int64_t total = skipped.count + kept + pictures->in_other_buckets;
     NameList lines = {0};
     for (int64_t i = 0; i < skipped.count + pictures->ignored.count; i++)
         LIST_PUSH(&cache->arena, lines,
@@ -305,6 +305,25 @@ static bool make_if_missing(Cache *cache, Error *error)
 
 /* ---- Opening ---- */
 
+/* Captions and repeats are not in the cache, so that editing one decodes nothing. `skipped` is in the files' order. */
+static void keep_captions(Dataset *dataset, const ImageFiles *pictures, NameList skipped)
+{
+    if (!pictures->captions)
+        return;
+    const char **captions = ARENA_NEW(&dataset->arena, const char *, pictures->files.count);
+    int64_t *repeats = pictures->repeats ? ARENA_NEW(&dataset->arena, int64_t, pictures->files.count) : NULL;
+    for (int64_t i = 0, row = 0; i < pictures->files.count; i++) {
+        const char *line = i - row < skipped.count ? skipped.items[i - row] : "", *name = pictures->files.items[i];
+        if (text_starts_with(line, name) && text_starts_with(line + strlen(name), ": "))
+            continue;
+        if (repeats)
+            repeats[row] = pictures->repeats[i];
+        captions[row++] = text_copy(&dataset->arena, pictures->captions[i]);
+    }
+    dataset->row_captions = captions;
+    dataset->row_repeats = repeats;
+}
+
 static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
 {
     if (!name_cache(cache, error))
@@ -319,13 +338,16 @@ static bool open_cache(Dataset *dataset, Cache *cache, Error *error)
         return error_system(error, "%s was replaced while this run started; run the command again", dataset->cache);
     dataset->sources[schema_index(&dataset->schema, "images")].checksums =
         arena_copy(&dataset->arena, sums->data, (size_t)stored_bytes(sums));
-    if (!report(cache, unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, SKIPPED)), dataset->rows, error))
+    const NameList skipped = unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, SKIPPED));
+    if (!report(cache, skipped, dataset->rows, error))
         return false;
+    keep_captions(dataset, cache->pictures, skipped);
     if (!cache->is_quiet) {
         report_doubted(file_store_path(cache->pictures->store),
                        unpack_lines(&cache->arena, safetensors_find(&dataset->mapped, DOUBTED)),
                        &cache->options->decoding);
-        warn_of_empty_classes(&cache->arena, dataset);
+        if (!dataset->has_buckets)
+            warn_of_empty_classes(&cache->arena, dataset);
     }
     return true;
 }
@@ -344,6 +366,7 @@ static bool describe(Dataset *dataset, const ImageFiles *pictures, Shape shape, 
         dataset->schema.class_names = names;
         dataset->schema.classes = pictures->names.count;
     }
+    keep_captions(dataset, pictures, (NameList){0});
     return dataset_add_array(dataset, images, dataset->schema.source, error) &&
            (!labels.name || dataset_add_array(dataset, labels, dataset->schema.source, error));
 }
@@ -360,7 +383,8 @@ static bool open_crop(Dataset *dataset, const ImageFiles *pictures, const DataOp
 /* Each further crop has a cache of its own, and is a set of its own within this one. */
 bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error)
 {
-    const Shape size = dataset_size(options), shape = SHAPE(3, size.dim[0], size.dim[size.rank - 1]);
+    const Shape size = pictures->bucket.rank ? pictures->bucket : dataset_size(options);
+    const Shape shape = SHAPE(3, size.dim[0], size.dim[size.rank - 1]);
     if (dataset->only_shapes)
         return describe(dataset, pictures, shape, error);
     if (!open_crop(dataset, pictures, options, (Cut){shape, 0}, error))

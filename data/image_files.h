@@ -10,10 +10,19 @@ typedef struct {
     StoredTensor labels; /* `labels` or `cond`, with a row for each file; or zeroed */
     NameList names;      /* of the classes, or of the attributes; classes may have none */
     NameList ignored;    /* a line for each other file that the store has: its name and why it is no row */
+    /* With an item for each file; or NULL. */
+    const char *const *captions;
+    const int64_t *repeats;
+    /* Of one aspect bucket: its [height, width], and how many pictures the others have. Otherwise zeros. */
+    Shape bucket;
+    int64_t in_other_buckets;
 } ImageFiles;
 
 /* Gives the set its columns, from the cache, which is made if need be. All ranks call it together. */
 bool image_files_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, Error *error);
+/* The same for data.aspect_buckets: the set gets a shape for each bucket that has any of the files. */
+bool image_buckets_open(Dataset *dataset, const ImageFiles *pictures, const DataOptions *options, DataSplit split,
+                        Error *error);
 
 /* ---- For image_files.c ---- */
 

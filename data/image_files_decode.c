@@ -22,7 +22,7 @@ typedef struct {
 
 /* One of the set's files, and for the first rank what became of it. */
 typedef struct {
-    int64_t file, position;
+    int64_t file;
     bool is_kept;
     uint64_t checksum;
     const char *line;
@@ -142,19 +142,13 @@ static int compare_files(const void *a, const void *b)
     return (order > 0) - (order < 0);
 }
 
-static int compare_positions(const void *a, const void *b)
-{
-    const int64_t order = ((const Job *)a)->position - ((const Job *)b)->position;
-    return order ? (order > 0) - (order < 0) : compare_files(a, b);
-}
-
 /* In the first rank's order, since another machine's copy of an archive may have been packed in another. */
 static Job *list_jobs(Arena *arena, const ImageFiles *pictures, World *world)
 {
     Job *jobs = ARENA_NEW(arena, Job, pictures->files.count);
+    const int64_t *order = file_store_order(arena, pictures->store, pictures->files);
     for (int64_t i = 0; i < pictures->files.count; i++)
-        jobs[i] = (Job){i, .position = file_store_position(pictures->store, pictures->files.items[i])};
-    qsort(jobs, (size_t)pictures->files.count, sizeof *jobs, compare_positions);
+        jobs[i] = (Job){.file = order[i]};
     world_broadcast(world, jobs, pictures->files.count * (int64_t)sizeof *jobs);
     return jobs;
 }

@@ -1,10 +1,11 @@
 /* Pictures in a folder or in archives. Their classes are the folders at the top, or as in WebDataset, the numbers in
- * .cls files beside them. */
+ * .cls files beside them. For a model that reads text they have captions instead. */
 #include "data/picture_list.h"
 
 #include "core/base/escape.h"
 #include "core/base/names.h"
 #include "core/config/number.h"
+#include "data/caption_files.h"
 #include "data/layout_advice.h"
 
 #include <inttypes.h>
@@ -128,18 +129,39 @@ static bool read_folders(Images *images, Error *error)
 
 /* ---- The set ---- */
 
+static Layout layout_of(Images *images, const char *key)
+{
+    const PictureList *list = &images->list;
+    Layout layout = {list->root, key, .others = list->others, .has_classes = images->pictures.names.count > 0};
+    for (int64_t i = 0; i < list->pictures.count; i++)
+        LIST_PUSH(&images->arena, layout.paths, list->pictures.items[i].path);
+    return layout;
+}
+
+static bool find_captions(Images *images, const Dataset *dataset, const DataOptions *options, const char *key,
+                          Error *error)
+{
+    Layout layout = layout_of(images, key);
+    layout.has_classes = strchr(layout.paths.items[0], '/');
+    FileCaptions found;
+    if ((options->labels == LABELS_AUTO && !layout_check_splits(&layout, error)) ||
+        !caption_files_read(&found, images->is_label, &images->arena, images->pictures.store, &images->list, options,
+                            dataset->is_quiet, error))
+        return false;
+    images->pictures.captions = found.captions;
+    images->pictures.repeats = found.repeats;
+    return true;
+}
+
 static bool find_classes(Images *images, const Dataset *dataset, const DataOptions *options, const char *key,
                          Error *error)
 {
-    const PictureList *list = &images->list;
     ImageFiles *pictures = &images->pictures;
     const bool automatic = options->labels == LABELS_AUTO;
     if ((automatic && !options->first_rules && !read_class_files(images, error)) ||
         (options->labels != LABELS_NONE && !pictures->labels.name && !read_folders(images, error)))
         return false;
-    Layout layout = {list->root, key, .others = list->others, .has_classes = pictures->names.count > 0};
-    for (int64_t i = 0; i < list->pictures.count; i++)
-        LIST_PUSH(&images->arena, layout.paths, list->pictures.items[i].path);
+    Layout layout = layout_of(images, key);
     if (automatic && !layout_check_splits(&layout, error))
         return false;
     if (pictures->labels.name && !layout.has_classes)
@@ -161,7 +183,7 @@ static bool gather(Images *images, Dataset *dataset, const DataOptions *options,
         LIST_PUSH(arena, pictures->files, list->pictures.items[i].name);
     images->labels = ARENA_NEW(arena, int32_t, list->pictures.count);
     images->is_label = ARENA_NEW(arena, bool, list->others.count);
-    if (!find_classes(images, dataset, options, key, error))
+    if (!(options->text ? find_captions : find_classes)(images, dataset, options, key, error))
         return false;
     pictures->ignored = list->left_out;
     for (int64_t i = 0; i < list->others.count; i++)
@@ -170,10 +192,27 @@ static bool gather(Images *images, Dataset *dataset, const DataOptions *options,
     return true;
 }
 
+/* A fine-tuning run's memory hardly depends on its pictures, so it can be planned before there are any. */
+static bool imagine_pictures(Dataset *dataset, const DataOptions *options, const char *key, Error *error)
+{
+    enum { COUNT = 100 };
+    Arena *arena = &dataset->arena;
+    warning("%s: %s %s, so this is for %d pictures of data.size, each with a caption of its own", key,
+            dataset->schema.source, path_absence(arena, dataset->schema.source), COUNT);
+    ImageFiles pictures = {0};
+    for (int i = 0; i < COUNT; i++)
+        LIST_PUSH(arena, pictures.files, text_format(arena, "%d", i));
+    pictures.captions = pictures.files.items;
+    dataset->unsplit = true;
+    return image_files_open(dataset, &pictures, options, error);
+}
+
 bool images_open(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
     const char *path = dataset->schema.source;
     const char *key = split == DATA_VALIDATION && options->val_path ? "data.val_path" : "data.path";
+    if (!file_store_exists(path) && dataset->only_shapes && options->text)
+        return imagine_pictures(dataset, options, key, error);
     if (!file_store_exists(path))
         return error_input(error, "%s %s; set %s to %s", path, path_absence(&dataset->arena, path), key,
                            strstr(path, "..") && strchr(path, '{')
@@ -184,7 +223,8 @@ bool images_open(Dataset *dataset, const DataOptions *options, DataSplit split, 
     const bool opened = dataset_note_unsplit(dataset, options, split, error) &&
                         file_store_open(&images.pictures.store, path, options->first_rules, error) &&
                         gather(&images, dataset, options, split, key, error) &&
-                        image_files_open(dataset, &images.pictures, options, error);
+                        (options->aspect_buckets ? image_buckets_open(dataset, &images.pictures, options, split, error)
+                                                 : image_files_open(dataset, &images.pictures, options, error));
     file_store_close(images.pictures.store);
     arena_free(&images.arena);
     return opened;

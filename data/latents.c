@@ -20,21 +20,24 @@ static int view_number(View view)
 
 bool latents_check_size(const DataOptions *options, Shape size, Error *error)
 {
-    const int64_t zoom = options->latent_zoom;
-    if (zoom == 0)
+    const int64_t zoom = int_max(options->latent_zoom, options->size_multiple);
+    if (options->latent_zoom == 0)
         return true;
     if (size.rank == 0)
-        return error_input(error, "data.vae needs data.size, the size of the pictures in pixels, such as 256");
+        return error_input(error, "%s needs data.size, the size of the pictures in pixels, such as 256",
+                           options->vae ? "data.vae" : "the model's VAE");
     const Shape rounded = SHAPE(round_up(size.dim[0], zoom), round_up(size.dim[size.rank - 1], zoom));
     return (rounded.dim[0] == size.dim[0] && rounded.dim[1] == size.dim[size.rank - 1]) ||
-           error_input(error, "data.size is %s, but this VAE takes multiples of %" PRId64 " pixels; use %s",
-                       shape_text(size).text, zoom, shape_text(rounded).text);
+           error_input(error, "data.size is %s, but this %s takes multiples of %" PRId64 " pixels; use %s",
+                       shape_text(size).text, options->size_multiple ? "model" : "VAE", zoom, shape_text(rounded).text);
 }
 
 static bool check_pictures(const Dataset *dataset, const DataOptions *options, Error *error)
 {
     const char *source = dataset->schema.source;
     const Column *images = schema_find(&dataset->schema, "images");
+    if (!images && !options->vae)
+        return error_input(error, "%s has neither pictures nor 'latents', and this model needs one of them", source);
     if (!images)
         return error_input(error, "data.vae encodes pictures, and %s has none; set data.vae=null", source);
     if (images->shape.dim[0] != 1 && images->shape.dim[0] != 3)
@@ -42,7 +45,8 @@ static bool check_pictures(const Dataset *dataset, const DataOptions *options, E
                            source, images->shape.dim[0]);
     /* No one size would leave several shapes as they are. */
     const bool has_several = dataset->shape > 0 || dataset->shape_count > 1;
-    return latents_check_size(options, has_several ? shape_tail(images->shape) : options->size, error);
+    return latents_check_size(options, has_several || dataset->has_buckets ? shape_tail(images->shape) : options->size,
+                              error);
 }
 
 bool latents_add_columns(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
@@ -73,7 +77,7 @@ Views latents_views(const Dataset *dataset)
     Views views = {0};
     for (int crop = 0; dataset->latents && crop < (dataset->stores_crops ? STORED_CROPS : 1); crop++)
         for (int mirrored = 0; mirrored <= dataset->latents->flips; mirrored++)
-            views.items[views.count++] = (View){mirrored, stored_slide(crop)};
+            views.items[views.count++] = (View){mirrored, .slide = stored_slide(crop)};
     return views;
 }
 

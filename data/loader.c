@@ -56,7 +56,7 @@ static int64_t shape_count_of(const Dataset *dataset, const LoaderOptions *optio
 
 static int64_t batches_of_shape(const Loader *loader, int64_t shape)
 {
-    return divide_up(dataset_rows(dataset_of_shape(loader->dataset, shape)), loader->options.stride);
+    return divide_up(dataset_visits(dataset_of_shape(loader->dataset, shape)), loader->options.stride);
 }
 
 /* Gives the batch its shape, and returns where in that shape's own stream it begins. */
@@ -78,19 +78,26 @@ static int64_t choose_shape(const Loader *loader, Batch *batch)
     return (step / batches * batches_of_shape(loader, batch->shape) + turn) * options->stride + options->within;
 }
 
+static View draw_view(const LoaderOptions *options, uint64_t sample_id)
+{
+    const uint64_t seed = options->seed;
+    const double along = philox_uniform(philox_draw(seed, PURPOSE_CROP, sample_id, 0).word[0]);
+    return (View){
+        options->flip && philox_draw(seed, PURPOSE_FLIP, sample_id, 0).word[0] & 1, options->slide ? 2 * along - 1 : 0,
+        philox_uniform(philox_draw(seed, PURPOSE_CONDITION, sample_id, 0).word[0]) < options->caption_dropout};
+}
+
 static bool fill(Loader *loader, Batch *batch, int64_t number, Error *error)
 {
     const LoaderOptions *options = &loader->options;
     batch->first = options->first + number * options->stride;
     const int64_t start = choose_shape(loader, batch);
     const Dataset *dataset = dataset_of_shape(loader->dataset, batch->shape);
-    const int64_t rows = dataset_rows(dataset);
+    const int64_t visits = dataset_visits(dataset);
     for (int64_t i = 0; i < batch->count && !loader->closing; i++) {
-        const int64_t row = options->shuffle ? shuffled_row(options->seed, rows, start + i) : (start + i) % rows;
-        const uint64_t sample_id = (uint64_t)(batch->first + i);
-        const bool mirrored = options->flip && philox_draw(options->seed, PURPOSE_FLIP, sample_id, 0).word[0] & 1;
-        const double along = philox_uniform(philox_draw(options->seed, PURPOSE_CROP, sample_id, 0).word[0]);
-        if (!dataset_read(dataset, row, (View){mirrored, options->slide ? 2 * along - 1 : 0}, batch, i, error))
+        const int64_t visit = options->shuffle ? shuffled_row(options->seed, visits, start + i) : (start + i) % visits;
+        const View view = draw_view(options, (uint64_t)(batch->first + i));
+        if (!dataset_read(dataset, dataset_visited_row(dataset, visit), view, batch, i, error))
             return false;
     }
     return true;

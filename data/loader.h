@@ -15,6 +15,7 @@ typedef struct {
     const Schema *schema; /* the columns wanted; NULL for all */
     uint64_t seed;
     bool shuffle, flip, slide; /* the last two draw each sample's View */
+    double caption_dropout;    /* and so does this: how often it is uncaptioned */
     int64_t first;             /* the place of the first batch in the stream */
     int64_t count;             /* samples in a batch */
     int64_t stride;            /* places from one batch's start to the next one's; 0 means `count` */

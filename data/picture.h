@@ -27,6 +27,8 @@ bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping
                          Error *error);
 /* With the defaults, where doubts do not matter. */
 bool picture_decode(Picture *out, Arena *arena, Mapping file, Error *error);
+/* Its height and width once it is upright, from its header alone, and with no pixels. Zeros if that cannot be read. */
+Picture picture_measure(Mapping file);
 /* Whether a file's first 32 bytes are like a picture's, even in a format that is not decoded. */
 bool picture_is_recognised(Mapping start, bool first_rules);
 /* Whether the name ends in .png, .jpg or .jpeg, in any case. */

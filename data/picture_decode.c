@@ -98,9 +98,10 @@ static Picture develop(Arena *arena, const uint8_t *rgba, Extent stored, int ori
     return (Picture){RGB, transposed ? stored.width : stored.height, width, planes};
 }
 
-bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping file, PictureOptions options,
-                         Error *error)
+/* Into a canvas that has its options. */
+static bool paint(Canvas *canvas, Mapping file, Error *error)
 {
+    const PictureOptions options = canvas->options;
     static const Format tga = {.codec = &tga_codec, .name = "TGA", .age = UNKNOWN_TO_FIRST_RULES};
     const Format *format = find_format(file, options.first_rules);
     format = !format && may_be_tga(file) ? &tga : format;
@@ -112,11 +113,33 @@ bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping
         return error_input(error, "this run began before ftrain read the %s format; a new run takes it", format->name);
     if (file.size > INT_MAX)
         return error_input(error, "the file is larger than 2 GiB; shrink it");
+    return format->codec->decode(canvas, file, error) && canvas_check_levels(canvas, error);
+}
+
+static int orientation_of(const Canvas *canvas, Mapping file)
+{
+    return canvas->orientation ? canvas->orientation : exif_orientation(file.bytes, file.size);
+}
+
+Picture picture_measure(Mapping file)
+{
+    enum { FIRST_TRANSPOSED = 5 };
+    Canvas canvas = {.only_measures = true};
+    Error expected;
+    paint(&canvas, file, &expected);
+    arena_free(&canvas.arena);
+    const Extent stored = canvas.extent;
+    return orientation_of(&canvas, file) >= FIRST_TRANSPOSED ? (Picture){RGB, stored.width, stored.height, NULL}
+                                                             : (Picture){RGB, stored.height, stored.width, NULL};
+}
+
+bool picture_decode_with(Picture *out, const char **doubt, Arena *arena, Mapping file, PictureOptions options,
+                         Error *error)
+{
     Canvas canvas = {.options = options};
-    const bool decoded = format->codec->decode(&canvas, file, error) && canvas_check_levels(&canvas, error);
+    const bool decoded = paint(&canvas, file, error);
     if (decoded)
-        *out = develop(arena, canvas.pixels, canvas.extent,
-                       canvas.orientation ? canvas.orientation : exif_orientation(file.bytes, file.size));
+        *out = develop(arena, canvas.pixels, canvas.extent, orientation_of(&canvas, file));
     *doubt = canvas.doubt;
     free(canvas.pixels);
     arena_free(&canvas.arena);

@@ -6,16 +6,10 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
 enum { MOST_WARNINGS = 5 };
-
-typedef struct {
-    const char *name;
-    int64_t position, rank; /* in its archive, and in the listing */
-} Entry;
 
 struct PictureSet {
     Arena arena; /* owns the set itself */
@@ -23,7 +17,7 @@ struct PictureSet {
     int64_t count;
     const Dataset *dataset; /* or else the rest */
     FileStore *store;
-    Entry *entries;
+    NameList names; /* as they are stored */
     double white_level;
     _Atomic int warnings;
 };
@@ -52,14 +46,6 @@ bool picture_set_of(PictureSet **out, const Dataset *dataset, Error *error)
                        set->source, images->shape.dim[0]);
 }
 
-static int compare_entries(const void *a, const void *b)
-{
-    const Entry *left = a, *right = b;
-    const int64_t order =
-        left->position != right->position ? left->position - right->position : left->rank - right->rank;
-    return (order > 0) - (order < 0);
-}
-
 bool picture_set_open(PictureSet **out, const DataOptions *options, Error *error)
 {
     PictureSet *set = *out = set_new(options->path);
@@ -72,11 +58,12 @@ bool picture_set_open(PictureSet **out, const DataOptions *options, Error *error
         return false;
     set->white_level = options->white_level;
     set->count = list.pictures.count;
-    set->entries = ARENA_NEW(&set->arena, Entry, set->count);
+    NameList names = {0};
     for (int64_t i = 0; i < set->count; i++)
-        set->entries[i] =
-            (Entry){list.pictures.items[i].name, file_store_position(set->store, list.pictures.items[i].name), i};
-    qsort(set->entries, (size_t)set->count, sizeof *set->entries, compare_entries);
+        LIST_PUSH(&set->arena, names, list.pictures.items[i].name);
+    const int64_t *order = file_store_order(&set->arena, set->store, names);
+    for (int64_t i = 0; i < names.count; i++)
+        LIST_PUSH(&set->arena, set->names, names.items[order[i]]);
     return true;
 }
 
@@ -104,8 +91,10 @@ uint64_t picture_set_key(const PictureSet *set)
     for (int64_t shape = 0; set->dataset && shape < dataset_shape_count(set->dataset); shape++)
         key = XXH3_64bits_withSeed(&key, sizeof key,
                                    dataset_pictures_key(dataset_of_shape(set->dataset, shape), (View){0}));
-    for (const Entry *entry = set->entries; entry && entry < set->entries + set->count; entry++)
-        key = XXH3_64bits_withSeed(entry->name, strlen(entry->name), key + file_store_stamp(set->store, entry->name));
+    for (int64_t i = 0; i < set->names.count; i++) {
+        const char *name = set->names.items[i];
+        key = XXH3_64bits_withSeed(name, strlen(name), key + file_store_stamp(set->store, name));
+    }
     return key;
 }
 
@@ -147,7 +136,7 @@ bool picture_set_read(Picture *out, Arena *arena, PictureSet *set, int64_t index
 {
     if (set->dataset)
         return read_row(out, arena, set->dataset, index, error);
-    const char *name = set->entries[index].name, *doubt = NULL;
+    const char *name = set->names.items[index], *doubt = NULL;
     StoredFile file = {0};
     const bool decoded = file_store_read(&file, set->store, name, error) &&
                          picture_decode_with(out, &doubt, arena, file.contents,

@@ -53,7 +53,7 @@ typedef struct {
     const uint64_t *checksums; /* of each row, if it is from a cache */
     DrawRow *draw;
     uint64_t seed;   /* for `draw` */
-    bool is_encoded; /* it is in the set's `latents` */
+    bool is_encoded; /* it is in the set's `latents` or its `captions` */
 } Source;
 
 /* The columns that a set may have. */
@@ -71,7 +71,7 @@ struct Dataset {
     Source sources[SCHEMA_MAX_COLUMNS];
     ColumnRules rules;
     /* The samples of each shape are a set of their own, which the same reader opens. It is told which, and says how
-     * many there are if that is more than one. */
+     * many there are if that is more than one. Or it adds and fills them all at once. */
     int64_t shape, shape_count;
     Dataset *next; /* shape */
     int64_t rows, stored_rows;
@@ -88,10 +88,21 @@ struct Dataset {
     bool stores_crops;                /* so its pictures are cut only at those places */
     Dataset *crops[STORED_CROPS - 1]; /* of picture files: all but the centre; otherwise NULL */
     struct Latents *latents;          /* or NULL */
+    struct Captions *captions;        /* or NULL */
+    /* By stored row. A reader that has captions or repeats sets the first two, and otherwise they may be NULL. */
+    const char **row_captions;
+    const int64_t *row_repeats, *caption_numbers;
+    LIST(int64_t) visits; /* a row for each time that its repeats ask for; empty without those */
+    int64_t repeats;      /* of the whole set */
+    bool has_buckets;
+    int64_t held_in_bucket; /* then, how many of its rows data.val_fraction takes */
 };
 
 /* With no columns yet. */
 Dataset *dataset_new(const char *path, const ColumnSpec *own_columns);
+
+/* Adds the next shape, with no columns yet. */
+Dataset *dataset_add_shape(Dataset *last);
 
 static inline int stored_crop(View view)
 {
@@ -136,6 +147,14 @@ bool latents_add_columns(Dataset *dataset, const DataOptions *options, DataSplit
 bool latents_read(const uint8_t **out, Arena *arena, const Dataset *dataset, const Column *column, int64_t row,
                   View view, Error *error);
 void latents_close(Dataset *dataset);
+/* Likewise those of captions.c. The third is for the whole set, once each shape has its columns. */
+void captions_add_rules(Dataset *dataset, const DataOptions *options);
+bool captions_add_columns(Dataset *dataset, const DataOptions *options, Error *error);
+void captions_gather(Dataset *first, const Schema *text);
+/* If this cell is in a cache of encoded text, sets `*out` to an array of that one row. */
+bool captions_find(Source *out, Arena *arena, const Dataset *dataset, const Column *column, int64_t row, View view,
+                   Error *error);
+void captions_close(Dataset *dataset);
 /* Whether each class has a stored row, before any renumbering. NULL if the labels are drawn. */
 const bool *dataset_classes_in_use(Dataset *first);
 void dataset_warn_of_values(const Dataset *dataset);

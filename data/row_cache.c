@@ -69,6 +69,11 @@ static bool open_whole(RowCache *cache)
     return whole;
 }
 
+static const char *made_from(const RowCache *cache)
+{
+    return cache->spec.of_text ? "captions" : "pictures";
+}
+
 static bool open_unfinished(RowCache *cache, Arena *arena, const char *folder, Error *error)
 {
     const char *path = text_format(arena, "%s.unfinished", cache->path);
@@ -76,7 +81,7 @@ static bool open_unfinished(RowCache *cache, Arena *arena, const char *folder, E
     if (!folder_create(folder, error))
         return false;
     if (file_lock(&lock, path, false) == LOCK_BUSY) {
-        note("waiting for another run that is encoding the same pictures\n");
+        note("waiting for another run that is encoding the same %s\n", made_from(cache));
         file_lock(&lock, path, true);
     }
     if (lock < 0)
@@ -87,7 +92,7 @@ static bool open_unfinished(RowCache *cache, Arena *arena, const char *folder, E
         return true;
     }
     if (path_exists(cache->path))
-        note("%s is damaged, so the pictures are encoded again\n", cache->path);
+        note("%s is damaged, so the %s are encoded again\n", cache->path, made_from(cache));
     cache->descriptor = lock;
     cache->unfinished = path;
     count_sound_rows(cache);

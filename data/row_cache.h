@@ -10,6 +10,7 @@ typedef struct {
     uint64_t key;        /* the first rank's counts */
     int64_t rows, bytes; /* how many, and the size of each */
     bool everywhere;     /* every rank will read it, and not just the first */
+    bool of_text;        /* and not of pictures, for messages */
 } RowCacheSpec;
 
 /* Zeroed, it may be closed. */

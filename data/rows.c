@@ -141,14 +141,18 @@ static void warn_if_not_finite(const void *cell, const Column *column, const Sou
 static bool read_cell(void *out, Arena *arena, const Dataset *dataset, const Column *column, const Source *source,
                       int64_t row, View view, Error *error)
 {
+    row = dataset->chosen ? dataset->chosen[row] : row;
+    Source text = {0};
+    if (!captions_find(&text, arena, dataset, column, row, view, error))
+        return false;
+    source = text.array ? &text : source;
     if (source->draw) {
         source->draw(out, column, source->seed, row);
         return true;
     }
-    const uint8_t *stored = NULL;
-    row = dataset->chosen ? dataset->chosen[row] : row;
-    if (!(source->is_encoded ? latents_read(&stored, arena, dataset, column, row, view, error)
-                             : source_read_row(&stored, arena, source, row, error)))
+    const uint8_t *stored = text.array;
+    if (!stored && !(source->is_encoded ? latents_read(&stored, arena, dataset, column, row, view, error)
+                                        : source_read_row(&stored, arena, source, row, error)))
         return false;
     stored = rearrange(arena, column, source, stored);
     if (column->dtype == DTYPE_I32)

@@ -69,5 +69,9 @@ bool synthetic_open(Dataset *dataset, const DataOptions *options, DataSplit spli
     for (const ColumnSpec *own = options->own_columns; own && own->name; own++)
         if (!add_column(dataset, options, split, own->name, column_form_shape(own->form, options->shape), error))
             return false;
+    for (int i = 0; options->text && i < options->text->column_count; i++)
+        if (!add_column(dataset, options, split, options->text->columns[i].name, options->text->columns[i].shape,
+                        error))
+            return false;
     return true;
 }

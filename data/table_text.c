@@ -8,7 +8,6 @@
 
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 #define NO_BREAK_SPACE "\u00A0"
-#define SEPARATORS ",;|\t"
 /* Control-Z ends a DOS file. */
 #define LINE_ENDS "\r\n\x1A"
 
@@ -29,18 +28,14 @@ static void blank_out(char *text, const char *part)
         memset(found, ' ', strlen(part));
 }
 
-bool table_text(char **out, Arena *arena, Mapping file, Error *error)
+bool text_of_file(char **out, Arena *arena, Mapping file, Error *error)
 {
-    if (file.size == 0)
-        return error_input(error, "it is empty; copy or download it again");
-    if (file.size > TABLE_MAX_BYTES)
-        return error_input(error, "it is larger than %s, which no label file is", text_bytes(TABLE_MAX_BYTES).text);
     if (!file_refuse_lfs_pointer(&file, error))
         return false;
     int64_t length = file.size;
     const bool wide = length >= 2 && (memcmp(file.bytes, "\xFF\xFE", 2) == 0 || memcmp(file.bytes, "\xFE\xFF", 2) == 0);
     char *text = *out = wide ? from_utf16(arena, file, &length) : ARENA_NEW(arena, char, length + 1);
-    if (!wide)
+    if (!wide && length > 0)
         memcpy(text, file.bytes, (size_t)length);
     if (text_starts_with(text, "PK\3\4"))
         return error_input(error, "it is a workbook or a zip, not text; save it as CSV");
@@ -48,9 +43,18 @@ bool table_text(char **out, Arena *arena, Mapping file, Error *error)
         return error_input(error, "it is not plain text; save it as UTF-8, or download it again");
     blank_out(text, BYTE_ORDER_MARK);
     blank_out(text, NO_BREAK_SPACE);
-    if (text[strspn(text, " \t\r\n")] == '<')
-        return error_input(error, "it is a web page, as a failed download leaves; download it again");
     return true;
+}
+
+bool table_text(char **out, Arena *arena, Mapping file, Error *error)
+{
+    if (file.size == 0)
+        return error_input(error, "it is empty; copy or download it again");
+    if (file.size > TABLE_MAX_BYTES)
+        return error_input(error, "it is larger than %s, which no label file is", text_bytes(TABLE_MAX_BYTES).text);
+    return text_of_file(out, arena, file, error) &&
+           ((*out)[strspn(*out, " \t\r\n")] != '<' ||
+            error_input(error, "it is a web page, as a failed download leaves; download it again"));
 }
 
 /* For a cell that starts with a quote: the one that closes it. NULL if none does so at the cell's end. */
@@ -59,7 +63,7 @@ static char *closing_quote(char *cell)
     char *quote = *cell == '"' ? strchr(cell + 1, '"') : NULL;
     while (quote && quote[1] == '"')
         quote = strchr(quote + 2, '"');
-    return quote && strchr(" " SEPARATORS LINE_ENDS, quote[1]) ? quote : NULL;
+    return quote && strchr(" " TABLE_SEPARATORS LINE_ENDS, quote[1]) ? quote : NULL;
 }
 
 /* The first of `stops` that is not within a quoted cell, or the text's end. */
@@ -67,7 +71,7 @@ static char *find_unquoted(char *text, const char *stops)
 {
     char *at = text;
     for (; *at && !strchr(stops, *at); at++) {
-        char *quote = *at == '"' && (at == text || strchr(" " SEPARATORS, at[-1])) ? closing_quote(at) : NULL;
+        char *quote = *at == '"' && (at == text || strchr(" " TABLE_SEPARATORS, at[-1])) ? closing_quote(at) : NULL;
         at = quote ? quote : at;
     }
     return at;
@@ -95,7 +99,7 @@ static char *trim(char *cell)
 static void split_once(NameList *cells, Arena *arena, char *line, bool by_tabs)
 {
     line += strspn(line, by_tabs ? " " : " \t");
-    const char first = *find_unquoted(line, SEPARATORS);
+    const char first = *find_unquoted(line, TABLE_SEPARATORS);
     const bool spaced = first == '\0' || (first == '\t' && !by_tabs);
     const char *separators = spaced ? " \t" : (char[]){first, '\0'};
     cells->count = 0;
@@ -117,4 +121,34 @@ void table_split(NameList *cells, Arena *arena, char *line, bool by_tabs)
     /* A spreadsheet that was not told the separator has each whole line in one cell. */
     if (cells->count == 1)
         split_once(cells, arena, (char *)cells->items[0], by_tabs);
+}
+
+static char *unquoted(char *cell)
+{
+    cell += strspn(cell, " ");
+    for (char *end = cell + strlen(cell); end > cell && end[-1] == ' ';)
+        *--end = '\0';
+    char *quote = closing_quote(cell), *to = cell;
+    if (!quote || quote[1])
+        return cell;
+    for (const char *from = cell + 1; from < quote; from += 1 + (*from == '"'))
+        *to++ = *from;
+    *to = '\0';
+    return cell;
+}
+
+NameList table_text_cells(Arena *arena, char *line, char separator, int64_t most)
+{
+    NameList cells = {0};
+    while (line) {
+        char *cell = line,
+             *end = cells.count + 1 < most ? find_unquoted(line, (char[]){separator, '\0'}) : strchr(line, '\0');
+        line = *end ? end + 1 : NULL;
+        /* A spreadsheet pads each line to the longest. */
+        while (!line && end > cell && end[-1] == separator)
+            end--;
+        *end = '\0';
+        LIST_PUSH(arena, cells, unquoted(cell));
+    }
+    return cells;
 }

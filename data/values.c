@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <xxhash.h>
 
 /* Enough to stand for the set, and few enough to read from a slow disk at every start. */
@@ -123,9 +124,13 @@ static uint64_t hash_source(const Dataset *dataset, const Column *column, const 
 uint64_t dataset_fingerprint(const Dataset *dataset)
 {
     uint64_t hash = 0;
-    for (; dataset; dataset = dataset->next)
+    for (; dataset; dataset = dataset->next) {
         for (int i = 0; i < dataset->schema.column_count; i++)
             if (dataset->sources[i].array || dataset->sources[i].stream)
                 hash = hash_source(dataset, &dataset->schema.columns[i], &dataset->sources[i], hash);
+        for (int64_t row = 0; dataset->row_captions && row < dataset->stored_rows; row++)
+            hash = XXH3_64bits_withSeed(dataset->row_captions[row], strlen(dataset->row_captions[row]),
+                                        hash + (uint64_t)(dataset->row_repeats ? dataset->row_repeats[row] : 1));
+    }
     return hash;
 }

@@ -2,6 +2,8 @@
  * SiT's tensor names. Its options are later recipes: docs/dit.md says where each is from. */
 #include "models/align.h"
 #include "models/flow.h"
+#include "models/pretrained/encoders.h"
+#include "models/pretrained/t5.h"
 
 #include <inttypes.h>
 
@@ -16,6 +18,8 @@ typedef struct {
     MlpKind mlp;
     Prediction predict;
     bool qk_norm, rope, value_residual, learn_sigma;
+    const char *t5;
+    int64_t text_tokens;
 } Dit;
 
 static const char *const norm_names[] = {[NORM_LAYER] = "layer", [NORM_RMS] = "rms", NULL};
@@ -51,6 +55,10 @@ static const Option options[] = {
      .help = "share of tokens that skip all but the first two and last two blocks in training, such as 0.75"},
     {"learn_sigma", OPTION_BOOL(Dit, learn_sigma), .fallback = "false",
      .help = "doubles the output's channels and ignores the second half, as SiT's published weights need"},
+    {"t5", OPTION_PATH(Dit, t5), .fallback = "null", .incidental = true,
+     .help = "a T5, such as google/flan-t5-small, with which the model reads captions in place of labels"},
+    {"text_tokens", OPTION_INT(Dit, text_tokens), .fallback = "32", .min = 1, .max = 4096,
+     .help = "what a caption is padded or cut to"},
     {0},
 };
 
@@ -69,10 +77,12 @@ static Grid grid_of(const Dit *spec, Shape image)
     return (Grid){image.dim[1] / spec->patch, image.dim[2] / spec->patch};
 }
 
-/* [tokens, 2 * count]: the angles of each token's column, then of its row, at `count` frequencies. */
-static const double *grid_angles(Arena *arena, Grid grid, int64_t count)
+/* [words + tokens, 2 * count]: zeros for text, and then the angles of each token's column, then of its row, at `count`
+ * frequencies. */
+static const double *grid_angles(Arena *arena, int64_t words, Grid grid, int64_t count)
 {
-    double *angles = ARENA_NEW(arena, double, grid.rows *grid.columns * 2 * count);
+    double *all = ARENA_NEW(arena, double, (words + grid.rows * grid.columns) * 2 * count),
+           *angles = all + words * 2 * count;
     for (int64_t k = 0; k < count; k++) {
         const double frequency = pow(10000, -(double)k / (double)count);
         for (int64_t token = 0; token < grid.rows * grid.columns; token++) {
@@ -81,14 +91,14 @@ static const double *grid_angles(Arena *arena, Grid grid, int64_t count)
             angles[(2 * token + 1) * count + k] = (double)row * frequency;
         }
     }
-    return angles;
+    return all;
 }
 
 /* [tokens, dim], in quarters: sines and cosines for the column, then for the row. */
 static const float *fixed_positions(Arena *arena, Grid grid, int64_t dim)
 {
     const int64_t count = dim / 4;
-    const double *angles = grid_angles(arena, grid, count);
+    const double *angles = grid_angles(arena, 0, grid, count);
     float *positions = ARENA_NEW(arena, float, grid.rows *grid.columns *dim);
     for (int64_t half = 0; half < 2 * grid.rows * grid.columns; half++) {
         for (int64_t k = 0; k < count; k++) {
@@ -114,6 +124,18 @@ static Value embed_patches(Scope top, const Dit *spec, Value images)
     return add(patches, for_each_sample(positions, value_extent(images, 0)));
 }
 
+/* The text's tokens come before the picture's in the stream, or else there are none. */
+static Value with_text(Scope top, const Dit *spec, Value text, Value patches)
+{
+    const Linear layer = {.out = spec->dim, .bias = true, .xavier = true, .wide = true};
+    return spec->t5 ? CONCAT(1, linear(child(top, "text_embedder.tokens"), text, layer), patches) : patches;
+}
+
+static Value without_text(Value x, int64_t words)
+{
+    return slice(x, 1, words, value_extent(x, 1) - words);
+}
+
 /* [B, dim]: what every modulation is a linear function of. */
 static Value embed_condition(Scope top, const Model *model, Value t, Value given)
 {
@@ -124,6 +146,9 @@ static Value embed_condition(Scope top, const Model *model, Value t, Value given
     if (model->traits.classes) {
         const Table labels = {model->traits.classes, spec->dim, deviation, model->traits.has_null};
         sum = add(sum, embedding(table(child(top, "y_embedder.embedding_table"), labels), given));
+    } else if (spec->t5) {
+        const Value mean = convert(pool(cast(given, DTYPE_F32)), DTYPE_F32, 1 / (double)value_extent(given, 1), 0);
+        sum = add(sum, reshape(linear(child(top, "text_embedder.mean"), mean, layer), value_shape(sum)));
     } else if (value_exists(given)) {
         sum = add(sum, linear(child(top, "y_embedder.linear"), given, layer));
     }
@@ -135,7 +160,8 @@ static Value embed_condition(Scope top, const Model *model, Value t, Value given
 /* What blocks read besides the stream, for the tokens that they see. All but the first may be absent. */
 typedef struct {
     Value condition, angles, first_values;
-    TokenChoice choice;
+    TokenChoice choice;    /* among the picture's */
+    int64_t words;         /* tokens of text, which every block sees */
     int64_t aligned_layer; /* from 1, or 0: the stream after it is kept in `aligned` */
     AlignedTokens *aligned;
 } Context;
@@ -224,26 +250,38 @@ static Value blocks(Scope top, const Dit *spec, Value x, Context *context, Range
     for (int64_t i = layers.begin; i < layers.end; i++) {
         x = block(begin_layer(child(top, "blocks"), i), spec, x, context);
         if (i + 1 == context->aligned_layer) {
-            context->aligned->stream = x;
+            context->aligned->stream = without_text(x, context->words);
             context->aligned->choice = context->choice;
         }
     }
     return x;
 }
 
+/* The text of `stream`, and then other tokens in place of its picture's. */
+static Value after_text(const Context *context, Value stream, Value picture)
+{
+    return context->words ? CONCAT(1, slice(stream, 1, 0, context->words), picture) : picture;
+}
+
+static Value chosen_of(const Context *context, Value stream)
+{
+    return after_text(context, stream, gather_tokens(without_text(stream, context->words), context->choice));
+}
+
 /* The middle blocks, as training runs them: on a few of each sample's tokens. A learned token then fills the gaps. */
 static Value sparse_blocks(Scope top, const Dit *spec, Value x, Context context, Range layers, uint64_t seed)
 {
-    const int64_t batch = value_extent(x, 0), tokens = value_extent(x, 1);
+    const int64_t batch = value_extent(x, 0), tokens = value_extent(x, 1) - context.words;
     const int64_t count = int_max(1, llround((1 - spec->token_drop) * (double)tokens));
-    const TokenChoice choice = context.choice = choose_tokens(sample_ids(top.graph, batch), tokens, count, seed);
+    context.choice = choose_tokens(sample_ids(top.graph, batch), tokens, count, seed);
     if (spec->rope)
-        context.angles = reshape(gather_tokens(for_each_sample(context.angles, batch), choice),
-                                 shape_with(value_shape(context.angles), 0, batch * count));
+        context.angles = reshape(chosen_of(&context, for_each_sample(context.angles, batch)),
+                                 shape_with(value_shape(context.angles), 0, batch * (context.words + count)));
     if (spec->value_residual)
-        context.first_values = cast(gather_tokens(context.first_values, choice), top.graph->precision);
-    x = blocks(top, spec, gather_tokens(x, choice), &context, layers);
-    return scatter_tokens(x, choice, parameter(top, "mask_token", SHAPE(1, 1, spec->dim), (Init){0}));
+        context.first_values = cast(chosen_of(&context, context.first_values), top.graph->precision);
+    x = blocks(top, spec, chosen_of(&context, x), &context, layers);
+    const Value filler = parameter(top, "mask_token", SHAPE(1, 1, spec->dim), (Init){0});
+    return after_text(&context, x, scatter_tokens(without_text(x, context.words), context.choice, filler));
 }
 
 static Value blocks_dropping_tokens(Scope top, const Dit *spec, Value x, Context *context, uint64_t seed)
@@ -276,20 +314,22 @@ static Value network(Graph *graph, const Model *model, FlowInput input)
     const Dit *spec = model->spec;
     const Scope top = root(graph);
     const Shape image = shape_tail(value_shape(input.x));
-    Value x = embed_patches(top, spec, input.x);
+    Value x = with_text(top, spec, input.conditions[0], embed_patches(top, spec, input.x));
     const Grid grid = grid_of(spec, image);
     AlignedTokens aligned = {.rows = grid.rows, .columns = grid.columns};
     Context context = {.condition = embed_condition(top, model, input.t, input.conditions[0]),
+                       .words = value_extent(x, 1) - grid.rows * grid.columns,
                        .aligned_layer = value_exists(input.step) ? 0 : align_layer(model),
                        .aligned = &aligned};
     if (spec->rope) {
         const int64_t pairs = spec->dim / spec->heads / 2;
-        context.angles = rotations(graph, grid_angles(graph->arena, grid, pairs / 2), value_extent(x, 1), pairs);
+        context.angles =
+            rotations(graph, grid_angles(graph->arena, context.words, grid, pairs / 2), value_extent(x, 1), pairs);
     }
     x = spec->token_drop > 0 ? blocks_dropping_tokens(top, spec, x, &context, input.seed)
                              : blocks(top, spec, x, &context, (Range){0, spec->layers});
     begin_block(top);
-    x = final_layer(child(top, "final_layer"), spec, x, context.condition, image);
+    x = final_layer(child(top, "final_layer"), spec, without_text(x, context.words), context.condition, image);
     if (context.aligned_layer)
         align_add_loss(model, aligned);
     return x;
@@ -309,9 +349,40 @@ static bool check_sizes(const Dit *spec, Error *error)
     return check_heads(spec->dim, spec->heads, spec->rope ? 4 : 1, error);
 }
 
+static bool find_encoders(Encoders *out, Arena *arena, const void *keys, Error *error)
+{
+    const Dit *spec = keys;
+    T5Config t5;
+    if (!spec->t5)
+        return true;
+    if (!t5_find(&t5, arena, spec->t5, out->needs_weights, error))
+        return error_context(error, "model.t5");
+    out->text = (Schema){.columns = {t5_column(&t5, spec->text_tokens)}, .column_count = 1};
+    return true;
+}
+
+static bool read_text(Model *model, Error *error)
+{
+    const Dit *spec = model->spec;
+    T5Config *t5 = ARENA_NEW(model->arena, T5Config, 1);
+    model->traits.condition = T5_TEXT;
+    model->traits.caption_dropout = spec->cond_dropout;
+    if (spec->classes != OPTION_AUTO)
+        return error_input(error, "with model.t5 the model reads captions, and no labels; set model.classes=auto");
+    return (t5_find(t5, model->arena, spec->t5, false, error) || error_context(error, "model.t5")) &&
+           t5_add(model, t5, t5_tokenizer(model->arena, t5), error);
+}
+
+static void text_condition(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *sample)
+{
+    out[0] = t5_text(graph, model, batch, sample);
+}
+
 static bool find_condition(Model *model, Error *error)
 {
     const Dit *spec = model->spec;
+    if (spec->t5)
+        return read_text(model, error);
     const int64_t classes = spec->classes == OPTION_AUTO ? OPTION_UNSET : spec->classes;
     const Column *attributes = NULL;
     /* model.classes asks for labels, even where the data has attributes too, or no labels. */
@@ -341,7 +412,8 @@ static bool configure(Model *model, Error *error)
     return flow_configure(model,
                           (Flow){.network = network,
                                  .null = (double)traits->classes,
-                                 .dropout = spec->cond_dropout,
+                                 .conditions = spec->t5 ? text_condition : NULL,
+                                 .dropout = spec->t5 ? 0 : spec->cond_dropout,
                                  .t = spec->t_dist,
                                  .t_shift = spec->t_shift,
                                  .target = spec->predict == PREDICT_DATA ? FLOW_DATA : FLOW_DATA_MINUS_NOISE},
@@ -370,4 +442,5 @@ const ModelKind dit_kind = {
     .sampler = flow_sampler,
     .sampler_reads = SAMPLER_STEPS,
     .sample_defaults = {.cfg = 1, .steps = 30},
+    .encoders = find_encoders,
 };

@@ -79,7 +79,7 @@ static Init within_root_of(int64_t inputs)
     return (Init){INIT_UNIFORM, 1 / sqrt((double)inputs)};
 }
 
-Value linear_weight(Scope scope, int64_t in, Linear how)
+static Value declare_weight(Scope scope, int64_t in, Linear how)
 {
     const Shape matrix = SHAPE(how.out, in);
     const Init uniform = how.xavier ? (Init){INIT_UNIFORM, sqrt(6 / (double)(in + how.out))} : within_root_of(in);
@@ -95,13 +95,53 @@ Value linear_weight(Scope scope, int64_t in, Linear how)
                    matrix);
 }
 
+Value linear_weight(Scope scope, int64_t in, Linear how)
+{
+    const Value weight = declare_weight(scope, in, how);
+    scope.graph->parameters->items[value_info(weight)->index].bare = true;
+    return weight;
+}
+
+/* A LoRA's A or B. Tensor parallelism cuts the one that shares the cut axis with the layer's own weight. */
+static Value lora_matrix(Scope scope, const Lora *lora, Shape shape, Init init, Split split, Linear how)
+{
+    return declare(scope,
+                   (Parameter){.name = lora->ending,
+                               .shape = shape,
+                               .init = init,
+                               .matrix = !how.precise,
+                               .linear = true,
+                               .split = how.split == split ? split : SPLIT_NONE,
+                               .sections = how.split == split ? how.sections : 0,
+                               .lora = lora},
+                   shape);
+}
+
+static Value add_lora(Scope scope, const Lora *lora, Value x, Value y, Linear how)
+{
+    const int64_t rank = lora_rank(lora, scope.path), in = value_extent(x, -1);
+    if (rank == 0)
+        return y;
+    const Value down = lora_matrix(child(scope, LORA_DOWN), lora, SHAPE(rank, in), within_root_of(in), SPLIT_IN, how);
+    const Value up = lora_matrix(child(scope, LORA_UP), lora, SHAPE(how.out, rank), (Init){0}, SPLIT_OUT, how);
+    Value narrow = matrix_product(x, down, (Value){0}, value_dtype(down));
+    if (lora->scale != 1)
+        narrow = convert(narrow, value_dtype(narrow), lora->scale, 0);
+    return add(y, matrix_product(narrow, up, (Value){0}, value_dtype(y)));
+}
+
 Value linear(Scope scope, Value x, Linear how)
 {
     const int64_t in = value_extent(x, -1);
-    const Value weight = linear_weight(scope, in, how);
+    const Value weight = declare_weight(scope, in, how);
     const Init start = how.start == START_ZERO || how.xavier ? (Init){0} : within_root_of(in);
     const Value bias = how.bias ? parameter(scope, "bias", SHAPE(how.out), start) : (Value){0};
-    return matrix_product(x, weight, bias, how.wide ? DTYPE_F32 : value_dtype(weight));
+    x = cast(x, value_dtype(weight));
+    Value y = matrix_product(x, weight, bias, how.wide ? DTYPE_F32 : value_dtype(weight));
+    const Component *component = scope.graph->component;
+    for (int64_t i = 0; component && i < component->loras.count; i++)
+        y = add_lora(scope, component->loras.items[i], x, y, how);
+    return y;
 }
 
 Value table(Scope scope, Table how)

@@ -40,7 +40,7 @@ typedef struct {
 /* Its parameters are `weight` [out, in] and `bias`. */
 Value linear(Scope scope, Value x, Linear how);
 
-/* Its `weight` [out, in] alone, for an op that multiplies by it. */
+/* Its `weight` [out, in] alone, for an op that multiplies by it. No LoRA can be added to such a layer. */
 Value linear_weight(Scope scope, int64_t in, Linear how);
 
 typedef struct {

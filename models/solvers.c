@@ -160,6 +160,16 @@ typedef struct {
     int count;
 } Network;
 
+/* That of encoded text is the encoded empty prompt. */
+static Value null_like(Value condition, const Model *model, int index)
+{
+    Graph *graph = condition.graph;
+    const ValueInfo like = *value_info(condition);
+    if (like.source == SOURCE_INPUT && model_encoder_of(model, like.name))
+        return input(graph, text_format(graph->arena, NULL_PREFIX "%s", like.name), like.dtype, like.shape);
+    return fill(graph, like.dtype, like.shape, flow_null(flow_of(model), index));
+}
+
 static Network keep_conditions(Graph *graph, const Solver *solver, const Model *model)
 {
     Value conditions[FLOW_MOST_CONDITIONS] = {0};
@@ -167,7 +177,7 @@ static Network keep_conditions(Graph *graph, const Solver *solver, const Model *
     for (int i = 0; i < kept.count; i++) {
         Value both = conditions[i];
         if (solver->branches == 2)
-            both = CONCAT(0, both, fill(graph, value_dtype(both), value_shape(both), flow_null(flow_of(model), i)));
+            both = CONCAT(0, both, null_like(both, model, i));
         const char *name = text_format(graph->arena, "%scondition.%d", model->main->prefix, i);
         const Value held = variable(graph, name, value_dtype(both), value_shape(both));
         assign(held, both);

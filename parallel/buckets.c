@@ -5,7 +5,7 @@ Value bucket_value(Graph *graph, const State *state, int bucket, Role role, Rang
 {
     if (state->buckets.items[bucket].offset[role] == NOT_KEPT)
         return (Value){0};
-    return graph_add_value(graph, (ValueInfo){.dtype = role_dtype(role),
+    return graph_add_value(graph, (ValueInfo){.dtype = bucket_dtype(&state->buckets.items[bucket], role),
                                               .shape = SHAPE(elements.end - elements.begin),
                                               .source = SOURCE_BUCKET,
                                               .index = bucket,

@@ -226,7 +226,7 @@ bool plan_check_weights_fit(const Backend *backend, const PlanRequest *request, 
     int64_t bytes = 0;
     for (int64_t i = 0; i < request->model->parameters.count; i++) {
         const Parameter *parameter = &request->model->parameters.items[i];
-        const DType storage = parameter_is_frozen(parameter) ? parameter->component->storage : DTYPE_NONE;
+        const DType storage = parameter_is_frozen(parameter) ? parameter->storage : DTYPE_NONE;
         bytes += plan_needs(request, i)
                      ? shape_count(parameter->shape) * dtype_bytes(storage ? storage : request->precision)
                      : 0;

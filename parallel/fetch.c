@@ -35,21 +35,32 @@ static void fetch_block(const Fetching *fetching, int block)
     }
 }
 
+/* To the type that a kernel takes, from that in which the parameter is held. */
+static Value converted(Value held, int parameter, DType dtype)
+{
+    if (value_dtype(held) != DTYPE_F8_E4M3)
+        return cast(held, dtype);
+    const Value scale =
+        graph_add_value(held.graph, (ValueInfo){.dtype = DTYPE_F32, .source = SOURCE_SCALE, .index = parameter});
+    return graph_apply(held.graph, (Node){.op = OP_DEQUANTISE, .in = {held, scale}}, dtype, value_shape(held));
+}
+
 /* A weight that is stored in another type is converted at each use, so that no such copy waits for the backward pass.
  */
 static void read_fetched(const Fetching *fetching, Node *node)
 {
     for (int slot = 0; slot < OP_MAX_INPUTS; slot++) {
-        const int bucket = bucket_of(fetching->state, node->in[slot], SOURCE_PARAMETER);
-        if (bucket < 0)
+        const int index = bucket_of(fetching->state, node->in[slot], SOURCE_PARAMETER);
+        if (index < 0)
             continue;
+        const Bucket *bucket = &fetching->state->buckets.items[index];
         ValueInfo stored = *value_info(node->in[slot]);
-        stored.role = role_read(fetching, &fetching->state->buckets.items[bucket]);
-        stored.dtype = role_dtype(stored.role);
-        const Value fetched = fetching->fetched[bucket];
-        node->in[slot] = cast(value_exists(fetched) ? parameter_within(fetched, fetching->state, stored)
-                                                    : graph_add_value(fetching->graph, stored),
-                              value_dtype(node->in[slot]));
+        stored.role = role_read(fetching, bucket);
+        stored.dtype = bucket_dtype(bucket, stored.role);
+        const Value fetched = fetching->fetched[index];
+        const Value held = value_exists(fetched) ? parameter_within(fetched, fetching->state, stored)
+                                                 : graph_add_value(fetching->graph, stored);
+        node->in[slot] = converted(held, stored.index, value_dtype(node->in[slot]));
     }
 }
 

@@ -255,7 +255,7 @@ static bool same_but_for_gradients(const State *state, const char *a, const char
         for (Role role = 0; role < ROLE_COUNT; role++)
             if (role != ROLE_GRADIENT && bucket->offset[role] != NOT_KEPT)
                 same &= memcmp(a + bucket->offset[role], b + bucket->offset[role],
-                               (size_t)(bucket->size * dtype_bytes(role_dtype(role)))) == 0;
+                               (size_t)(bucket->size * dtype_bytes(bucket_dtype(bucket, role)))) == 0;
     return same;
 }
 

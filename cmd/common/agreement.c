@@ -195,5 +195,5 @@ bool agree_on_prompts(World *world, const NameList *prompts, Error *error)
     Arena arena = {0};
     return agree(&arena, world,
                  text_format(&arena, "count: %" PRId64 "\nchecksum: %016" PRIx64 "\n", prompts->count, hash),
-                 "the prompts", "Make the copies of the file the same, or share one.", error);
+                 "the prompts or captions", "Make the copies of their files the same, or share one.", error);
 }

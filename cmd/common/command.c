@@ -19,6 +19,17 @@ static bool refuse_flag(Arena *arena, const Command *command, const char *name, 
     return error_input(error, "%s has no flag %s; see 'ftrain %s --help'", command->name, name, command->name);
 }
 
+static const Tree *values_so_far(const Invocation *call, const char *name)
+{
+    Tree *list = ARENA_NEW(call->arena, Tree, 1);
+    list->kind = TREE_LIST;
+    for (int64_t i = 0; i < call->flags.count; i++)
+        if (text_equal(call->flags.items[i].name, name))
+            LIST_PUSH(call->arena, list->branches,
+                      (Branch){.origin.source = name, .value = tree_scalar(call->arena, call->flags.items[i].value)});
+    return list;
+}
+
 /* Takes the flag at `*next`, and moves on to its value if that is the following argument. */
 static bool parse_flag(Invocation *call, const Command *command, char *const **next, Error *error)
 {
@@ -34,13 +45,14 @@ static bool parse_flag(Invocation *call, const Command *command, char *const **n
     /* One dash may start a value, as in `--attrs -Male`. Two start the next flag. */
     if (flag->value && !value && (*next)[1] && !text_starts_with((*next)[1], "--"))
         value = *++*next;
-    if (flag->value && (!value || !*value))
+    if (flag->value && (!value || (!*value && !flag->may_be_empty)))
         return error_input(error, "%s needs a value: %s %s", name, name, flag->value);
-    if (flag->key) {
-        const Tree *scalar = tree_scalar(call->arena, value ? value : flag->implies);
-        LIST_PUSH(call->arena, call->overrides, layer_of(call->arena, flag->key, scalar, (Origin){.source = name}));
-    } else {
+    if (!flag->key || flag->repeats)
         LIST_PUSH(call->arena, call->flags, (GivenFlag){name, value ? value : ""});
+    if (flag->key) {
+        const Tree *given =
+            flag->repeats ? values_so_far(call, name) : tree_scalar(call->arena, value ? value : flag->implies);
+        LIST_PUSH(call->arena, call->overrides, layer_of(call->arena, flag->key, given, (Origin){.source = name}));
     }
     return true;
 }

@@ -13,6 +13,8 @@ typedef struct {
     const char *key;     /* the key that it is short for, if any */
     const char *implies; /* for a flag without a value: what it sets that key to */
     const char *help;    /* by default the key's own */
+    bool may_be_empty;   /* its value */
+    bool repeats;        /* its key is a list, to which each use adds an item */
 } Flag;
 
 typedef struct {
@@ -25,7 +27,7 @@ typedef struct {
     World *world;
     const char *operand, *output;
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
-    LIST(GivenFlag) flags;        /* those without a key */
+    LIST(GivenFlag) flags;        /* those without a key, and those that repeat */
     bool stopped_early;           /* set by the command: there is more to do, and a checkpoint to do it from */
 } Invocation;
 

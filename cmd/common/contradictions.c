@@ -1,5 +1,8 @@
-/* Those of the schedule, of the groups, and of train.init. The data's own are in data/dataset.c. */
+/* Those of the schedule, of the groups, of train.init, of the LoRA and of the batch. The data's own are in
+ * data/dataset.c. */
 #include "cmd/common/contradictions.h"
+
+#include "core/base/names.h"
 
 #include <inttypes.h>
 
@@ -45,8 +48,36 @@ void warn_of_contradictions(const Settings *settings, int64_t last_step)
     if (!train->init && (train->init_skip.count || train->init_key))
         warning("train.%s has no effect, since train.init is not set, and all weights start fresh",
                 train->init_key ? "init_key" : "init_skip");
+    if (settings->lora.rank == 0 && (settings->lora.alpha != OPTION_AUTO || settings->lora.targets.count != 1 ||
+                                     !text_equal(settings->lora.targets.items[0], "auto")))
+        warning("lora.%s has no effect, since lora.rank is 0, and all weights are trained",
+                settings->lora.alpha != OPTION_AUTO ? "alpha" : "targets");
+    if (settings->preview.prompts.count && !settings->data.text)
+        warning("preview.prompts has no effect, since this model reads no text");
     if (train->micro_batch > train->batch)
         warning("train.micro_batch=%" PRId64 " is more than train.batch=%" PRId64
                 ", which is the whole of a step, on all ranks",
                 train->micro_batch, train->batch);
+}
+
+void warn_of_small_buckets(const Dataset *dataset, int64_t batch)
+{
+    enum { MOST_SHOWN = 6 };
+    Arena arena = {0};
+    NameList small = {0};
+    for (int64_t shape = 0; dataset_has_buckets(dataset) && shape < dataset_shape_count(dataset); shape++) {
+        const Dataset *bucket = dataset_of_shape(dataset, shape);
+        const int64_t *size = schema_find(dataset_schema(bucket), "images")->shape.dim;
+        if (dataset_rows(bucket) < batch)
+            LIST_PUSH(
+                &arena, small,
+                text_format(&arena, "%" PRId64 "x%" PRId64 " has %" PRId64, size[2], size[1], dataset_rows(bucket)));
+    }
+    if (small.count)
+        warning("%" PRId64 " of the %" PRId64 " aspect buckets have fewer pictures than train.batch=%" PRId64
+                ": %s. A batch comes from one bucket, so theirs repeat pictures, which may then count for more than "
+                "others; lower train.batch, or set data.aspect_buckets=false",
+                small.count, dataset_shape_count(dataset), batch,
+                names_brief(&arena, small.items, small.count, MOST_SHOWN));
+    arena_free(&arena);
 }

@@ -4,3 +4,4 @@
 #include "cmd/common/settings.h"
 
 void warn_of_contradictions(const Settings *settings, int64_t last_step);
+void warn_of_small_buckets(const Dataset *dataset, int64_t batch);

@@ -34,16 +34,26 @@ Encoder trained_encoder(Trained *trained, const Invocation *call)
                      .recorded = &trained->checkpoint.frozen};
 }
 
-static bool check_weights_once(Encoder *encoder, Column images, Error *error)
+bool encoder_identify(uint64_t *checksum, Encoder *encoder, const PlanRequest *request, Error *error)
 {
-    if (encoder->used.count)
-        return true;
+    const char *name = request_segment(request)->component->name;
+    if (!frozen_as_read(&encoder->used, name)) {
+        const WeightSources sources = engine_sources(encoder->arena, request, (WeightSource){0});
+        FrozenList found;
+        if (!check_weights(encoder->world, request->model, &sources, error) ||
+            !frozen_identify(&found, encoder->arena, request->model, &sources, encoder->world, error) ||
+            (encoder->recorded && !frozen_check(&found, encoder->recorded, encoder->folder, error)))
+            return false;
+        frozen_merge(&encoder->used, encoder->arena, &found);
+    }
+    *checksum = frozen_as_read(&encoder->used, name)->checksum;
+    return true;
+}
+
+static bool identify_vae(uint64_t *checksum, Encoder *encoder, Column images, Error *error)
+{
     const PlanRequest request = encoder_request(encoder->arena, encoder->vae, images);
-    const WeightSources sources = engine_sources(encoder->arena, &request, (WeightSource){0});
-    return (check_weights(encoder->world, request.model, &sources, error) ||
-            error_context(error, "the VAE's encoder")) &&
-           frozen_identify(&encoder->used, encoder->arena, request.model, &sources, encoder->world, error) &&
-           (!encoder->recorded || frozen_check(&encoder->used, encoder->recorded, encoder->folder, error));
+    return encoder_identify(checksum, encoder, &request, error) || error_context(error, "the VAE's encoder");
 }
 
 static Column images_of(const Dataset *dataset)
@@ -53,10 +63,9 @@ static Column images_of(const Dataset *dataset)
 
 bool encoder_check(Encoder *encoder, const Dataset *dataset, Error *error)
 {
-    return latents_views(dataset).count == 0 || check_weights_once(encoder, images_of(dataset), error);
+    return latents_views(dataset).count == 0 || identify_vae(&(uint64_t){0}, encoder, images_of(dataset), error);
 }
 
-/* These two do nothing that has been done. */
 static bool open_engine(Encoder *encoder, Engine *engine, Error *error)
 {
     if (engine->backend)
@@ -66,14 +75,23 @@ static bool open_engine(Encoder *encoder, Engine *engine, Error *error)
     return opened;
 }
 
-static bool load(Encoder *encoder, Engine *engine, Column images, Error *error)
+bool encoder_settle_precision(Encoder *encoder, Engine *engine, Error *error)
+{
+    return encoder->hardware->precision != PRECISION_AUTO || open_engine(encoder, engine, error);
+}
+
+bool encoder_load(Encoder *encoder, Engine *engine, PlanRequest request, Error *error)
 {
     if (engine->runtime)
         return true;
-    const PlanRequest request = encoder_request(encoder->arena, encoder->vae, images);
     const WeightSources sources = engine_sources(encoder->arena, &request, (WeightSource){0});
-    return (open_engine(encoder, engine, error) && engine_plan(engine, request, error) &&
-            engine_allocate(engine, error) && engine_load(engine, &sources, error)) ||
+    return open_engine(encoder, engine, error) && engine_plan(engine, request, error) &&
+           engine_allocate(engine, error) && engine_load(engine, &sources, error);
+}
+
+static bool load(Encoder *encoder, Engine *engine, Column images, Error *error)
+{
+    return encoder_load(encoder, engine, encoder_request(encoder->arena, encoder->vae, images), error) ||
            error_context(error, "the VAE's encoder");
 }
 
@@ -85,6 +103,7 @@ typedef struct {
     const Dataset *pictures;
     View view;
     RowCache *cache;
+    uint64_t checksum;
 } Encoding;
 
 // NOLINTNEXTLINE(readability-non-const-parameter)
@@ -98,8 +117,9 @@ static bool read_pictures(void *context, const Batch *own, bool *skipped, Error 
     return true;
 }
 
-static bool keep_latents(void *context, Range rows, float *results, Error *error)
+static bool keep_latents(void *context, Range rows, void *made, Error *error)
 {
+    float *results = made;
     const Encoding *encoding = context;
     const VaeConfig *vae = encoding->encoder->vae;
     const int64_t size = encoding->cache->spec.bytes / (int64_t)sizeof(float);
@@ -117,8 +137,7 @@ static uint64_t key_of(const Encoding *encoding)
     const Encoder *encoder = encoding->encoder;
     const double facts[] = {LATENTS_VERSION, encoder->hardware->precision};
     return XXH3_64bits_withSeed(facts, sizeof facts,
-                                encoder->used.items[0].checksum +
-                                    dataset_pictures_key(encoding->pictures, encoding->view));
+                                encoding->checksum + dataset_pictures_key(encoding->pictures, encoding->view));
 }
 
 /* The view is number `index` of `count`, which share the progress bar. */
@@ -132,8 +151,14 @@ static bool fill_cache(Encoding *encoding, int index, int count, Error *error)
     if (!load(encoder, &encoding->engine, images, error))
         return false;
     Progress progress = progress_start("encoding picture", index * missing.end + missing.begin, count * missing.end);
-    const RowPass pass = {&encoding->engine,    0,        images,    .fill = read_pictures,
-                          keep_latents,         encoding, &progress, index * missing.end,
+    const RowPass pass = {&encoding->engine,
+                          0,
+                          {.columns = {images}, .column_count = 1},
+                          .fill = read_pictures,
+                          keep_latents,
+                          encoding,
+                          &progress,
+                          index * missing.end,
                           encoder->interruption};
     const bool filled = row_pass_run(&pass, missing, error);
     progress_break(&progress);
@@ -146,8 +171,8 @@ static bool encode_views(Encoding *encoding, const Dataset *dataset, const DataO
     Encoder *encoder = encoding->encoder;
     const Views views = latents_views(dataset);
     for (int i = 0; i < views.count; i++) {
-        if (!check_weights_once(encoder, images_of(dataset), error) ||
-            (encoder->hardware->precision == PRECISION_AUTO && !open_engine(encoder, &encoding->engine, error)))
+        if (!identify_vae(&encoding->checksum, encoder, images_of(dataset), error) ||
+            !encoder_settle_precision(encoder, &encoding->engine, error))
             return false;
         encoding->view = views.items[i];
         encoding->cache = latents_cache(dataset, encoding->view);
@@ -184,9 +209,10 @@ bool encoder_encode_start(Encoder *encoder, const Model *model, SampleOptions *o
     float *latents = ARENA_NEW(encoder->arena, float, 2 * size);
     const Batch picture = {&schema, .count = world_is_root(encoder->world), {(void *)options->pixels}};
     Engine engine = {0};
-    const bool encoded =
-        check_weights_once(encoder, schema.columns[0], error) && load(encoder, &engine, schema.columns[0], error) &&
-        engine_sample_own(&engine, 0, &picture, 1, NULL, latents, error) && engine_disconnect(&engine, error);
+    const bool encoded = identify_vae(&(uint64_t){0}, encoder, schema.columns[0], error) &&
+                         load(encoder, &engine, schema.columns[0], error) &&
+                         engine_sample_own(&engine, 0, &picture, 1, NULL, latents, error) &&
+                         engine_disconnect(&engine, error);
     engine_close(&engine);
     if (!encoded)
         return error_context(error, "image");

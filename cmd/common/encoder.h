@@ -15,7 +15,7 @@ typedef struct {
     const FrozenList *recorded;
     Interruption *interruption; /* or NULL. Once that stops, a call fails with FAULT_STOPPED. */
 
-    FrozenList used; /* set for it: its weights, once they have been checked */
+    FrozenList used; /* set for it: the weights that have been checked */
 } Encoder;
 
 /* That of a model which has been given its VAE. */
@@ -30,3 +30,11 @@ bool encoder_encode_start(Encoder *encoder, const Model *model, SampleOptions *o
 
 /* What it asks of the planner for such pictures. */
 PlanRequest encoder_request(Arena *arena, const VaeConfig *vae, Column images);
+
+/* ---- For any network that runs so ---- */
+
+/* Checks the weights of the request's segment, unless `used` has them, and gives their checksum. */
+bool encoder_identify(uint64_t *checksum, Encoder *encoder, const PlanRequest *request, Error *error);
+/* These two take an engine that is zeroed or has been here before, and do nothing that has been done. */
+bool encoder_settle_precision(Encoder *encoder, Engine *engine, Error *error);
+bool encoder_load(Encoder *encoder, Engine *engine, PlanRequest request, Error *error);

@@ -42,6 +42,8 @@ static bool check_guide(const Model *model, const Model *guide, Error *error)
     if (!guide->traits.is_flow || !guide->main->alone)
         return error_input(error, "model.kind=%s cannot guide, since it is not a flow model of one network",
                            guide->kind->name);
+    if (guide->loras.count)
+        return error_input(error, "a LoRA's run cannot guide; name its base, or a run that was trained in full");
     return check_samples(model, guide, error) && check_conditions(model, guide, error);
 }
 

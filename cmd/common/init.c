@@ -12,7 +12,7 @@
 
 #include <fnmatch.h>
 
-static WeightSource source_of(const Model *model, const Settings *settings)
+WeightSource init_source(const Model *model, const Settings *settings)
 {
     const TrainSettings *train = &settings->train;
     return (WeightSource){train->init,
@@ -73,7 +73,7 @@ static bool loads_rows_for_names(const Model *model, const WeightSource *source)
 
 bool init_follow_names(Model *model, Dataset *dataset, const Settings *settings, Error *error)
 {
-    const WeightSource source = source_of(model, settings);
+    const WeightSource source = init_source(model, settings);
     if (!source.path)
         return true;
     const Schema all = names_of_weights(model->arena, source.path);
@@ -174,14 +174,14 @@ static bool find_weights(WeightSource *out, const Model *model, World *world, Er
 
 bool init_find_weights(WeightSource *out, const Model *model, const Settings *settings, World *world, Error *error)
 {
-    *out = source_of(model, settings);
+    *out = init_source(model, settings);
     if (!out->path || find_weights(out, model, world, error))
         return true;
     if (!align_layer(model))
         return false;
     /* Exports and unaligned runs have no projector. */
     NameList skip = {0};
-    *out = source_of(model, settings);
+    *out = init_source(model, settings);
     for (int64_t i = 0; i <= out->skip_count; i++)
         LIST_PUSH(model->arena, skip, i < out->skip_count ? out->skip[i] : ALIGN_PROJECTOR);
     out->skip = skip.items;

@@ -2,26 +2,49 @@
 #include "cmd/common/networks.h"
 
 #include "cmd/common/agreement.h"
+#include "models/models.h"
+#include "models/pretrained/encoders.h"
 #include "parallel/engine/engine.h"
 
 #include <inttypes.h>
 
 unsigned networks_for_training(const Settings *settings)
 {
-    return WANTS_VAE | WANTS_ALIGN | (settings->score.every > 0 ? WANTS_SCORER : 0);
+    return WANTS_VAE | WANTS_CAPTIONS | WANTS_ALIGN | (settings->score.every > 0 ? WANTS_SCORER : 0);
+}
+
+static bool find_models_own(Networks *out, Arena *arena, Settings *settings, unsigned wanted, Error *error)
+{
+    const ModelKind *kind = model_kinds[settings->model.kind];
+    Encoders *own = ARENA_NEW(arena, Encoders, 1);
+    own->needs_weights = !(wanted & WANTS_ONLY_SIZES);
+    if (kind->encoders && !kind->encoders(own, arena, settings->model.values, error))
+        return false;
+    if (own->vae && settings->data.vae)
+        return error_input(error, "model.kind=%s has a VAE of its own; set data.vae=null, or name another in model.vae",
+                           kind->name);
+    out->vae = wanted & WANTS_VAE ? own->vae : NULL;
+    out->is_models_vae = out->vae;
+    settings->data.text = own->text.column_count ? &own->text : NULL;
+    settings->data.size_multiple = own->size_multiple;
+    return true;
 }
 
 bool networks_find(Networks *out, Arena *arena, Settings *settings, unsigned wanted, Error *error)
 {
     const bool needs_weights = !(wanted & WANTS_ONLY_SIZES);
     *out = (Networks){0};
+    if (wanted & WANTS_CAPTIONS && !find_models_own(out, arena, settings, wanted, error))
+        return false;
     if (wanted & WANTS_VAE && settings->data.vae) {
         VaeConfig *vae = ARENA_NEW(arena, VaeConfig, 1);
         if (!vae_find(vae, arena, settings->data.vae, needs_weights, error))
             return error_context(error, "data.vae");
         out->vae = vae;
-        settings->data.latent_channels = vae->channels;
-        settings->data.latent_zoom = vae_zoom(vae);
+    }
+    if (out->vae) {
+        settings->data.latent_channels = out->vae->channels;
+        settings->data.latent_zoom = vae_zoom(out->vae);
     }
     if (wanted & WANTS_ALIGN && settings->align.encoder) {
         Align *align = ARENA_NEW(arena, Align, 1);
@@ -57,7 +80,7 @@ bool networks_check_early(const Networks *networks, Arena *arena, const DataOpti
         const char *key;
         const ModelKind *kind;
         const void *spec;
-    } all[] = {{"data.vae", &vae_encoder_kind, networks->vae},
+    } all[] = {{networks->is_models_vae ? "the VAE's encoder" : "data.vae", &vae_encoder_kind, networks->vae},
                {"align.encoder", &dinov2_kind, networks->align ? &networks->align->encoder : NULL},
                {"score.encoder", &dinov2_kind, networks->scorer}};
     for (int i = 0; dataset_decodes(options) && i < COUNT_OF(all); i++)
@@ -89,6 +112,11 @@ static bool add_scorer(Model *model, const void *spec, Error *error)
 {
     if (!model->sampler)
         return error_input(error, "model.kind=%s generates nothing, so it cannot be scored", model->kind->name);
+    if (model->text_inputs.count)
+        return error_input(error,
+                           "this %s draws from prompts, and a score has none; draw a folder of pictures with 'ftrain "
+                           "sample --prompts', and score that",
+                           model->kind->name);
     const Column *subject = schema_find(&model->data, model->traits.subject);
     const bool is_picture =
         text_equal(subject->name, "images") && (subject->shape.dim[0] == 1 || subject->shape.dim[0] == 3);
@@ -105,8 +133,9 @@ static bool add_scorer(Model *model, const void *spec, Error *error)
 
 bool networks_add(Model *model, const Networks *networks, Error *error)
 {
-    const Addition additions[] = {
-        {align_add, networks->align}, {add_decoder, networks->vae}, {add_scorer, networks->scorer}};
+    const Addition additions[] = {{align_add, networks->align},
+                                  {add_decoder, networks->is_models_vae ? NULL : networks->vae},
+                                  {add_scorer, networks->scorer}};
     for (int i = 0; i < COUNT_OF(additions); i++)
         if (additions[i].spec && !model_extend(model, additions[i], error))
             return false;

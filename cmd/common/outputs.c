@@ -13,8 +13,9 @@ OutputRule output_rule(Arena *arena, const Settings *settings, bool force)
     if (!settings)
         return rule;
     const DataOptions *data = &settings->data;
-    const char *paths[] = {data->path, data->val_path, settings->train.init, settings->sample.inputs,
-                           settings->sample.prompts};
+    const char *paths[] = {
+        data->path,         data->val_path, settings->train.init, settings->sample.inputs, settings->sample.prompts,
+        settings->lora.init};
     for (int i = 0; i < COUNT_OF(paths); i++) {
         if (paths[i])
             LIST_PUSH(arena, rule.inputs, paths[i]);

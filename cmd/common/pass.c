@@ -41,11 +41,10 @@ bool row_pass_run(const RowPass *pass, Range rows, Error *error)
     Engine *engine = pass->engine;
     Interruption *interruption = pass->interruption;
     const int ranks = engine_data_group(engine).size;
-    const Schema schema = {.columns = {pass->input}, .column_count = 1};
     Arena arena = {0};
     Round round = {.each = int_max(pass->at_once, engine->plan->samplers[pass->sampler].rows),
                    .bytes = rows_result_bytes(engine, pass->sampler)};
-    round.own = batch_new(&arena, &schema, round.each);
+    round.own = batch_new(&arena, &pass->inputs, round.each);
     round.skipped = ARENA_NEW(&arena, bool, round.each);
     round.results = arena_alloc(&arena, (size_t)round.each, (size_t)round.bytes);
     round.gathered =

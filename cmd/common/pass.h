@@ -7,14 +7,14 @@
 
 typedef struct {
     Engine *engine;
-    int64_t sampler; /* of its plan. It reads the one column `input`, and gives F32. */
-    Column input;
+    int64_t sampler; /* of its plan. It gives F32, unless no row is skipped. */
+    Schema inputs;
     int64_t at_once; /* the rows that a rank fills at a time, if more than the sampler's */
 
     /* Fills this rank's rows, which may be none. Those that it marks as skipped get results that begin with a NaN. */
     bool (*fill)(void *context, const Batch *own, bool *skipped, Error *error);
     /* On the first rank. It may change the results. */
-    bool (*take)(void *context, Range rows, float *results, Error *error);
+    bool (*take)(void *context, Range rows, void *results, Error *error);
     void *context;
     Progress *progress;
     int64_t done_before;        /* of the progress, what is not this pass's */

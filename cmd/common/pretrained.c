@@ -9,21 +9,24 @@ static const Branch *find_key(const Config *config, const char *section, const c
     return found ? tree_find(found->value, key) : NULL;
 }
 
-/* NULL if it names none, or is no config. */
-static const char *kind_in_config(Arena *arena, const char *path)
+/* NULL if it names none, has data, or is no config. */
+static const char *kind_in_config(const Invocation *call)
 {
+    const char *path = call->operand;
     Config config;
     Error reported_later;
-    if (text_ends_with(path, ".safetensors") || !settings_open(&config, arena, path, &reported_later))
+    if (text_ends_with(path, ".safetensors") || !settings_open(&config, call->arena, path, &reported_later))
         return NULL;
     const Branch *kind = find_key(&config, "model", "kind");
-    return kind && kind->value->kind == TREE_SCALAR ? kind->value->text : NULL;
+    for (int64_t i = 0; i < call->overrides.count; i++)
+        config_apply(&config, call->overrides.items[i]);
+    return kind && !tree_find(config.tree, "data") && kind->value->kind == TREE_SCALAR ? kind->value->text : NULL;
 }
 
 const ModelKind *pretrained_named(const Invocation *call)
 {
     const bool is_folder = path_is_folder(call->operand);
-    const char *named = is_folder ? NULL : kind_in_config(call->arena, call->operand);
+    const char *named = is_folder ? NULL : kind_in_config(call);
     for (const ModelKind *const *kind = model_kinds; *kind; kind++)
         if ((*kind)->pretrained && (is_folder ? (*kind)->pretrained->recognises(call->arena, call->operand)
                                               : named && text_equal(named, (*kind)->name)))
@@ -49,6 +52,9 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
         return false;
     if (model_kinds[out->model.kind] != kind)
         return error_input(error, "%s is %s; leave out the override of model.kind", call->operand, pretrained->title);
+    if (out->lora.rank || out->lora.init)
+        return error_input(error, "the keys under lora are for training, which needs a config with data; to sample "
+                                  "with a LoRA, give --lora FILE");
     if (!out->sample.ema)
         return error_input(error, "%s cannot use --no-ema; leave it out", kind->name);
     if (!find_key(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
@@ -58,7 +64,8 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
 
 bool pretrained_open(Model *out, Arena *arena, Settings *settings, int ranks, Error *error)
 {
-    const ModelKind *kind = model_kinds[settings->model.kind];
+    ModelKind *kind = arena_copy(arena, model_kinds[settings->model.kind], sizeof *kind);
+    kind->objective = NULL;
     if (!model_open(out, arena, kind, settings->model.values, &(Schema){.source = kind->name}, error))
         return false;
     Parallel *parallel = &settings->parallel;

@@ -3,7 +3,8 @@
 
 #include "cmd/common/settings.h"
 
-/* Its kind, if the command's operand is the folder of such a model or a config for one; or else NULL. */
+/* Its kind, if the command's operand is the folder of such a model or a config for one; or else NULL. A config
+ * that is given data is for training it. */
 const ModelKind *pretrained_named(const Invocation *call);
 /* Reads the settings alone, with the kind's own defaults. */
 bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invocation *call, Error *error);

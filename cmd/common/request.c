@@ -7,6 +7,11 @@
 
 #include <inttypes.h>
 
+static bool has_same_pictures(const Schema *a, const Schema *b)
+{
+    return schema_find(b, "images") && shape_equal(schema_find(a, "images")->shape, schema_find(b, "images")->shape);
+}
+
 bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset, Error *error)
 {
     *out = (ModelShapes){0};
@@ -16,7 +21,9 @@ bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset
         Schema schema = *dataset_schema(samples);
         schema.classes = model->data.classes;
         Model reshaped = *model;
-        if ((shape > 0 && !model_reshape(&reshaped, model, &schema, error)) ||
+        /* The first bucket of a validation set need not be the model's. */
+        const bool differs = shape > 0 || (dataset_has_buckets(dataset) && !has_same_pictures(&schema, &model->data));
+        if ((differs && !model_reshape(&reshaped, model, &schema, error)) ||
             !dataset_check(samples, &reshaped.inputs, error))
             return shape > 0 && error_context(error, "shape %" PRId64, shape);
         LIST_PUSH(model->arena, *out, reshaped);
@@ -59,13 +66,18 @@ static bool has_default_samplers(Arena *arena, const PreviewSettings *preview)
            text_equal(option_text(arena, option, preview), option_text(arena, option, &defaults.preview));
 }
 
+int64_t request_preview_count(const Settings *settings)
+{
+    return int_max(settings->preview.count, settings->data.text ? settings->preview.prompts.count : 0);
+}
+
 bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
                       int64_t done, int64_t last, Error *error)
 {
     const PreviewSettings *preview = &settings->preview;
-    /* Encoders are not loaded while training, so a model that has any has no previews. */
-    if (!model->sampler || model->sampler != model->segments.items[0] || preview->every == 0 ||
-        last / preview->every == done / preview->every)
+    /* Encoders are not loaded while training, so a model with any has previews only if they have read its data. */
+    if (!model->sampler || (model->sampler != model->segments.items[0] && !settings->data.text) ||
+        preview->every == 0 || last / preview->every == done / preview->every)
         return true;
     const bool drops_guided = !model->traits.has_null && has_default_samplers(arena, preview);
     for (int64_t i = 0; i < preview->samplers.count; i++) {
@@ -73,12 +85,15 @@ bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Setting
         SampleOptions options = sample_options_for(model, &settings->sample);
         options.cfg = sampler->cfg;
         options.steps = sampler->steps;
+        options.text_length = model->sample_defaults.text_length;
+        options.beside_training = true;
         if (drops_guided && sampler->cfg != 1)
             continue;
         if (!solver_options_read(&options, arena, model, &sampler->solver, error))
             return error_context(error, "preview.samplers[%" PRId64 "]", i);
         LIST_PUSH(arena, *out,
-                  drawing_request(all, arena, model, (Sampling){options, preview->count, .batch = OPTION_AUTO}));
+                  drawing_request(all, arena, model,
+                                  (Sampling){options, request_preview_count(settings), .batch = OPTION_AUTO}));
     }
     return true;
 }

@@ -9,6 +9,8 @@
 bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset, Error *error);
 /* All but the shapes, which it leaves as they are. */
 bool request_training(Training *out, Arena *arena, const Settings *settings, const Model *model, Error *error);
+/* How many pictures each sampler of a preview draws. */
+int64_t request_preview_count(const Settings *settings);
 /* Adds the samplers of the previews to `all`, if any falls after step `done` and no later than `last`. */
 bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
                       int64_t done, int64_t last, Error *error);

@@ -108,6 +108,17 @@ static const Option train_options[] = {
     {0},
 };
 
+static const Option lora_options[] = {
+    {"rank", OPTION_INT(LoraSettings, rank), .fallback = "0", .max = 4096,
+     .help = "of the two matrices that are added to each target; 0 trains the weights themselves"},
+    {"alpha", OPTION_REAL(LoraSettings, alpha), .fallback = "auto", .above_min = true, .max = 1e6, .automatic = "auto",
+     .help = "their product is multiplied by alpha / rank; auto is the rank"},
+    {"targets", OPTION_LIST(LoraSettings, targets, .type = TYPE_TEXT), .fallback = "auto",
+     .help = "globs for linear layers, such as \"*.attn.to_q\"; auto is the attention and the MLP of every layer"},
+    {"init", OPTION_PATH(LoraSettings, init), .fallback = "null", .help = "a LoRA file to start from"},
+    {0},
+};
+
 static const Option validate_options[] = {
     {"every", OPTION_INT(ValidateSettings, every), .fallback = "0",
      .help = "steps between passes over the validation set, with one more at the last step; 0 for none"},
@@ -178,6 +189,8 @@ static const Option preview_options[] = {
     {"samplers", OPTION_LIST(PreviewSettings, samplers, .type = TYPE_MAP, .inner = preview_sampler_options),
      .fallback = "[{cfg: 1, steps: 30}, {cfg: 3, steps: 30}]",
      .help = "a group of rows each; the default loses its guided one if the model has no null condition"},
+    {"prompts", OPTION_LIST(PreviewSettings, prompts, .type = TYPE_TEXT), .fallback = "[]",
+     .help = "for a model that reads text: each is drawn at least once; by default they are captions of the data"},
     {0},
 };
 
@@ -216,11 +229,14 @@ static const Option sample_options[] = {
     {"guidance", OPTION_REAL(SampleSettings, guidance), .fallback = "null", .max = 1000,
      .help = "how closely a model with distilled guidance follows the prompt; for FLUX.1-dev 3.5 by default"},
     {"text_length", OPTION_INT(SampleSettings, text_length), .fallback = "null", .min = 1, .max = 4096,
-     .help = "T5's tokens, padding included, which changes the picture; for FLUX 256 by default"},
+     .help = "T5's tokens, padding included, which changes the picture; by default that of training, or for FLUX as "
+             "published 256"},
     {"tiled", OPTION_BOOL(SampleSettings, tiled), .fallback = "false",
      .help = "decodes a large picture in tiles, in less memory"},
     {"warmup", OPTION_INT(SampleSettings, warmup), .fallback = "0", .max = MAX_SAMPLER_STEPS,
      .help = "steps to run and throw away before those that are timed"},
+    {"lora", OPTION_LIST(SampleSettings, loras, .type = TYPE_PATH), .fallback = "[]",
+     .help = "LoRA files to add to the model, each as FILE or FILE:STRENGTH"},
     {"inputs", OPTION_PATH(SampleSettings, inputs), .fallback = "null",
      .help = "a safetensors file with a row of noise, of conditions, or of both, for each sample"},
     {"out", OPTION_PATH(SampleSettings, out), .fallback = "null",
@@ -265,6 +281,7 @@ static unsigned open_keys(const void *parallel)
 const Section settings_sections[] = {
     {"run", offsetof(Settings, run), run_options, .help = "where and on what"},
     {"model", offsetof(Settings, model), .kinds = model_kind, .help = "what is trained; its shapes come from the data"},
+    {"lora", offsetof(Settings, lora), lora_options, .help = "training a low-rank adapter on frozen weights"},
     {"data", offsetof(Settings, data), data_options, .help = "what it is trained on"},
     {"align", offsetof(Settings, align), align_options, .help = "representation alignment (REPA)"},
     {"optim", offsetof(Settings, optim), optim_options, .help = "how the weights are updated"},
@@ -391,14 +408,26 @@ static bool names_frozen_file(Arena *arena, const Difference *change, const Froz
     return false;
 }
 
+static bool changes_model(Arena *arena, const Difference *change, const ModelKind *kind, const FrozenList *frozen)
+{
+    if (text_starts_with(change->key, "lora."))
+        return !text_equal(change->key, "lora.init");
+    if (!text_starts_with(change->key, "model."))
+        return false;
+    const Option *option = options_find(kind->options, change->key + strlen("model."));
+    /* A published model has all its parts whatever its keys say. In another, a null may take one away. */
+    const bool keeps_parts =
+        kind->pretrained || !(text_equal(change->before, "null") || text_equal(change->after, "null"));
+    return !(option && option->incidental && keeps_parts) && !names_frozen_file(arena, change, frozen);
+}
+
 const char *settings_model_changes(Arena *arena, const Settings *before, const Settings *after,
                                    const Checkpoint *checkpoint)
 {
     const Differences all = config_differences(arena, settings_sections, before, after);
     const char *lines = "";
     for (int64_t i = 0; i < all.count; i++)
-        if ((text_starts_with(all.items[i].key, "model.") &&
-             !names_frozen_file(arena, &all.items[i], &checkpoint->frozen)) ||
+        if (changes_model(arena, &all.items[i], model_kinds[before->model.kind], &checkpoint->frozen) ||
             (text_equal(all.items[i].key, "align.encoder") && !before->align.encoder != !after->align.encoder))
             lines = add_change(arena, lines, &all.items[i]);
     return lines;

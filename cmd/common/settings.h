@@ -53,6 +53,13 @@ typedef struct {
 } TrainSettings;
 
 typedef struct {
+    int64_t rank; /* 0 trains the weights themselves */
+    double alpha; /* or OPTION_AUTO */
+    NameList targets;
+    const char *init;
+} LoraSettings;
+
+typedef struct {
     int64_t every;
 } ValidateSettings;
 
@@ -93,6 +100,7 @@ typedef struct {
 typedef struct {
     int64_t every, count;
     LIST(PreviewSampler) samplers;
+    NameList prompts;
 } PreviewSettings;
 
 typedef struct {
@@ -100,7 +108,7 @@ typedef struct {
     int64_t steps, top_k; /* or OPTION_UNSET, as are the next two */
     double cfg, temperature;
     SolverSettings solver;
-    NameList classes, attributes;
+    NameList classes, attributes, loras;
     bool trajectory, ema, force;
     const char *inputs, *out;
     /* For a model that draws from prompts. Numbers may be OPTION_UNSET. */
@@ -125,6 +133,7 @@ typedef struct {
 typedef struct {
     RunSettings run;
     KindValues model; /* the kind is an index into model_kinds */
+    LoraSettings lora;
     DataOptions data;
     AlignSettings align;
     OptimSettings optim;
@@ -159,8 +168,9 @@ bool settings_load(Settings *out, Arena *arena, const char *path, const Invocati
 /* Lists the keys that differ and start with one of the `prefixes`, a line each: "\n    optim.lr: 0.1 -> 0.2".
  * `prefixes` ends with NULL. Gives "" if there are none. */
 const char *settings_changes(Arena *arena, const Settings *before, const Settings *after, const char *const *prefixes);
-/* The same for the keys under `model`, but for one that named a file of frozen weights. That may move, since the
- * checkpoint has its checksum. Whether there is an align.encoder counts too, since the projector comes with it. */
+/* The same for the keys under `model` and those that shape a LoRA, but for one that named frozen weights. Those may
+ * move, since the checkpoint has their checksum. Whether there is an align.encoder counts too, since the projector
+ * comes with it. */
 const char *settings_model_changes(Arena *arena, const Settings *before, const Settings *after,
                                    const Checkpoint *checkpoint);
 /* Refuses one that cannot be trained. */

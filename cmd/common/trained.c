@@ -2,6 +2,7 @@
 #include "cmd/common/trained.h"
 
 #include "cmd/common/agreement.h"
+#include "cmd/common/loras.h"
 #include "cmd/common/pretrained.h"
 #include "core/base/host.h"
 #include "core/io/manifest.h"
@@ -97,7 +98,8 @@ bool trained_open(Trained *out, const Invocation *call, Error *error)
     return checkpoint_verify(out->folder, call->world, error) &&
            checkpoint_read(&out->checkpoint, arena, out->folder, error) && read_settings(out, edits, call, error) &&
            agree_on_settings(call->world, &out->settings, error) &&
-           settings_open_model(&out->model, arena, &out->settings, &out->checkpoint.data, error);
+           settings_open_model(&out->model, arena, &out->settings, &out->checkpoint.data, error) &&
+           loras_add_trained(&out->model, &out->settings, LORA_FROM_CHECKPOINT, &out->checkpoint, call->world, error);
 }
 
 bool trained_open_any(Trained *out, const Invocation *call, Error *error)
@@ -121,6 +123,22 @@ const char *trained_weights(Arena *arena, const Trained *trained)
     return path_join(arena, trained->folder, WEIGHTS_FILE);
 }
 
+/* Several segments may read one component, and its checksum takes long. */
+bool trained_check_frozen(Trained *trained, const Invocation *call, const WeightSources *sources, Error *error)
+{
+    WeightSources unchecked = {0};
+    for (int64_t i = 0; i < sources->count; i++) {
+        const Component *component = sources->items[i].component;
+        if (component && !frozen_as_read(&trained->checked, component->name))
+            LIST_PUSH(call->arena, unchecked, sources->items[i]);
+    }
+    FrozenList frozen;
+    if (!frozen_identify(&frozen, call->arena, &trained->model, &unchecked, call->world, error))
+        return false;
+    frozen_merge(&trained->checked, call->arena, &frozen);
+    return frozen_check(&frozen, &trained->checkpoint.frozen, trained->folder, error);
+}
+
 bool trained_check_weights(WeightSources *out, Trained *trained, const Invocation *call, const PlanRequest *request,
                            Error *error)
 {
@@ -130,10 +148,8 @@ bool trained_check_weights(WeightSources *out, Trained *trained, const Invocatio
                           (WeightSource){.path = trained->weights,
                                          .seed = (uint64_t)trained->settings.run.seed,
                                          .unused = trained->model.kind->unused});
-    FrozenList frozen;
     return check_weights(call->world, &trained->model, out, error) &&
-           (!trained->folder || (frozen_identify(&frozen, call->arena, &trained->model, out, call->world, error) &&
-                                 frozen_check(&frozen, &trained->checkpoint.frozen, trained->folder, error)));
+           (!trained->folder || trained_check_frozen(trained, call, out, error));
 }
 
 bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error)

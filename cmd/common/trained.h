@@ -12,10 +12,11 @@ typedef struct {
     Model model;
     const char *weights;   /* the file, once it is checked */
     WeightSources sources; /* those that trained_load has read */
+    FrozenList checked;
 } Trained;
 
-/* Needs neither the data nor a device, and adds none of networks.h's. Refuses overrides that would make it another
- * model. */
+/* Needs neither the data nor a device. It adds the run's LoRA, but none of networks.h's. Refuses overrides that would
+ * make it another model. */
 bool trained_open(Trained *out, const Invocation *call, Error *error);
 /* The same, but it also takes a published model: see pretrained.h. */
 bool trained_open_any(Trained *out, const Invocation *call, Error *error);
@@ -25,6 +26,8 @@ const char *trained_weights(Arena *arena, const Trained *trained);
  */
 bool trained_check_weights(WeightSources *out, Trained *trained, const Invocation *call, const PlanRequest *request,
                            Error *error);
+/* The second part of that. */
+bool trained_check_frozen(Trained *trained, const Invocation *call, const WeightSources *sources, Error *error);
 /* Opens an engine, plans `request` for this model, and loads those weights. Close the engine even after a failure. */
 bool trained_load(Trained *trained, const Invocation *call, Engine *engine, PlanRequest request, Error *error);
 /* What was loaded, and where: "run/checkpoints/step_000100/ema.safetensors, step 100: cpu, fp32". */

@@ -42,6 +42,12 @@ static json_t *phases_json(const PlanReport *report)
     return phases;
 }
 
+static json_t *encoding_json(const char *noun, const PlanEncoding *encoding)
+{
+    return json_pack("{s:I, s:f, s:I, s:I}", noun, encoding->rows, "flops", encoding->flops, "device_bytes",
+                     encoding->device_bytes, "cache_bytes", encoding->cache_bytes);
+}
+
 bool report_print_json(const PlanReport *report, Error *error)
 {
     const Target *target = report->target;
@@ -66,11 +72,17 @@ bool report_print_json(const PlanReport *report, Error *error)
     }
     if (report->segments)
         json_object_set_new(top, "phases", phases_json(report));
-    const PlanEncoding *encoding = &report->encoding;
-    if (encoding->pictures)
-        json_object_set_new(top, "encoding",
-                            json_pack("{s:I, s:f, s:I, s:I}", "pictures", encoding->pictures, "flops", encoding->flops,
-                                      "device_bytes", encoding->device_bytes, "cache_bytes", encoding->cache_bytes));
+    if (report->pictures.rows)
+        json_object_set_new(top, "encoding", encoding_json("pictures", &report->pictures));
+    if (report->captions.rows)
+        json_object_set_new(top, "text_encoding", encoding_json("captions", &report->captions));
+    if (report->request->training) {
+        const PlanDisk *disk = &report->disk;
+        json_object_set_new(top, "trained_parameters", json_integer(report->trained));
+        json_object_set_new(top, "disk",
+                            json_pack("{s:I, s:I, s:I}", "checkpoint_bytes", disk->checkpoint_bytes, "checkpoints",
+                                      disk->checkpoints, "cache_bytes", disk->cache_bytes));
+    }
     json_object_set_new(top, "stages", stages);
     json_object_set_new(top, "layouts", layouts);
     const bool printed = json_dumpf(top, stdout, JSON_INDENT(2)) == 0 && puts("") >= 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cmd/plan/target.h"
+#include "models/pretrained/vae.h"
 #include "parallel/search.h"
 
 /* One of a sampler's segments, which take turns on the devices. The output calls them phases. */
@@ -12,12 +13,18 @@ typedef struct {
     double flops; /* of a batch, on all ranks */
 } PlanSegment;
 
-/* What data.vae's encoder does before training, if the cache is empty. */
+/* What the VAE's encoder, or the text encoders, do before training if the cache is empty. */
 typedef struct {
-    int64_t pictures; /* with each flip and crop */
+    int64_t rows; /* pictures, with each flip and crop; or distinct captions */
     double flops;
     int64_t device_bytes, cache_bytes;
 } PlanEncoding;
+
+/* What a run that starts afresh takes at most, but for its logs and previews. */
+typedef struct {
+    int64_t checkpoint_bytes, checkpoints; /* one's size, and how many there are at once */
+    int64_t cache_bytes;                   /* of the training set: decoded, and encoded */
+} PlanDisk;
 
 typedef struct {
     Arena *arena;
@@ -25,15 +32,19 @@ typedef struct {
     const Target *target;
     const PlanRequest *request; /* with the layout that is shown */
     const char *model;
-    int64_t parameters;
+    int64_t parameters, trained;
     Forecast forecast;
     const PlanSegment *segments;
     int64_t segment_count;
-    PlanEncoding encoding;
+    PlanEncoding pictures, captions;
+    PlanDisk disk;
     const char *problem; /* why that does not fit, or NULL */
     bool searched;
     Candidates layouts;
 } PlanReport;
+
+/* To a report on training: the encoding that comes first, and the disk. */
+void report_add_preparation(PlanReport *report, const Dataset *dataset, const VaeConfig *vae, int64_t last_step);
 
 void report_print_text(const PlanReport *report);
 bool report_print_json(const PlanReport *report, Error *error);

@@ -12,7 +12,10 @@ static void print_setting(const PlanReport *report)
     const Target *target = report->target;
     const PlanRequest *request = report->request;
     const PlanChoice *choice = &report->forecast.choice;
-    printf("model     %s, %" PRId64 " parameters\n", report->model, report->parameters);
+    printf("model     %s, %" PRId64 " parameters", report->model, report->parameters);
+    if (request->training && report->trained < report->parameters)
+        printf(", %" PRId64 " of them trained", report->trained);
+    printf("\n");
     printf("device    %s, %s", device_names[target->hardware.device], precision_names[target->hardware.precision]);
     if (target->memory_bytes)
         printf(", %s a rank, less an allowance of %s for the %s\n", text_bytes(target->memory_bytes).text,
@@ -105,6 +108,28 @@ static void print_layouts(const PlanReport *report)
         printf("and %" PRId64 " more, which --json lists\n", layouts->count - MOST_LAYOUTS);
 }
 
+static void print_encoding(const PlanEncoding *encoding, const char *noun, const char *made)
+{
+    if (encoding->rows)
+        printf("encoding  %" PRId64 " %s, once: %s in %s a rank, and %s of %s in data.cache\n", encoding->rows, noun,
+               flops_text(encoding->flops).text, text_bytes(encoding->device_bytes).text,
+               text_bytes(encoding->cache_bytes).text, made);
+}
+
+static void print_preparation(const PlanReport *report)
+{
+    const PlanDisk *disk = &report->disk;
+    printf("\n");
+    print_encoding(&report->pictures, "pictures", "latents");
+    print_encoding(&report->captions, "captions", "text");
+    printf("disk      %s for a checkpoint, and %s for the %" PRId64 " that there may be at once",
+           text_bytes(disk->checkpoint_bytes).text, text_bytes(disk->checkpoints * disk->checkpoint_bytes).text,
+           disk->checkpoints);
+    if (disk->cache_bytes)
+        printf("; %s in data.cache", text_bytes(disk->cache_bytes).text);
+    printf("\n");
+}
+
 void report_print_text(const PlanReport *report)
 {
     print_setting(report);
@@ -114,11 +139,8 @@ void report_print_text(const PlanReport *report)
                each == report->segments ? "\nphases   " : "", each->request.segment->name, each->request.segment->size,
                text_bytes(each->memory.total).text, (double)each->memory.total / 1e9,
                text_bytes(each->memory.host).text, flops_text(each->flops).text);
-    const PlanEncoding *encoding = &report->encoding;
-    if (encoding->pictures)
-        printf("\nencoding  %" PRId64 " pictures, once: %s in %s a rank, and %s of latents in data.cache\n",
-               encoding->pictures, flops_text(encoding->flops).text, text_bytes(encoding->device_bytes).text,
-               text_bytes(encoding->cache_bytes).text);
+    if (report->request->training)
+        print_preparation(report);
     print_work(report);
     if (report->searched)
         print_layouts(report);

@@ -35,5 +35,7 @@ int64_t sample_zoom(const Model *model);
     {"--attrs", "NAMES", .key = "sample.attrs"},                                                                       \
     {"--skip-last", "N", .key = "sample.skip_last"},                                                                   \
     {"--no-ema", .key = "sample.ema", .implies = "false", .help = "uses the plain weights, even where there is an EMA"},\
+    {"--lora", "FILE", .key = "sample.lora", .repeats = true,                                                          \
+     .help = "adds a LoRA, at a strength of 1 or as in FILE:0.8; it may be repeated"},                                 \
     {"--inputs", "FILE", .key = "sample.inputs"}
 // clang-format on

@@ -2,6 +2,7 @@
 #include "cmd/sample/record.h"
 
 #include "cmd/sample/options.h"
+#include "core/base/escape.h"
 
 #include <jansson.h>
 #include <stdlib.h>
@@ -21,6 +22,19 @@ static int64_t pixels(const Record *record, int64_t axis)
     const Model *model = record->request->model;
     const Shape shape = model_sample_column(model, &record->request->sampling.options).shape;
     return shape.dim[shape.rank + axis] * sample_zoom(model);
+}
+
+/* Without their folders, which a picture that is passed on should not tell. */
+static json_t *loras_json(Arena *arena, const Model *model)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i < model->loras.count; i++) {
+        const Lora *lora = model->loras.items[i];
+        if (!lora->trained)
+            json_array_append_new(list, json_pack("{s:s, s:f}", "file", escape_bytes(arena, path_name(lora->path)),
+                                                  "strength", lora->strength));
+    }
+    return list;
 }
 
 /* A grid of several prompts has a line for each. */
@@ -46,6 +60,12 @@ const char *const *record_caption(const void *context, Arena *arena, int64_t fir
         json_object_set_new(settings, "solver", json_string("heun"));
     if (options->shift != 0)
         json_object_set_new(settings, "shift", json_real(options->shift));
+    if (options->cfg != 1)
+        json_object_set_new(settings, "cfg", json_real(options->cfg));
+    json_t *loras = loras_json(arena, request->model);
+    if (json_array_size(loras))
+        json_object_set(settings, "lora", loras);
+    json_decref(loras);
     const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), NULL};
     return arena_copy(arena, captions, sizeof captions);
 }

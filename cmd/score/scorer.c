@@ -185,8 +185,7 @@ static bool fill_pictures(void *context, const Batch *own, bool *skipped, Error 
     return filled;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter)
-static bool take_features(void *context, Range rows, float *features, Error *error)
+static bool take_features(void *context, Range rows, void *features, Error *error)
 {
     const Side *side = context;
     if (side->cache)
@@ -198,15 +197,16 @@ static bool take_features(void *context, Range rows, float *features, Error *err
 static bool extract_features(Side *side, int64_t first, const char *unit, Error *error)
 {
     Progress progress = progress_start(unit, first, side->count);
-    const RowPass pass = {side->engine,
-                          side->scorer->features,
-                          {DINOV2_PICTURES, DTYPE_U8, .shape = SHAPE(3, DINOV2_SIDE, DINOV2_SIDE)},
-                          side->set ? 0 : drawn_at_once(side),
-                          fill_pictures,
-                          take_features,
-                          side,
-                          &progress,
-                          .interruption = side->interruption};
+    const RowPass pass = {
+        side->engine,
+        side->scorer->features,
+        {.columns = {{DINOV2_PICTURES, DTYPE_U8, .shape = SHAPE(3, DINOV2_SIDE, DINOV2_SIDE)}}, .column_count = 1},
+        side->set ? 0 : drawn_at_once(side),
+        fill_pictures,
+        take_features,
+        side,
+        &progress,
+        .interruption = side->interruption};
     const bool done = row_pass_run(&pass, (Range){first, side->count}, error);
     progress_break(&progress);
     return done;

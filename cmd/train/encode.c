@@ -1,5 +1,6 @@
 /* What training has frozen networks do before its first step. */
 #include "cmd/common/agreement.h"
+#include "cmd/common/text_encoder.h"
 #include "cmd/train/stop.h"
 #include "cmd/train/trainer.h"
 #include "core/base/host.h"
@@ -33,8 +34,7 @@ bool trainer_encode_starts(Trainer *trainer, Error *error)
                   trainer->start.folder, .recorded = &trainer->start.checkpoint.frozen};
     if (!encoder_check(encoder, trainer->dataset, error))
         return false;
-    for (int64_t i = 0; i < encoder->used.count; i++)
-        LIST_PUSH(trainer->arena, trainer->now.frozen, encoder->used.items[i]);
+    frozen_merge(&trainer->now.frozen, trainer->arena, &encoder->used);
     for (int64_t i = 0; i < trainer->samplings.count; i++) {
         SampleOptions *options = &trainer->samplings.items[i].options;
         if (!agree_on_pictures(trainer->world, &trainer->model, options, error) ||
@@ -47,11 +47,22 @@ bool trainer_encode_starts(Trainer *trainer, Error *error)
 bool trainer_encode_data(Trainer *trainer, Error *error)
 {
     Encoder encoder = trainer->encoder;
+    encoder.used = (FrozenList){0};
+    frozen_merge(&encoder.used, trainer->arena, &trainer->now.frozen);
     encoder.hardware = &trainer->engine.hardware;
     encoder.interruption = &(Interruption){.ask = ask_to_stop, .context = trainer};
     const DataOptions *options = &trainer->settings.data;
+    const Dataset *sets[] = {trainer->dataset, trainer->validation.dataset, trainer->previews.prompts};
+    const bool wants_empty = trainer->model.traits.caption_dropout > 0;
+    if (!text_encode_sets(&encoder, &trainer->model, &trainer->settings, (Datasets){sets, COUNT_OF(sets), 0},
+                          wants_empty, error))
+        return false;
+    frozen_merge(&trainer->now.frozen, trainer->arena, &encoder.used);
     return encoder_encode_set(&encoder, trainer->dataset, options, error) &&
-           (!trainer->validation.dataset || encoder_encode_set(&encoder, trainer->validation.dataset, options, error));
+           (!trainer->validation.dataset ||
+            encoder_encode_set(&encoder, trainer->validation.dataset, options, error)) &&
+           previews_read(&trainer->previews, trainer->arena, &trainer->model, trainer->dataset,
+                         precision_dtype(encoder.hardware->precision), error);
 }
 
 bool trainer_learn_reference(Trainer *trainer, Error *error)

@@ -3,6 +3,7 @@
 
 #include "cmd/common/request.h"
 #include "core/base/integer.h"
+#include "data/captions.h"
 #include "data/picture.h"
 #include "models/pretrained/vae.h"
 
@@ -26,7 +27,7 @@ static bool shows_originals(const Model *model)
 }
 
 bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
-                   const Dataset *dataset, int64_t done, int64_t last, Error *error)
+                   int64_t done, int64_t last, Error *error)
 {
     *out = (Previews){0};
     if (!request_previews(&out->drawings, all, arena, settings, model, done, last, error))
@@ -34,13 +35,62 @@ bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *
     if (out->drawings.count == 0)
         return true;
     out->every = settings->preview.every;
-    Schema *schema = ARENA_NEW(arena, Schema, 1);
-    *schema =
+    out->count = request_preview_count(settings);
+    const Schema text = model_encoded_columns(model);
+    if (text.column_count && settings->preview.prompts.count)
+        out->prompts = dataset_of_texts(&text, settings->preview.prompts);
+    return true;
+}
+
+/* Adds columns to those `given`, and returns a batch of the same memory under the names that the set knows. */
+static Batch add_given(Previews *previews, Schema *all, Arena *arena, const Schema *columns, const char *prefix)
+{
+    const Batch added = batch_new(arena, columns, previews->count);
+    for (int i = 0; i < columns->column_count; i++) {
+        previews->given.columns[all->column_count] = added.columns[i];
+        all->columns[all->column_count] = columns->columns[i];
+        all->columns[all->column_count++].name = text_format(arena, "%s%s", prefix, columns->columns[i].name);
+    }
+    return added;
+}
+
+static bool read_given(Previews *previews, Arena *arena, const Model *model, const Dataset *dataset, DType precision,
+                       Error *error)
+{
+    Schema *all = ARENA_NEW(arena, Schema, 1), text = model_encoded_columns(model);
+    previews->given = (Batch){all, .count = previews->count};
+    for (int i = 0; i < text.column_count; i++)
+        text.columns[i].dtype = precision;
+    const Batch conditions = add_given(previews, all, arena, &model->conditions, "");
+    const Batch prompted = add_given(previews, all, arena, &text, "");
+    bool read = dataset_read_spread(dataset, &conditions, error) &&
+                (previews->prompts ? dataset_read_rows(previews->prompts, &prompted, error)
+                                   : dataset_read_spread(dataset, &prompted, error));
+    if (!model->traits.has_null)
+        return read;
+    const Batch empty = add_given(previews, all, arena, &text, NULL_PREFIX);
+    for (int64_t slot = 0; read && slot < empty.count; slot++)
+        read = dataset_read(dataset, 0, (View){.uncaptioned = true}, &empty, slot, error);
+    return read;
+}
+
+bool previews_read(Previews *previews, Arena *arena, const Model *model, const Dataset *dataset, DType precision,
+                   Error *error)
+{
+    if (previews->drawings.count == 0)
+        return true;
+    Schema *subject = ARENA_NEW(arena, Schema, 1);
+    *subject =
         schema_select(&model->data, (const char *[]){shows_originals(model) ? "images" : model->traits.subject}, 1);
-    for (int i = 0; i < model->conditions.column_count; i++)
-        schema->columns[schema->column_count++] = model->conditions.columns[i];
-    out->real = batch_new(arena, schema, settings->preview.count);
-    return dataset_read_spread(dataset, &out->real, error);
+    previews->real = batch_new(arena, subject, previews->prompts ? 0 : previews->count);
+    return dataset_read_spread(dataset, &previews->real, error) &&
+           read_given(previews, arena, model, dataset, precision, error);
+}
+
+void previews_close(Previews *previews)
+{
+    dataset_close(previews->prompts);
+    previews->prompts = NULL;
 }
 
 bool previews_due(const Previews *previews, int64_t step)
@@ -53,7 +103,7 @@ typedef struct {
     Arena *arena;
     Engine *engine;
     Interruption *interruption;
-    const Batch *real;
+    const Batch *given, *real;
     Pictures pictures;
     bool is_finite;
 } Sheet;
@@ -71,25 +121,24 @@ static void add_pictures(Sheet *sheet, Column column, const void *samples, int64
     }
 }
 
-/* This rank's stretch of the real rows from `first` on, with the columns from number `column` on. */
-static Batch own_rows(const Sheet *sheet, const Schema *schema, int column, int64_t first, int64_t each)
+/* This rank's stretch of the rows from `first` on. */
+static Batch own_rows(const Sheet *sheet, const Batch *all, int64_t first, int64_t each)
 {
-    const Batch *real = sheet->real;
-    Batch own = {schema, .first = int_min(real->count, first + engine_data_group(sheet->engine).index * each)};
-    own.count = int_min(each, real->count - own.first);
-    for (int i = 0; i < schema->column_count; i++)
-        own.columns[i] = (char *)real->columns[column + i] + own.first * column_bytes(&schema->columns[i]);
+    Batch own = {all->schema, .first = int_min(all->count, first + engine_data_group(sheet->engine).index * each)};
+    own.count = int_min(each, all->count - own.first);
+    for (int i = 0; i < all->schema->column_count; i++)
+        own.columns[i] = (char *)all->columns[i] + own.first * column_bytes(&all->schema->columns[i]);
     return own;
 }
 
 /* As a decoder takes them. */
 static void *real_subjects(const Sheet *sheet, Arena *arena, int64_t first, int64_t each)
 {
-    const Schema subject = {.columns = {sheet->real->schema->columns[0]}, .column_count = 1};
-    const Batch own = own_rows(sheet, &subject, 0, first, each);
-    if (subject.columns[0].dtype != DTYPE_U8)
+    const Column *subject = &sheet->real->schema->columns[0];
+    const Batch own = own_rows(sheet, sheet->real, first, each);
+    if (subject->dtype != DTYPE_U8)
         return own.columns[0];
-    const int64_t size = own.count * shape_count(subject.columns[0].shape);
+    const int64_t size = own.count * shape_count(subject->shape);
     float *reals = ARENA_NEW(arena, float, size);
     for (int64_t i = 0; i < size; i++)
         reals[i] = (float)(((const uint8_t *)own.columns[0])[i] / 127.5 - 1);
@@ -101,8 +150,8 @@ static bool add_batch(Sheet *sheet, Arena *arena, const Drawing *drawing, bool d
 {
     Engine *engine = sheet->engine;
     const BatchExecutable *sampler = &engine->plan->samplers[drawing->sampler];
-    const int64_t each = sampler->rows, count = int_min(sampler->batch, sheet->real->count - first);
-    const Batch own = own_rows(sheet, &engine->model->conditions, 1, first, each);
+    const int64_t each = sampler->rows, count = int_min(sampler->batch, sheet->given->count - first);
+    const Batch own = own_rows(sheet, sheet->given, first, each);
     void *pictures = draws ? NULL : real_subjects(sheet, arena, first, each);
     if (!(draws ? drawing_run(&pictures, arena, engine, drawing, &own, each, sheet->interruption, error)
                 : drawing_decode(&pictures, arena, engine, drawing, own.count, each, sheet->interruption, error)))
@@ -125,7 +174,9 @@ static bool add_group(Sheet *sheet, const Drawing *drawing, bool draws, Error *e
 {
     const int64_t batch = sheet->engine->plan->samplers[drawing->sampler].batch;
     bool added = true;
-    for (int64_t first = 0; added && first < sheet->real->count && !sheet->interruption->stopped; first += batch) {
+    for (int64_t first = 0;
+         added && first < (draws ? sheet->given : sheet->real)->count && !sheet->interruption->stopped;
+         first += batch) {
         Arena arena = {0};
         added = add_batch(sheet, &arena, drawing, draws, first, error);
         arena_free(&arena);
@@ -137,7 +188,7 @@ static bool draw(const Previews *previews, Arena *arena, Engine *engine, const c
                  Interruption *interruption, Error *error)
 {
     const Batch *real = &previews->real;
-    Sheet sheet = {arena, engine, interruption, real, .is_finite = true};
+    Sheet sheet = {arena, engine, interruption, &previews->given, real, .is_finite = true};
     for (int64_t i = 0; i < previews->drawings.count; i++)
         if (!add_group(&sheet, &previews->drawings.items[i], true, error))
             return false;
@@ -150,7 +201,7 @@ static bool draw(const Previews *previews, Arena *arena, Engine *engine, const c
     if (!sheet.is_finite)
         warning("%s has samples that are not finite, and shows those as black", preview_path(arena, run, step));
 
-    const Grid layout = {.group = real->count, .columns = int_min(real->count, MOST_COLUMNS)};
+    const Grid layout = {.group = previews->count, .columns = int_min(previews->count, MOST_COLUMNS)};
     const Picture grid = picture_grid(arena, sheet.pictures.items, sheet.pictures.count, layout);
     const char *folder = path_join(arena, run, PREVIEWS_FOLDER);
     return folder_create(folder, error) && picture_write(grid, preview_path(arena, run, step), error) &&

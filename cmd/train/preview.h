@@ -1,4 +1,5 @@
-/* Previews: a grid with a group of rows for each sampler, then the real pictures whose conditions they were given.
+/* Previews: a grid with a group of rows for each sampler, then the real pictures whose conditions they were given,
+ * unless those are preview.prompts.
  * The noise is the same every time, so one preview differs from the last only by what was learnt. */
 #pragma once
 
@@ -14,13 +15,20 @@ const char *preview_path(Arena *arena, const char *run, int64_t step);
 typedef struct {
     int64_t every;
     Drawings drawings;
-    Batch real; /* the model's subject or the pictures behind it, then its conditions */
+    int64_t count;    /* from each */
+    Dataset *prompts; /* a set of nothing else, to be encoded with the data; or NULL */
+    Batch given;      /* the model's conditions and its encoded text */
+    Batch real;       /* its subject or the pictures behind it; with prompts there are none */
 } Previews;
 
 /* Sets up previews if any falls after step `done` and no later than `last`, and adds to `all` what they need of the
- * plan. Reads the real pictures. */
+ * plan. */
 bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
-                   const Dataset *dataset, int64_t done, int64_t last, Error *error);
+                   int64_t done, int64_t last, Error *error);
+/* Reads their conditions and the real pictures, once all is encoded. */
+bool previews_read(Previews *previews, Arena *arena, const Model *model, const Dataset *dataset, DType precision,
+                   Error *error);
+void previews_close(Previews *previews);
 bool previews_due(const Previews *previews, int64_t step);
 /* Writes step_000100.png and latest.png, unless it is interrupted. */
 bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,

@@ -100,16 +100,13 @@ void save_abandon(Save *save)
     save->weights = NULL;
 }
 
-/* The most checkpoints that this launch adds to the disk at one time. Saving by the clock is taken to be often. */
-static int64_t most_added(const Trainer *trainer)
+int64_t save_most_added(const CheckpointSettings *settings, int64_t left, int64_t held)
 {
-    const CheckpointSettings *settings = &trainer->settings.checkpoint;
     const Retention retention = settings->retention;
-    const int64_t left = trainer->last_step - trainer->now.step, every = settings->every.steps;
+    const int64_t every = settings->every.steps;
     const int64_t saves = every > 0 ? divide_up(left, every) : settings->every.seconds > 0 ? retention.keep + 1 : 1;
     if (retention.keep < 0)
         return int_max(1, saves);
-    const int64_t held = checkpoint_steps(trainer->arena, trainer->folder.path).count;
     const int64_t milestones = retention.keep_every > 0 && every > 0 ? left / int_max(every, retention.keep_every) : 0;
     return int_min(saves, int_max(1, retention.keep + 1 - held) + milestones);
 }
@@ -121,7 +118,9 @@ bool save_check_room(const Trainer *trainer, Error *error)
     if (!checkpoint_clear_drafts(trainer->folder.path, error))
         return false;
     const int64_t room = folder_free_bytes(path_join(trainer->arena, run, CHECKPOINTS_FOLDER));
-    const int64_t size = weights_saved_bytes(trainer->engine.plan->state), count = most_added(trainer);
+    const int64_t size = weights_saved_bytes(trainer->engine.plan->state);
+    const int64_t count = save_most_added(&trainer->settings.checkpoint, trainer->last_step - trainer->now.step,
+                                          checkpoint_steps(trainer->arena, trainer->folder.path).count);
     if (room < size)
         return error_system(error,
                             "a checkpoint takes %s, but the disk of %s has %s free; make room, or give another run.dir",

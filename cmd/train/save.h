@@ -29,3 +29,5 @@ void save_abandon(Save *save);
 
 /* Refuses a disk that has no room for one checkpoint, and warns of one with too little for all that are to be kept. */
 bool save_check_room(const Trainer *trainer, Error *error);
+/* The most checkpoints that so many steps add at one time to those `held`. Saving by the clock is taken to be often. */
+int64_t save_most_added(const CheckpointSettings *settings, int64_t left, int64_t held);

@@ -7,8 +7,9 @@
 #include <math.h>
 
 /* The beginnings of the keys that change a run's result. "train.init" covers init_skip too. */
-static const char *const result_keys[] = {"data.",       "align.",      "optim.",       "schedule.",  "run.seed",
-                                          "train.batch", "train.steps", "train.epochs", "train.init", NULL};
+static const char *const result_keys[] = {"data.",      "align.",      "optim.",        "schedule.",
+                                          "run.seed",   "train.batch", "train.steps",   "train.epochs",
+                                          "train.init", "lora.",       "model.storage", NULL};
 
 /* Ranks that see different checkpoints cannot check one together. agree_on_weights refuses them. */
 static bool find_sound(Start *start, Arena *arena, World *world, const char *run, Error *error)

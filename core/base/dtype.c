@@ -1,6 +1,8 @@
 /* The table of element types. */
 #include "core/base/dtype.h"
 
+#include "core/base/fp8.h"
+
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -10,11 +12,12 @@ static const struct {
     int bytes;
     bool is_float;
 } dtypes[DTYPE_COUNT] = {
-    [DTYPE_NONE] = {"none", 0, false}, [DTYPE_F32] = {"F32", 4, true},    [DTYPE_BF16] = {"BF16", 2, true},
-    [DTYPE_I32] = {"I32", 4, false},   [DTYPE_I64] = {"I64", 8, false},   [DTYPE_U8] = {"U8", 1, false},
-    [DTYPE_F16] = {"F16", 2, true},    [DTYPE_F64] = {"F64", 8, true},    [DTYPE_I8] = {"I8", 1, false},
-    [DTYPE_I16] = {"I16", 2, false},   [DTYPE_U16] = {"U16", 2, false},   [DTYPE_U32] = {"U32", 4, false},
-    [DTYPE_U64] = {"U64", 8, false},   [DTYPE_BOOL] = {"BOOL", 1, false},
+    [DTYPE_NONE] = {"none", 0, false},      [DTYPE_F32] = {"F32", 4, true},    [DTYPE_BF16] = {"BF16", 2, true},
+    [DTYPE_I32] = {"I32", 4, false},        [DTYPE_I64] = {"I64", 8, false},   [DTYPE_U8] = {"U8", 1, false},
+    [DTYPE_F16] = {"F16", 2, true},         [DTYPE_F64] = {"F64", 8, true},    [DTYPE_I8] = {"I8", 1, false},
+    [DTYPE_I16] = {"I16", 2, false},        [DTYPE_U16] = {"U16", 2, false},   [DTYPE_U32] = {"U32", 4, false},
+    [DTYPE_U64] = {"U64", 8, false},        [DTYPE_BOOL] = {"BOOL", 1, false}, [DTYPE_F8_E4M3] = {"F8_E4M3", 1, true},
+    [DTYPE_F8_E5M2] = {"F8_E5M2", 1, true},
 };
 
 int64_t dtype_bytes(DType dtype)
@@ -66,6 +69,8 @@ static inline double get(DType dtype, const char *array, int64_t index)
     case DTYPE_U32: return READ(uint32_t);
     case DTYPE_U64: return (double)READ(uint64_t);
     case DTYPE_BOOL: return READ(uint8_t) != 0;
+    case DTYPE_F8_E4M3: return (READ(uint8_t) & FP8_NAN) == FP8_NAN ? NAN : fp8_to_float(READ(uint8_t));
+    case DTYPE_F8_E5M2: return f16_to_float((uint16_t)(READ(uint8_t) << 8));
     default: assert(!"an element has a type"); return 0;
     }
 #undef READ
@@ -82,12 +87,22 @@ void dtype_to_floats(float *out, DType dtype, const void *array, int64_t count)
         memcpy(out, array, (size_t)count * sizeof *out);
         return;
     }
+    if (dtype == DTYPE_BF16) {
+        for (int64_t i = 0; i < count; i++)
+            out[i] = (float)get(DTYPE_BF16, array, i);
+        return;
+    }
     for (int64_t i = 0; i < count; i++)
         out[i] = (float)get(dtype, array, i);
 }
 
 int64_t dtype_find_non_finite(DType dtype, const void *array, int64_t count)
 {
+    if (dtype == DTYPE_F8_E4M3) {
+        const uint8_t *plus = memchr(array, FP8_NAN, (size_t)count);
+        const uint8_t *minus = memchr(array, FP8_NAN | 0x80, (size_t)(plus ? plus - (const uint8_t *)array : count));
+        return minus || plus ? (minus ? minus : plus) - (const uint8_t *)array : -1;
+    }
     /* A bf16 is the upper half of a float, and that has all of the exponent. */
     enum { EXPONENT = 0x7F80 };
     const int64_t step = dtype_bytes(dtype);

@@ -4,7 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Graphs compute in F32 and BF16, index with I32 and I64, and take pictures as U8. The rest occur only in files. */
+/* Graphs compute in F32 and BF16, index with I32 and I64, and take pictures as U8. Frozen weights may be held in
+ * F8_E4M3. The rest occur only in files. */
 typedef enum {
     DTYPE_NONE,
     DTYPE_F32,
@@ -20,6 +21,8 @@ typedef enum {
     DTYPE_U32,
     DTYPE_U64,
     DTYPE_BOOL,
+    DTYPE_F8_E4M3,
+    DTYPE_F8_E5M2,
     DTYPE_COUNT
 } DType;
 
@@ -35,7 +38,7 @@ double dtype_get(DType dtype, const void *array, int64_t index);
 /* Reads `count` elements of any type, which need not be aligned. */
 void dtype_to_floats(float *out, DType dtype, const void *array, int64_t count);
 
-/* The index of the first NaN or infinity in an aligned array of F32 or BF16, or -1. */
+/* The index of the first NaN or infinity in an aligned array of F32, BF16 or F8_E4M3, or -1. */
 int64_t dtype_find_non_finite(DType dtype, const void *array, int64_t count);
 
 typedef union {

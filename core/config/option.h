@@ -54,6 +54,9 @@ struct Option {
     const char *const *kept_among; /* or only when it changes among these, which end with NULL */
     bool own;                      /* never inherited from a base file */
     const char *help;
+    /* Of a model's key: it says only where frozen weights are, or how they are held, so another value is not another
+     * model. */
+    bool incidental;
 };
 
 /* The field's offset. It does not compile if the field has another type. */

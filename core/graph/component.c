@@ -9,7 +9,8 @@ const Component *model_add_component(Model *model, Component how)
 {
     assert(!model_component(model, how.name) && !(how.main && model->main) &&
            model->components.count < MOST_COMPONENTS);
-    assert(how.storage == DTYPE_NONE || how.storage == DTYPE_F32 || how.storage == DTYPE_BF16);
+    assert(how.storage == DTYPE_NONE || how.storage == DTYPE_F32 || how.storage == DTYPE_BF16 ||
+           how.storage == DTYPE_F8_E4M3);
     how.prefix = how.main ? "" : text_format(model->arena, "%s/", how.name);
     Component *component = arena_copy(model->arena, &how, sizeof how);
     LIST_PUSH(model->arena, model->components, component);
@@ -112,6 +113,14 @@ void components_survey(Model *model, const Graph *graph, bool shares_layout)
             model->goes_back_to = note_block(model, nodes->items[i].block);
 }
 
+static DType storage_of(const Parameter *parameter)
+{
+    const Component *component = parameter->component;
+    const bool in_layer = parameter->block > component->blocks.begin && parameter->block < component->blocks.end - 1;
+    const bool is_spared = component->storage == DTYPE_F8_E4M3 && !(parameter->linear && in_layer);
+    return parameter->lora || is_spared ? DTYPE_NONE : component->storage;
+}
+
 void components_finish(Model *model)
 {
     Parameter *const parameters = model->parameters.items;
@@ -123,6 +132,8 @@ void components_finish(Model *model)
         *blocks = (Range){model->blocks, model->blocks + range_length(*blocks)};
         model->blocks = (int)blocks->end;
     }
-    for (int64_t i = 0; i < model->parameters.count; i++)
+    for (int64_t i = 0; i < model->parameters.count; i++) {
         parameters[i].block = (int)parameters[i].component->blocks.begin + parameters[i].block % ROOM_FOR_BLOCKS;
+        parameters[i].storage = storage_of(&parameters[i]);
+    }
 }

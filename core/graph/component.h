@@ -3,7 +3,17 @@
 #pragma once
 
 #include "core/base/integer.h"
-#include "core/graph/model.h"
+#include "core/graph/lora.h"
+
+/* One of a model's layers, within a layer of a file that stacks the outputs of several: it has those from `begin` to
+ * `end`, of `parts` equal parts. */
+typedef struct {
+    const char *layer;
+    int64_t begin, end, parts;
+    bool swaps_halves; /* the file has the second half of those outputs first */
+} LayerPiece;
+
+typedef LIST(LayerPiece) LayerPieces;
 
 typedef struct Component Component;
 
@@ -13,7 +23,10 @@ struct Component {
     bool main;        /* the one that a pipeline cuts, that is recomputed, and whose names take no prefix */
     /* It is never trained, so its weights have one copy. A checkpoint records which they were, and leaves them out. */
     bool frozen;
-    DType storage; /* of its matrices if it is frozen: F32, BF16, or DTYPE_NONE for the run's precision */
+    /* Of its matrices if it is frozen: F32, BF16, or DTYPE_NONE for the run's precision. F8_E4M3 is for the linears of
+     * its layers, each with a scale; the few other matrices are then held as without it. */
+    DType storage;
+    bool follows_file; /* where that leaves it open, a linear that its file has in bf16 or fp8 is held so */
     /* What parallel.tp must divide; 0 if none of its linears is split. The main one's is in the traits. */
     int64_t parts;
 
@@ -25,6 +38,12 @@ struct Component {
     /* From any other name that a file may have to the parameter's own. Its tensors may then have further axes of length
      * 1. May be NULL. */
     const char *(*rename)(Arena *arena, const void *spec, const char *name);
+    /* The layers that one in a file of another layout stands for; none if that is no such name. It takes an underscore
+     * for a dot, as LoRA files have it. May be NULL. */
+    LayerPieces (*unfuse)(Arena *arena, const char *layer);
+    /* What the names of its layers begin with in LoRA files, with underscores for dots, then NULL. The main one needs
+     * none. */
+    const char *const *lora_prefixes;
     /* Numbers that decide its results but show in no tensor, such as a scale. They count in its checksum. */
     double settings[4];
     bool may_run_whole; /* where parallel.tp does not divide its parts */
@@ -34,6 +53,7 @@ struct Component {
     const char *prefix; /* of its parameters' names: "teacher/" */
     bool alone;         /* the model has no other */
     Range blocks;
+    LIST(const Lora *) loras;
     bool shares_layout; /* it runs in the objective or in the kind's sampler, and so on the main one's mesh */
 };
 
@@ -51,7 +71,7 @@ int64_t component_size(const Model *model, const Component *component);
 
 static inline bool parameter_is_frozen(const Parameter *parameter)
 {
-    return parameter->component && parameter->component->frozen;
+    return parameter->lora ? !parameter->lora->trained : parameter->component && parameter->component->frozen;
 }
 
 /* ---- Additions ---- */
@@ -90,5 +110,5 @@ void components_settle_main(Model *model);
 void components_begin(Model *model);
 /* Takes note of the blocks that a graph has, and in what order. */
 void components_survey(Model *model, const Graph *graph, bool shares_layout);
-/* Once all are surveyed: numbers the blocks without gaps. */
+/* Once all are surveyed: numbers the blocks without gaps, and gives each matrix its component's storage. */
 void components_finish(Model *model);

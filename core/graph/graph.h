@@ -16,7 +16,7 @@ typedef struct {
 /* What is kept for each parameter. */
 typedef enum {
     ROLE_MASTER,        /* fp32 */
-    ROLE_LOW_PRECISION, /* the bf16 copy that matrix products read */
+    ROLE_LOW_PRECISION, /* the bf16 copy that matrix products read; or a frozen matrix's only one, which may be fp8 */
     ROLE_GRADIENT,      /* fp32, as are the rest */
     ROLE_FIRST,         /* Adam's first moment, or the momentum of SGD or Muon */
     ROLE_SECOND,
@@ -35,6 +35,7 @@ typedef enum {
     SOURCE_BUCKET,    /* `role` of bucket number `index`, from its element `start` on */
     SOURCE_WITHIN,    /* elements of the value whose id is `index`, from `start` on. Only the last passes make these. */
     SOURCE_UPDATES,   /* the optimizer's count of its updates */
+    SOURCE_SCALE,     /* what parameter number `index`, which is held in fp8, is multiplied by */
 } Source;
 
 typedef struct {

@@ -156,6 +156,7 @@ static int64_t offset_in_state(const Lowering *lowering, const ValueInfo *value)
     case SOURCE_GRADIENT: return state_offset(state, value->index, ROLE_GRADIENT);
     case SOURCE_BUCKET: return bucket_offset(&state->buckets.items[value->index], value->role, value->start);
     case SOURCE_UPDATES: return state->updates_offset;
+    case SOURCE_SCALE: return state_scale_offset(state, value->index);
     default: return state_offset(state, value->index, value->dtype == DTYPE_BF16 ? ROLE_LOW_PRECISION : value->role);
     }
 }

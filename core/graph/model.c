@@ -2,6 +2,7 @@
 #include "core/graph/model.h"
 
 #include "core/graph/segment.h"
+#include "core/io/model_weights.h"
 #include "core/ops/build.h"
 
 #include <inttypes.h>
@@ -159,16 +160,26 @@ static void survey_objective(Model *model, const Graph *graph, bool *reads)
         LIST_PUSH(model->arena, model->losses[graph->training], graph->losses.items[i].port);
 }
 
+/* The data's columns, but for those that a segment makes for the sampler. */
+static Schema without_encoded(const Model *model)
+{
+    const char *names[SCHEMA_MAX_COLUMNS];
+    for (int i = 0; i < model->data.column_count; i++)
+        names[i] = model_encoder_of(model, model->data.columns[i].name) ? NULL : model->data.columns[i].name;
+    return schema_select(&model->data, names, model->data.column_count);
+}
+
 static void survey_segment(Model *model, Segment *segment, const Sampler *sampler)
 {
     bool *reads = ARENA_NEW(model->arena, bool, model->parameters.count);
     segment->reads = reads;
+    const Schema given = without_encoded(model);
     for (int64_t i = 0; i < sampler->phases.count; i++) {
         const Graph *graph = sampler->phases.items[i].graph;
         components_survey(model, graph, segment == model->sampler);
         mark_parameters_read(reads, graph);
         if (segment == model->sampler)
-            add_columns_read(&model->conditions, graph, &model->data);
+            add_columns_read(&model->conditions, graph, &given);
     }
     for (int64_t i = 0; i < model->parameters.count; i++)
         segment->size += reads[i] ? shape_count(model->parameters.items[i].shape) : 0;
@@ -242,7 +253,8 @@ static bool probe(Model *model, Error *error)
     model->rows = 1;
     for (int i = 0; i < COUNT_OF(objectives) && objectives[i]; i++)
         survey_objective(model, objectives[i], reads);
-    model->conditions = schema_select(&model->data, &model->traits.condition, 1);
+    const Schema given = without_encoded(model);
+    model->conditions = schema_select(&given, &model->traits.condition, 1);
     for (int64_t i = 0; i < model->segments.count; i++)
         survey_segment(model, model->segments.items[i], &samplers[i]);
     if (model->features)
@@ -289,21 +301,30 @@ static bool open_like(Model *out, Model like, Error *error)
     return probe(out, error);
 }
 
+static bool open_with_storage(Model *out, Model like, Error *error)
+{
+    if (!open_like(out, like, error))
+        return false;
+    model_follow_files(out);
+    return true;
+}
+
 bool model_open(Model *out, Arena *arena, const ModelKind *kind, const void *spec, const Schema *data, Error *error)
 {
-    return open_like(out, (Model){kind, arena, arena_copy(arena, spec, kind->spec_bytes), .data = *data}, error);
+    return open_with_storage(out, (Model){kind, arena, arena_copy(arena, spec, kind->spec_bytes), .data = *data},
+                             error);
 }
 
 bool model_add_guide(Model *model, Guide guide, Error *error)
 {
     LIST_PUSH(model->arena, model->guides, guide);
-    return open_like(model, *model, error);
+    return open_with_storage(model, *model, error);
 }
 
 bool model_extend(Model *model, Addition addition, Error *error)
 {
     LIST_PUSH(model->arena, model->additions, addition);
-    return open_like(model, *model, error);
+    return open_with_storage(model, *model, error);
 }
 
 /* `other` has no guides.  */

@@ -35,6 +35,10 @@ typedef struct {
     const float *mask; /* like it: 1 where it is drawn afresh, and 0 where it is kept */
     /* Where those two are latents: the same as pictures, [3, H, W]. What is kept is pasted back after decoding. */
     const float *pixels, *pixel_mask;
+
+    /* It shares the plan of the training, as a preview does. Of the segments before it only the text encoders have run.
+     */
+    bool beside_training;
 } SampleOptions;
 
 /* Which of those a model's sampler reads, besides the seed and `cfg`. */
@@ -73,6 +77,7 @@ typedef struct {
 typedef LIST(Extra) Extras;
 
 typedef struct Model Model;
+struct Encoders;
 
 typedef struct {
     const char *name, *summary;
@@ -95,13 +100,15 @@ typedef struct {
     /* Columns that it reads from a `tensors` file, or from synthetic data, besides the usual ones: see
      * core/base/column.h. May be NULL. */
     const struct ColumnSpec *own_columns;
-    const struct Pretrained *pretrained; /* see segment.h; NULL for a kind that is sampled from runs */
+    const struct Pretrained *pretrained; /* see segment.h; NULL for a kind that is sampled only from runs */
+    /* Says which frozen networks its data passes through: see models/pretrained/encoders.h. May be NULL. */
+    bool (*encoders)(struct Encoders *out, Arena *arena, const void *spec, Error *error);
 } ModelKind;
 
 typedef struct {
     int64_t width;         /* what muP scales rates by */
     const char *subject;   /* the column that samples are like */
-    const char *condition; /* the column that steers them: "labels", "cond" or NULL */
+    const char *condition; /* the column that steers them: "labels", "cond", "text" or NULL */
     int64_t classes;       /* of "labels". It may differ from the data's, if model.classes is given. */
     int64_t vocab;         /* of "indices" */
     bool has_null;         /* it learns to do without the condition, as guidance requires */
@@ -115,6 +122,7 @@ typedef struct {
     bool takes_guidance;    /* its sampler reads the options' `guidance` */
     bool is_flow;           /* flow_configure sets it */
     int64_t aligned_layers; /* those that REPA may align, if the objective calls align_add_loss; otherwise 0 */
+    double caption_dropout; /* how often training is given the empty caption in place of a sample's own */
 } ModelTraits;
 
 struct Model {
@@ -132,9 +140,9 @@ struct Model {
     Schema inputs; /* the columns that the objective reads */
 
     SampleOptions sample_defaults; /* the kind's, which `configure` may change; and the data's size */
-    Schema conditions;             /* the columns that the sampler reads, from the traits' condition on */
-    LIST(const char *) losses[2];  /* the ports of the objective's further terms: in validation, and in training */
-    const bool *objective_reads;   /* by parameter */
+    Schema conditions; /* the columns that the sampler reads, from the traits' condition on; but not encoded text */
+    LIST(const char *) losses[2]; /* the ports of the objective's further terms: in validation, and in training */
+    const bool *objective_reads;  /* by parameter */
 
     /* See component.h and segment.h. */
     LIST(struct Component *) components;
@@ -146,6 +154,7 @@ struct Model {
     LIST(struct Guide) guides;
     LIST(struct Addition) additions;
     struct Segment *features; /* turns pictures into what is scored, and is none of the `segments`; or NULL */
+    LIST(const struct Lora *) loras;
 };
 
 /* Checks that a kind, its keys and the data fit together, and lists the parameters. The model works on its own copy of

@@ -1,6 +1,7 @@
 /* A model's learned tensors, under the names and in the shapes of its PyTorch `state_dict`. */
 #pragma once
 
+#include "core/base/dtype.h"
 #include "core/base/shape.h"
 
 typedef enum { INIT_CONSTANT, INIT_UNIFORM, INIT_NORMAL } InitKind;
@@ -33,6 +34,9 @@ typedef struct {
     int64_t sections; /* that axis holds this many equal things side by side, and each is cut on its own; 0 means 1 */
     ParameterPlacement placement;      /* the tensor pass sets it */
     const struct Component *component; /* whose prefix begins the name; NULL outside a model */
+    DType storage;                     /* of a matrix, if it is frozen; DTYPE_NONE is the run's precision */
+    bool bare;               /* a linear's weight that some op reads by itself, so that no LoRA can be added to it */
+    const struct Lora *lora; /* that it is an A or a B of; or NULL */
 } Parameter;
 
 typedef LIST(Parameter) Parameters;

@@ -26,7 +26,10 @@ const char *value_name(const State *state, const ValueInfo *value)
     case SOURCE_NODE: return NULL;
     case SOURCE_CONSTANT: return "constant";
     case SOURCE_UPDATES: return "updates";
-    case SOURCE_BUCKET: return text_format(state->arena, "bucket_%d.%s", value->index, role_names[value->role]);
+    case SOURCE_SCALE: return "scale";
+    case SOURCE_BUCKET:
+        return text_format(state->arena, "bucket_%d.%s", value->index,
+                           value->dtype == DTYPE_F8_E4M3 ? "fp8_weights" : role_names[value->role]);
     case SOURCE_PARAMETER:
     case SOURCE_GRADIENT:
     case SOURCE_WITHIN: return value->name ? parameter_name(state, value) : NULL;

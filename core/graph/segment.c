@@ -12,6 +12,25 @@ void model_add_segment(Model *model, Segment how)
     model->sampler = how.phases == model->kind->sampler ? segment : model->sampler;
 }
 
+const Segment *model_encoder_of(const Model *model, const char *input)
+{
+    for (int64_t i = 0; i < model->segments.count; i++)
+        if (model->segments.items[i]->makes && text_equal(model->segments.items[i]->makes, input))
+            return model->segments.items[i];
+    return NULL;
+}
+
+Schema model_encoded_columns(const Model *model)
+{
+    Schema encoded = schema_select(&model->data, NULL, 0);
+    for (int64_t i = 0; i < model->segments.count; i++) {
+        const char *name = model->segments.items[i]->makes;
+        if (name && schema_find(&model->data, name))
+            encoded.columns[encoded.column_count++] = *schema_find(&model->data, name);
+    }
+    return encoded;
+}
+
 const Segment *model_decoder(const Model *model)
 {
     const Segment *last = model->sampler ? model->segments.items[model->segments.count - 1] : NULL;

@@ -28,6 +28,12 @@ struct Segment {
 
 /* For `configure`, in the order in which they run. At most one, the decoder, comes after the kind's `sampler`. */
 void model_add_segment(Model *model, Segment how);
+/* The one that `makes` an input, or NULL. */
+const Segment *model_encoder_of(const Model *model, const char *input);
+/* The data's columns that such segments make. */
+Schema model_encoded_columns(const Model *model);
+/* Before the name of such an input, for what the encoder makes of the empty prompt. */
+#define NULL_PREFIX "null_"
 /* NULL if it has none. */
 const Segment *model_decoder(const Model *model);
 /* As model_sample_column, but after any decoder. */
@@ -48,13 +54,15 @@ struct TextInput {
     const char *folder;    /* the tokenizer's */
     const char *encoder;   /* for messages: "CLIP" */
     int64_t length, vocab; /* a length of 0 is the options' text_length */
-    const char *remedy;    /* for a prompt that is too long */
+    const char *remedy;    /* for a text that is too long; NULL if it is to raise that length */
+    const char *fetch;     /* how to get that folder, should it be missing; or NULL */
 };
 
 /* For `configure`. A model with one of these is sampled from prompts. */
 void model_add_text_input(Model *model, TextInput how);
 
-/* Of a kind that is sampled from published weights, without a run. Its key `path` names their folder. */
+/* Of a kind that can be sampled from published weights, without a run. Its key `path` names their folder. It is then
+ * opened with no data and no objective. */
 typedef struct Pretrained Pretrained;
 
 struct Pretrained {

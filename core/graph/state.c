@@ -5,9 +5,9 @@
 
 #include <string.h>
 
-DType role_dtype(Role role)
+DType bucket_dtype(const Bucket *bucket, Role role)
 {
-    return role == ROLE_LOW_PRECISION ? DTYPE_BF16 : DTYPE_F32;
+    return bucket->sole_copy ? bucket->sole_copy : role == ROLE_LOW_PRECISION ? DTYPE_BF16 : DTYPE_F32;
 }
 
 static int64_t reserve(State *state, MemoryKind kind, int64_t bytes)
@@ -22,9 +22,7 @@ static DType sole_copy_of(const State *state, const Parameter *parameter)
 {
     if (!parameter_is_frozen(parameter))
         return DTYPE_NONE;
-    return !parameter->matrix              ? DTYPE_F32
-           : parameter->component->storage ? parameter->component->storage
-                                           : state->precision;
+    return !parameter->matrix ? DTYPE_F32 : parameter->storage ? parameter->storage : state->precision;
 }
 
 /* An empty one of the kind that a parameter belongs in, on the ranks that hold it. */
@@ -54,7 +52,7 @@ static int find_bucket(State *state, Bucket wanted)
 static bool keeps(const State *state, const Bucket *bucket, Role role)
 {
     if (bucket->sole_copy)
-        return role == (bucket->sole_copy == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER);
+        return role == (bucket->sole_copy == DTYPE_F32 ? ROLE_MASTER : ROLE_LOW_PRECISION);
     const Optimizer *optimizer = state->optimizer;
     const bool rounded = bucket->matrix && state->precision == DTYPE_BF16, trained = optimizer && !bucket->frozen;
     switch (role) {
@@ -76,7 +74,7 @@ bool state_keeps(const State *state, int parameter, Role role)
 /* The mildest sharding that includes a role. */
 static Sharding sharded_from(Role role, DType precision)
 {
-    if (role == (precision == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER))
+    if (role == (precision == DTYPE_F32 ? ROLE_MASTER : ROLE_LOW_PRECISION))
         return SHARD_WEIGHTS;
     return role == ROLE_GRADIENT ? SHARD_GRADIENTS : SHARD_OPTIMIZER;
 }
@@ -149,12 +147,16 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
             const Range kept = bucket_kept(bucket, role);
             bucket->offset[role] = keeps(state, bucket, role)
                                        ? reserve(state, bucket->offloaded ? MEMORY_HOST : MEMORY_DEVICE,
-                                                 (kept.end - kept.begin) * dtype_bytes(role_dtype(role)))
+                                                 (kept.end - kept.begin) * dtype_bytes(bucket_dtype(bucket, role)))
                                        : NOT_KEPT;
         }
         state->role_bytes[role] = state->bytes - start;
     }
     state->updates_offset = optimizer ? reserve(state, MEMORY_DEVICE, sizeof(int64_t)) : NOT_KEPT;
+    state->scales_offset = NOT_KEPT;
+    for (int64_t i = 0; i < state->buckets.count && state->scales_offset == NOT_KEPT; i++)
+        if (state->buckets.items[i].sole_copy == DTYPE_F8_E4M3)
+            state->scales_offset = reserve(state, MEMORY_DEVICE, parameters->count * (int64_t)sizeof(float));
     return state;
 }
 
@@ -192,13 +194,18 @@ int64_t bucket_offset(const Bucket *bucket, Role role, int64_t element)
 {
     if (bucket->offset[role] == NOT_KEPT)
         return NOT_KEPT;
-    return bucket->offset[role] + (element - bucket_kept(bucket, role).begin) * dtype_bytes(role_dtype(role));
+    return bucket->offset[role] + (element - bucket_kept(bucket, role).begin) * dtype_bytes(bucket_dtype(bucket, role));
 }
 
 int64_t state_offset(const State *state, int parameter, Role role)
 {
     const Slot slot = state->slots[parameter];
     return slot.bucket < 0 ? NOT_KEPT : bucket_offset(&state->buckets.items[slot.bucket], role, slot.start);
+}
+
+int64_t state_scale_offset(const State *state, int parameter)
+{
+    return state->scales_offset + parameter * (int64_t)sizeof(float);
 }
 
 Part state_part(const State *state, int parameter, Range elements, Arena *arena)

@@ -39,7 +39,7 @@ typedef struct {
     int block; /* -1 for a shared one */
     bool matrix, frozen;
     OptimizerKind optimizer;
-    DType sole_copy; /* the type in which those of frozen components are kept, once; otherwise DTYPE_NONE */
+    DType sole_copy; /* the type in which frozen weights from a file are kept, once; otherwise DTYPE_NONE */
     ParameterPlacement placement;
     int64_t size; /* elements, padding included */
     Range own;    /* the elements that this rank updates */
@@ -71,7 +71,7 @@ typedef struct {
     LIST(Bucket) buckets;
     Slot *slots; /* by parameter */
     LIST(Constant) constants;
-    int64_t updates_offset;
+    int64_t updates_offset, scales_offset;
     int64_t role_bytes[ROLE_COUNT]; /* on the device */
     int64_t bytes, host_bytes;
 } State;
@@ -83,13 +83,16 @@ State *state_new(Arena *arena, const Parameters *parameters, DType precision, co
 /* Returns the constant's offset. Equal constants are kept once. */
 int64_t state_add_constant(State *state, MemoryKind kind, const void *data, int64_t bytes);
 
-DType role_dtype(Role role);
 /* Whether the ranks that hold a parameter keep this role of it. */
 bool state_keeps(const State *state, int parameter, Role role);
 /* The offset of a parameter's role, or NOT_KEPT. If that is sharded, it is where the first element would be. */
 int64_t state_offset(const State *state, int parameter, Role role);
 
-/* The same for any element of a bucket. */
+/* That of the F32 scale of a parameter that is held in fp8. Every rank that holds a part of it has the same. */
+int64_t state_scale_offset(const State *state, int parameter);
+
+DType bucket_dtype(const Bucket *bucket, Role role);
+/* As state_offset, for any element of a bucket. */
 int64_t bucket_offset(const Bucket *bucket, Role role, int64_t element);
 /* The elements kept of a role. */
 Range bucket_kept(const Bucket *bucket, Role role);

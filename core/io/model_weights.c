@@ -6,14 +6,41 @@
 #include <string.h>
 #include <xxhash.h>
 
-static WeightSource component_weights(const Component *component, uint64_t seed)
+WeightSource component_weights(const Component *component, uint64_t seed)
 {
-    return (WeightSource){.path = component->path,
-                          .seed = seed,
-                          .unused = component->unused,
-                          .prefix = component->file_prefix,
-                          .remedy = "use unquantised weights of the sizes that the model's config gives",
-                          .component = component};
+    WeightSource source = {.path = component->path,
+                           .unused = component->unused,
+                           .prefix = component->file_prefix,
+                           .remedy = "use weights of the sizes that the model's config gives"};
+    for (int64_t i = 0; component->main && i < component->loras.count; i++)
+        source = component->loras.items[i]->base ? *component->loras.items[i]->base : source;
+    source.seed = seed;
+    source.component = component;
+    return source;
+}
+
+static void follow_file(Parameters *parameters, const Component *component)
+{
+    const WeightSource source = component_weights(component, 0);
+    WeightFiles files;
+    Error refused_later;
+    const bool fits = weight_files_open(&files, parameters, &source, &refused_later);
+    for (Parameter *parameter = parameters->items; fits && parameter < parameters->items + parameters->count;
+         parameter++) {
+        const char *name = parameter->linear && !parameter->storage ? weight_source_name(&source, parameter) : NULL;
+        const WeightEntry *entry = name ? weight_files_find(&files, name) : NULL;
+        const DType stored = entry ? entry->tensor->dtype : DTYPE_NONE;
+        if (stored == DTYPE_F8_E4M3 || (stored == DTYPE_BF16 && entry->scale == 0))
+            parameter->storage = stored;
+    }
+    weight_files_close(&files);
+}
+
+void model_follow_files(Model *model)
+{
+    for (int64_t i = 0; i < model->components.count; i++)
+        if (model->components.items[i]->frozen && model->components.items[i]->follows_file)
+            follow_file(&model->parameters, model->components.items[i]);
 }
 
 static bool has_any(const WeightSource *source, const Model *model, const bool *needed)
@@ -37,7 +64,20 @@ WeightSources model_weights(Arena *arena, const Model *model, const bool *needed
         if ((!supplied || (own.path && own.only_count > 0)) && has_any(&own, model, needed))
             LIST_PUSH(arena, sources, own);
     }
+    for (int64_t i = 0; i < model->loras.count; i++) {
+        const Lora *lora = model->loras.items[i];
+        const WeightSource own = {lora->path, .seed = run.seed, .lora = lora};
+        if (!(run.path && lora->trained) && has_any(&own, model, needed))
+            LIST_PUSH(arena, sources, own);
+    }
     return sources;
+}
+
+static uint64_t checksum_of(const char *name, ScaledTensor stored)
+{
+    const uint64_t sum =
+        XXH3_64bits_withSeed(stored.tensor->data, (size_t)stored_bytes(stored.tensor), XXH3_64bits(name, strlen(name)));
+    return stored.scale == 1 ? sum : XXH3_64bits_withSeed(&stored.scale, sizeof stored.scale, sum);
 }
 
 static bool sum_tensors(uint64_t *sum, const Parameters *parameters, const WeightSource *source, RankInfo info,
@@ -47,10 +87,10 @@ static bool sum_tensors(uint64_t *sum, const Parameters *parameters, const Weigh
     bool read = weight_files_open(&files, parameters, source, error);
     for (int64_t i = info.rank; read && i < parameters->count; i += info.size) {
         const char *name = weight_source_name(source, &parameters->items[i]);
-        const StoredTensor *tensor = NULL;
-        read = !name || weight_files_read(&tensor, &files, name, error);
-        if (read && tensor)
-            *sum += XXH3_64bits_withSeed(tensor->data, (size_t)stored_bytes(tensor), XXH3_64bits(name, strlen(name)));
+        ScaledTensor stored = {0};
+        read = !name || weight_files_read(&stored, &files, name, error);
+        if (read && stored.tensor)
+            *sum += checksum_of(name, stored);
         weight_files_forget(&files);
     }
     weight_files_close(&files);
@@ -93,6 +133,31 @@ bool frozen_identify(FrozenList *out, Arena *arena, const Model *model, const We
         LIST_PUSH(arena, *out, weights);
     }
     return true;
+}
+
+static FrozenWeights *frozen_find(const FrozenList *list, const char *component)
+{
+    for (int64_t i = 0; i < list->count; i++)
+        if (text_equal(list->items[i].component, component))
+            return &list->items[i];
+    return NULL;
+}
+
+const FrozenWeights *frozen_as_read(const FrozenList *list, const char *component)
+{
+    const FrozenWeights *found = frozen_find(list, component);
+    return found && found->read ? found : NULL;
+}
+
+void frozen_merge(FrozenList *list, Arena *arena, const FrozenList *more)
+{
+    for (int64_t i = 0; i < more->count; i++) {
+        FrozenWeights *known = frozen_find(list, more->items[i].component);
+        if (!known)
+            LIST_PUSH(arena, *list, more->items[i]);
+        else if (more->items[i].read)
+            *known = more->items[i];
+    }
 }
 
 bool frozen_check(const FrozenList *now, const FrozenList *then, const char *folder, Error *error)

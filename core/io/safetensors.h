@@ -32,7 +32,7 @@ int64_t stored_bytes(const StoredTensor *tensor);
 typedef struct {
     const char *path;
     Contents contents; /* tensors in byte order of their names */
-    Contents unread; /* those of a type that has no DType, such as fp8, each as its bytes; with that type as metadata */
+    Contents unread; /* those of a type that has no DType, such as fp4, each as its bytes; with that type as metadata */
     Mapping mapping;
     Arena arena;
 } Safetensors;

@@ -16,7 +16,7 @@ typedef struct {
     Runtime *runtime;
     const State *state;
     float *floats;
-    uint16_t *halves;
+    uint16_t *halves; /* or fp8 */
 } Staging;
 
 Staging staging_open(Runtime *runtime);

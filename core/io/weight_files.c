@@ -5,6 +5,7 @@
 #include "core/base/names.h"
 #include "core/io/weight_search.h"
 #include "core/io/weight_shards.h"
+#include "core/io/weight_unpack.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -13,9 +14,13 @@
 
 const char *weight_source_name(const WeightSource *source, const Parameter *parameter)
 {
+    if (source->lora)
+        return parameter->lora == source->lora ? parameter->name : NULL;
     if (!source->component)
         return parameter_is_frozen(parameter) ? NULL : parameter->name;
-    return parameter->component == source->component ? parameter->name + strlen(source->component->prefix) : NULL;
+    return parameter->component == source->component && !parameter->lora
+               ? parameter->name + strlen(source->component->prefix)
+               : NULL;
 }
 
 /* ---- What the files hold ---- */
@@ -45,7 +50,7 @@ static bool add_torch_file(WeightFiles *files, const char *path, Error *error)
     for (const TensorView *view = file->views.items; view < file->views.items + file->views.count; view++)
         LIST_PUSH(&files->arena, files->stored,
                   (WeightEntry){text_format(&files->arena, "%s%s", view->key, view->tensor.name), file->path,
-                                &view->tensor, view->problem, file, view});
+                                &view->tensor, view->problem, file, .view = view});
     return true;
 }
 
@@ -116,7 +121,7 @@ bool weight_check(const char *path, const StoredTensor *tensor, Shape shape, Err
     return true;
 }
 
-static const WeightEntry *find_entry(const WeightFiles *files, const char *name)
+const WeightEntry *weight_files_find(const WeightFiles *files, const char *name)
 {
     const WeightEntry key = {.name = name};
     if (files->entries.count == 0 || weight_is_skipped(files->source, name))
@@ -124,18 +129,55 @@ static const WeightEntry *find_entry(const WeightFiles *files, const char *name)
     return bsearch(&key, files->entries.items, (size_t)files->entries.count, sizeof key, compare_entries);
 }
 
-bool weight_files_read(const StoredTensor **out, WeightFiles *files, const char *name, Error *error)
+static const void *with_halves_swapped(Arena *arena, const StoredTensor *tensor)
 {
-    const WeightEntry *entry = find_entry(files, name);
-    *out = entry ? entry->tensor : NULL;
-    if (!entry || !entry->view)
+    const size_t half = (size_t)stored_bytes(tensor) / 2;
+    char *swapped = ARENA_NEW(arena, char, 2 * half);
+    memcpy(mempcpy(swapped, (const char *)tensor->data + half, half), tensor->data, half);
+    return swapped;
+}
+
+bool weight_entry_read(ScaledTensor *out, WeightFiles *files, const WeightEntry *entry, Error *error)
+{
+    *out = (ScaledTensor){entry ? &files->read : NULL, entry && entry->scale != 0 ? entry->scale : 1};
+    if (!entry)
         return true;
+    arena_free(&files->reading);
     for (int64_t i = 0; i < files->torches.count; i++)
         if (files->torches.items[i] != entry->torch)
             torch_file_forget(files->torches.items[i]);
-    files->read = *entry->tensor;
-    *out = &files->read;
-    return torch_file_read(&files->read.data, entry->torch, entry->view, error);
+    StoredTensor *tensor = &files->read;
+    *tensor = *entry->tensor;
+    if (entry->view && !torch_file_read(&tensor->data, entry->torch, entry->view, error))
+        return false;
+    if (entry->first)
+        tensor->data = (const char *)tensor->data + entry->first * dtype_bytes(tensor->dtype);
+    if (entry->swaps_halves)
+        tensor->data = with_halves_swapped(&files->reading, tensor);
+    return true;
+}
+
+bool weight_files_read(ScaledTensor *out, WeightFiles *files, const char *name, Error *error)
+{
+    return weight_entry_read(out, files, weight_files_find(files, name), error);
+}
+
+void scaled_to_floats(float *out, ScaledTensor weights, int64_t first, int64_t count)
+{
+    const DType dtype = weights.tensor->dtype;
+    dtype_to_floats(out, dtype, (const char *)weights.tensor->data + first * dtype_bytes(dtype), count);
+    for (int64_t i = 0; weights.scale != 1 && i < count; i++)
+        out[i] *= weights.scale;
+}
+
+void parameter_to_floats(float *out, const Parameter *parameter, ScaledTensor weights, uint64_t seed, Range elements)
+{
+    const int64_t held = weights.tensor ? shape_count(weights.tensor->shape) : 0;
+    const int64_t stored = int_max(0, int_min(elements.end, held) - elements.begin);
+    if (stored > 0)
+        scaled_to_floats(out, weights, elements.begin, stored);
+    if (stored < range_length(elements))
+        parameter_initialise(parameter, seed, elements.begin + stored, range_length(elements) - stored, out + stored);
 }
 
 static bool is_wanted(const WeightSource *source, const Parameters *parameters, const char *name)
@@ -176,7 +218,7 @@ static bool check_files(WeightFiles *files, const Parameters *parameters, Error 
         const char *name = weight_source_name(source, wanted);
         if (!name || weight_is_skipped(source, name))
             continue;
-        const WeightEntry *entry = find_entry(files, name);
+        const WeightEntry *entry = weight_files_find(files, name);
         if (!entry)
             return error_input(error, "%s: the model's '%s' is not there", source->path, name);
         if (!weight_check(source->path, entry->tensor, weight_wanted_shape(source, entry->tensor, wanted), error))
@@ -290,6 +332,9 @@ static bool add_files(WeightFiles *files, const char **missing, const char *path
     for (int64_t i = 0; i < paths.count; i++)
         if (!(is_torch_file(paths.items[i]) ? add_torch_file : add_safetensors)(files, paths.items[i], error))
             return false;
+    weights_take_scales(files);
+    if (files->source && files->source->component && files->source->component->unfuse)
+        weights_unfuse(files, files->source->component);
     return true;
 }
 
@@ -335,11 +380,15 @@ void weight_files_close(WeightFiles *files)
         safetensors_close(&files->shards.items[i]);
     for (int64_t i = 0; i < files->torches.count; i++)
         torch_file_close(files->torches.items[i]);
+    arena_free(&files->reading);
     arena_free(&files->arena);
 }
 
 bool weights_check(const Parameters *parameters, const WeightSource *source, Error *error)
 {
+    /* That was checked as it was added to the model. */
+    if (source->lora)
+        return true;
     WeightFiles files;
     const bool fits = weight_files_open(&files, parameters, source, error);
     if (fits)

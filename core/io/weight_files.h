@@ -5,7 +5,7 @@
 #include "core/io/torch_file.h"
 
 /* Where weights come from. A parameter that no file supplies is drawn from the seed. */
-typedef struct {
+typedef struct WeightSource {
     const char *path;        /* a safetensors or torch.save file, shards of those or their index, or NULL */
     const char *const *skip; /* globs for parameters that start fresh, and for tensors of the file to pass over */
     int64_t skip_count;
@@ -23,6 +23,7 @@ typedef struct {
     /* The key or prefix that holds the weights, or "." for none; NULL finds it. And the setting that gives it, if any.
      */
     const char *key, *key_setting;
+    const Lora *lora; /* if it has that one's parameters and no others; the path is then a LoRA file */
 } WeightSource;
 
 /* A parameter's name in the source, or NULL if it is not one of those. */
@@ -40,7 +41,17 @@ typedef struct {
     /* Where its data is, in a torch.save file. */
     TorchFile *torch;
     const TensorView *view;
+    /* See weight_unpack.h. */
+    int64_t first;     /* of the file's tensor, if this is only some of its rows */
+    bool swaps_halves; /* of those rows */
+    float scale;       /* multiplies it, unless it is 0 */
 } WeightEntry;
+
+/* The weights are the tensor's elements times the scale. */
+typedef struct {
+    const StoredTensor *tensor;
+    float scale;
+} ScaledTensor;
 
 typedef struct {
     Arena arena;
@@ -53,6 +64,7 @@ typedef struct {
     NameList rivals;           /* other prefixes that would fit */
     int64_t score;             /* higher, the nearer the files come to fitting */
     StoredTensor read;
+    Arena reading; /* for its elements */
 } WeightFiles;
 
 /* Opens the files, finds the tensors that fit the model under whatever key or prefix, and checks them. Those at the
@@ -62,8 +74,16 @@ bool weight_files_open(WeightFiles *out, const Parameters *parameters, const Wei
 bool weight_files_list(WeightFiles *out, const char *path, Error *error);
 /* Says which tensors were taken, if there was any choice. */
 void weight_files_describe(WeightFiles *files);
-/* Gives NULL for a parameter that is to be drawn. The tensor lasts until the next call. */
-bool weight_files_read(const StoredTensor **out, WeightFiles *files, const char *name, Error *error);
+/* Of those that are taken; or NULL. */
+const WeightEntry *weight_files_find(const WeightFiles *files, const char *name);
+/* Gives no tensor for a parameter that is to be drawn. It lasts until the next call. */
+bool weight_files_read(ScaledTensor *out, WeightFiles *files, const char *name, Error *error);
+/* The same for any of their entries, or for NULL. */
+bool weight_entry_read(ScaledTensor *out, WeightFiles *files, const WeightEntry *entry, Error *error);
+/* `count` of the weights, from number `first` on. */
+void scaled_to_floats(float *out, ScaledTensor weights, int64_t first, int64_t count);
+/* The same for a parameter, which is drawn from the seed as far as the tensor, or the lack of one, leaves it. */
+void parameter_to_floats(float *out, const Parameter *parameter, ScaledTensor weights, uint64_t seed, Range elements);
 /* Gives back the memory of what has been read. */
 void weight_files_forget(const WeightFiles *files);
 void weight_files_close(WeightFiles *files);

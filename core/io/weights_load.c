@@ -1,53 +1,95 @@
 /* Streams parameters from files into the state. */
 #include "core/io/weights.h"
 
+#include "core/base/fp8.h"
 #include "core/base/integer.h"
+#include "core/io/lora_file.h"
 #include "core/io/safetensors.h"
 #include "core/io/staging.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* Into the staging buffer's floats: from `tensor`, which may be NULL, as far as it goes. The rest is drawn from the
- * seed. */
-static void read_floats(Staging *staging, int parameter, const Chunk *chunk, const StoredTensor *tensor, uint64_t seed)
+/* One parameter's weights or moments, on their way. */
+typedef struct {
+    int parameter;
+    ScaledTensor stored; /* what this lacks is drawn from the seed; it may have no tensor at all */
+    uint64_t seed;
+    float fp8_scale; /* if it is held in that */
+} Loading;
+
+/* Into the staging buffer's floats. */
+static void read_floats(Staging *staging, const Loading *loading, const Chunk *chunk)
 {
-    for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++) {
-        float *to = staging->floats + (run->local - chunk->local);
-        const int64_t stored = tensor ? int_min(run->count, int_max(0, shape_count(tensor->shape) - run->first)) : 0;
-        if (stored > 0)
-            dtype_to_floats(to, tensor->dtype, (const char *)tensor->data + run->first * dtype_bytes(tensor->dtype),
-                            stored);
-        if (stored < run->count)
-            parameter_initialise(&staging->state->parameters->items[parameter], seed, run->first + stored,
-                                 run->count - stored, to + stored);
-    }
+    for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++)
+        parameter_to_floats(staging->floats + (run->local - chunk->local),
+                            &staging->state->parameters->items[loading->parameter], loading->stored, loading->seed,
+                            (Range){run->first, run->first + run->count});
 }
 
-static bool put_chunk(Staging *staging, int parameter, unsigned roles, const Chunk *chunk, const StoredTensor *tensor,
-                      uint64_t seed, Error *error)
+/* A power of two, so that the weights are exact in bf16. It comes from the whole tensor, and so is the same in every
+ * layout. */
+static float choose_fp8_scale(Staging *staging, const Loading *loading)
 {
-    /* bf16 that is only kept as bf16 is copied as it is. */
-    const bool copies = roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == DTYPE_BF16 &&
+    const StoredTensor *tensor = loading->stored.tensor;
+    if (tensor && tensor->dtype == DTYPE_F8_E4M3)
+        return loading->stored.scale;
+    const Init init = staging->state->parameters->items[loading->parameter].init;
+    float largest = tensor ? 0 : (float)(init.size * (init.kind == INIT_NORMAL ? 8 : 1));
+    for (int64_t first = 0; tensor && first < shape_count(tensor->shape); first += CHUNK) {
+        const int64_t count = int_min(CHUNK, shape_count(tensor->shape) - first);
+        const float *floats = staging->floats;
+        scaled_to_floats(staging->floats, loading->stored, first, count);
+#pragma omp simd reduction(max : largest)
+        for (int64_t i = 0; i < count; i++)
+            largest = fabsf(floats[i]) > largest ? fabsf(floats[i]) : largest;
+    }
+    return isnormal(largest / FP8_LARGEST) ? exp2f(ceilf(log2f(largest / FP8_LARGEST))) : 1;
+}
+
+/* From the staging buffer's floats into its room for a narrower type. */
+static void round_floats(const Staging *staging, DType dtype, float fp8_scale, int64_t count)
+{
+    const float *floats = staging->floats, inverse = 1 / fp8_scale;
+    uint8_t *bytes = (uint8_t *)staging->halves;
+    for (int64_t i = 0; dtype == DTYPE_BF16 && i < count; i++)
+        staging->halves[i] = bf16_from_float(floats[i]);
+    if (dtype != DTYPE_F8_E4M3)
+        return;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        bytes[i] = fp8_from_float(floats[i] * inverse);
+}
+
+static bool put_chunk(Staging *staging, const Loading *loading, unsigned roles, const Chunk *chunk, Error *error)
+{
+    const int parameter = loading->parameter;
+    const Bucket *bucket = staging_bucket(staging, parameter);
+    const StoredTensor *tensor = loading->stored.tensor;
+    const DType narrow = roles & ROLE_BIT(ROLE_LOW_PRECISION) ? bucket_dtype(bucket, ROLE_LOW_PRECISION) : DTYPE_NONE;
+    /* What is kept only in the file's own narrow type is copied as it is. */
+    const bool copies = roles == ROLE_BIT(ROLE_LOW_PRECISION) && tensor && tensor->dtype == narrow &&
+                        (narrow == DTYPE_F8_E4M3 || loading->stored.scale == 1) &&
                         shape_equal(tensor->shape, staging->state->parameters->items[parameter].shape);
     if (copies) {
+        const int64_t size = dtype_bytes(narrow);
         for (const Run *run = chunk->runs.items; run < chunk->runs.items + chunk->runs.count; run++)
-            memcpy(staging->halves + (run->local - chunk->local), (const char *)tensor->data + 2 * run->first,
-                   (size_t)(2 * run->count));
+            memcpy((char *)staging->halves + size * (run->local - chunk->local),
+                   (const char *)tensor->data + size * run->first, (size_t)(size * run->count));
     } else {
-        read_floats(staging, parameter, chunk, tensor, seed);
-        for (int64_t i = 0; roles & ROLE_BIT(ROLE_LOW_PRECISION) && i < chunk->count; i++)
-            staging->halves[i] = bf16_from_float(staging->floats[i]);
+        read_floats(staging, loading, chunk);
+        round_floats(staging, narrow, loading->fp8_scale, chunk->count);
     }
     const bool are_weights = tensor && !(roles & (ROLE_BIT(ROLE_FIRST) | ROLE_BIT(ROLE_SECOND)));
-    if (are_weights && (copies ? dtype_find_non_finite(DTYPE_BF16, staging->halves, chunk->count)
+    if (are_weights && (copies ? dtype_find_non_finite(narrow, staging->halves, chunk->count)
                                : dtype_find_non_finite(DTYPE_F32, staging->floats, chunk->count)) >= 0)
         return error_input(error,
                            "'%s' holds NaN or an infinity; use weights from before their run diverged, or if they "
                            "overflowed in float16, a wider copy",
                            tensor->name);
     for (Role role = 0; role < ROLE_COUNT; role++) {
-        const int64_t offset = state_offset(staging->state, parameter, role), size = dtype_bytes(role_dtype(role));
+        const int64_t offset = state_offset(staging->state, parameter, role),
+                      size = dtype_bytes(bucket_dtype(bucket, role));
         const void *elements = role == ROLE_LOW_PRECISION ? (void *)staging->halves : (void *)staging->floats;
         if (roles & ROLE_BIT(role) &&
             !runtime_write(staging->runtime, offset + chunk->local * size, elements, chunk->count * size, error))
@@ -57,7 +99,7 @@ static bool put_chunk(Staging *staging, int parameter, unsigned roles, const Chu
 }
 
 /* Sets each of `roles` that the state keeps, whole or sharded. Only what this rank keeps is read, or drawn. */
-static bool put_parameter(Staging *staging, int parameter, unsigned roles, const StoredTensor *tensor, uint64_t seed,
+static bool put_parameter(Staging *staging, int parameter, unsigned roles, ScaledTensor stored, uint64_t seed,
                           Error *error)
 {
     const Bucket *bucket = staging_bucket(staging, parameter);
@@ -65,13 +107,18 @@ static bool put_parameter(Staging *staging, int parameter, unsigned roles, const
         return true;
     for (Role role = 0; role < ROLE_COUNT; role++)
         roles &= bucket->offset[role] == NOT_KEPT ? ~ROLE_BIT(role) : ~0U;
+    Loading loading = {parameter, stored, seed, .fp8_scale = 1};
+    if (bucket->sole_copy == DTYPE_F8_E4M3)
+        loading.fp8_scale = choose_fp8_scale(staging, &loading);
+    bool put = bucket->sole_copy != DTYPE_F8_E4M3 ||
+               runtime_write(staging->runtime, state_scale_offset(staging->state, parameter), &loading.fp8_scale,
+                             sizeof(float), error);
     Arena arena = {0};
-    bool put = true;
     for (int sharded = 0; sharded < 2; sharded++) {
         const unsigned alike = roles & (sharded ? bucket->sharded : ~bucket->sharded);
         Range elements = sharded ? bucket->own : (Range){0, bucket->size};
         for (Chunk chunk; put && alike && (chunk = next_chunk(&arena, staging->state, parameter, &elements)).count > 0;)
-            put = put_chunk(staging, parameter, alike, &chunk, tensor, seed, error);
+            put = put_chunk(staging, &loading, alike, &chunk, error);
     }
     arena_free(&arena);
     return put;
@@ -86,21 +133,54 @@ static bool load_roles(Staging *staging, const WeightSource *source, unsigned ro
         const char *name = weight_source_name(source, &parameters->items[i]);
         if (!weight_source_loads(source, &parameters->items[i]) || !staging_bucket(staging, i))
             continue;
-        const StoredTensor *tensor = NULL;
-        loaded = weight_files_read(&tensor, &files, name, error) &&
-                 (put_parameter(staging, i, roles, tensor, source->seed, error) ||
-                  (tensor && error_context(error, "%s", source->path)));
+        ScaledTensor stored;
+        loaded = weight_files_read(&stored, &files, name, error) &&
+                 (put_parameter(staging, i, roles, stored, source->seed, error) ||
+                  (stored.tensor && error_context(error, "%s", source->path)));
         weight_files_forget(&files);
     }
     weight_files_close(&files);
     return loaded;
 }
 
+static bool load_lora_layer(Staging *staging, const Lora *lora, LoraFile *file, const LoraLayer *layer, unsigned roles,
+                            Error *error)
+{
+    static const char *const parts[] = {LORA_DOWN, LORA_UP};
+    Arena arena = {0};
+    StoredTensor both[2];
+    bool loaded = lora_file_read(&both[0], &both[1], &arena, file, layer, lora->strength / lora->scale, error);
+    for (int i = 0; loaded && i < COUNT_OF(both); i++) {
+        const int parameter = parameters_find(staging->state->parameters,
+                                              lora_parameter_name(&arena, lora, layer->adapted.layer, parts[i]));
+        loaded = parameter >= 0 && shape_equal(both[i].shape, staging->state->parameters->items[parameter].shape)
+                     ? put_parameter(staging, parameter, roles, (ScaledTensor){&both[i], 1}, 0, error)
+                     : error_input(error, "it has changed since it was checked; run the command again");
+    }
+    weight_files_forget(&file->files);
+    arena_free(&arena);
+    return loaded || error_context(error, "%s", lora->path);
+}
+
+/* The layers that its file lacks are drawn. */
+static bool load_lora(Staging *staging, const WeightSource *source, unsigned roles, Error *error)
+{
+    const Lora *lora = source->lora;
+    LoraFile file = {0};
+    bool loaded =
+        (!lora->trained || load_roles(staging, &(WeightSource){.seed = source->seed, .lora = lora}, roles, error)) &&
+        (!lora->path || lora_file_open(&file, staging->state->parameters, lora->path, error));
+    for (int64_t i = 0; loaded && i < file.layers.count; i++)
+        loaded = load_lora_layer(staging, lora, &file, &file.layers.items[i], roles, error);
+    lora_file_close(&file);
+    return loaded;
+}
+
 bool weights_load(Runtime *runtime, const WeightSource *source, Error *error)
 {
+    const unsigned roles = ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_LOW_PRECISION) | ROLE_BIT(ROLE_EMA);
     Staging staging = staging_open(runtime);
-    const bool loaded =
-        load_roles(&staging, source, ROLE_BIT(ROLE_MASTER) | ROLE_BIT(ROLE_LOW_PRECISION) | ROLE_BIT(ROLE_EMA), error);
+    const bool loaded = (source->lora ? load_lora : load_roles)(&staging, source, roles, error);
     arena_free(&staging.arena);
     return loaded;
 }
@@ -136,7 +216,7 @@ static bool restore_moments(Staging *staging, const Safetensors *file, Error *er
             kept++;
             found += tensor != NULL;
             if (tensor && !(weight_check(file->path, tensor, state->parameters->items[i].shape, error) &&
-                            put_parameter(staging, i, ROLE_BIT(role), tensor, 0, error)))
+                            put_parameter(staging, i, ROLE_BIT(role), (ScaledTensor){tensor, 1}, 0, error)))
                 return false;
         }
     }

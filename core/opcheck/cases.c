@@ -20,6 +20,12 @@ static double byte(Element element)
     return floor(256 * element.uniform);
 }
 
+/* Of every size, from the subnormal to the largest. */
+static double any_fp8(Element element)
+{
+    return (element.index % 3 ? 1 : -1) * exp2(20 * element.uniform - 11);
+}
+
 static double below_n(Element element)
 {
     return floor((double)element.n * element.uniform);
@@ -250,6 +256,8 @@ const OpRow op_rows[] = {
      .settings = ROWS(.attributes.convert = {0.5, -3})},
     {OP_CONVERT, .in = {I32("BTD", .content = byte)}, .out = {I32("BTD")},
      .settings = ROWS(.attributes.convert = {1, 16777217})},
+    {OP_DEQUANTISE, .in = {FIXED(F8_E4M3, "BTD", .content = any_fp8), F32("")}, .out = {REAL("BTD")},
+     .settings = ROWS(), TYPICAL("B1 T12288 D3072")},
     {OP_PATCHIFY, .in = {REAL("BCHW")}, .out = {REAL("BTD")}, .settings = PATCHES(false),
      TYPICAL("B128 C16 H32 W32 T256 D64", .attributes.patch = {2, false})},
     {OP_PATCHIFY, .in = {REAL("BTD")}, .out = {REAL("BCHW")}, .settings = PATCHES(true)},

@@ -1,6 +1,8 @@
 /* Making, describing and comparing problems. */
 #include "core/opcheck/problem.h"
 
+#include "core/base/fp8.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>
@@ -28,6 +30,7 @@ void element_store(DType dtype, void *array, int64_t index, double number)
     case DTYPE_I32: STORE(int32_t, number); break;
     case DTYPE_I64: STORE(int64_t, number); break;
     case DTYPE_U8: STORE(uint8_t, number); break;
+    case DTYPE_F8_E4M3: STORE(uint8_t, fp8_from_float((float)number)); break;
     default: assert(!"graphs have no other types");
     }
 #undef STORE

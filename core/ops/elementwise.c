@@ -46,6 +46,9 @@ const OpDescriptor convert_op = {
     "convert",  .strided_in = ALL_SLOTS, .strided_out = ALL_SLOTS, .in_place = {SLOT(0)}, .gradient = convert_gradient,
     ELEMENTWISE};
 
+/* Only fetch_weights adds it, once the gradients are taken. */
+const OpDescriptor dequantise_op = {"dequantise", .gradient = NULL};
+
 Value sinusoid(Value t, int64_t width, double scale, double period)
 {
     require_shapes(value_dtype(t) == DTYPE_F32 && value_shape(t).rank == 1 && width % 2 == 0, "sinusoid", t,

@@ -40,6 +40,8 @@ typedef enum {
     OP_FILL,
     /* y = CONVERT(x): x * scale + shift. From real, U8 or I32 to real; or from I32 to I32, with `shift` alone. */
     OP_CONVERT,
+    /* y = DEQUANTISE(x F8_E4M3, scale [] F32): x * scale, real. x has no NaN. */
+    OP_DEQUANTISE,
     /* y [B, H/p * W/p, C * p * p] = PATCHIFY(x [B, C, H, W]), reals. A token's elements run over channel, then row,
      * then column. With `inverse`, x and y change places. */
     OP_PATCHIFY,
@@ -174,9 +176,9 @@ typedef enum {
      * If the control says to skip the step, nothing changes. */
     OP_UPDATE,
 
-    /* ---- Collectives, on dense reals of one type, which every rank of `group` launches in the same order. All ranks
-     * get the same bits from a sum. The first three may be given a y that overlaps x where the elements are this rank's
-     * own. ---- */
+    /* ---- Collectives, on dense reals of one type (ALL_GATHER also on fp8), which every rank of `group` launches in
+     * the same order. All ranks get the same bits from a sum. The first three may be given a y that overlaps x where
+     * the elements are this rank's own. ---- */
 
     /* y = ALL_REDUCE(x): the sum over the group */
     OP_ALL_REDUCE,
@@ -204,7 +206,7 @@ typedef enum {
     X(OP_COLUMN_SUM, column_sum) X(OP_POOL, pool) X(OP_ROPE, rope) X(OP_NORM, norm) X(OP_NORM_GRADIENT, norm_gradient) \
     X(OP_GROUP_NORM, group_norm) X(OP_CACHED_ATTENTION, cached_attention) X(OP_SQUARED_ERROR, squared_error)           \
     X(OP_CROSS_ENTROPY, cross_entropy) X(OP_SQUARE_SUM, square_sum) X(OP_CONTROL, control) X(OP_UPDATE, update)    \
-    X(OP_CHOOSE, choose) X(OP_POWER, power) X(OP_MOMENTUM, momentum)
+    X(OP_CHOOSE, choose) X(OP_POWER, power) X(OP_MOMENTUM, momentum) X(OP_DEQUANTISE, dequantise)
 #define OTHER_OPS(X)                                                                                         \
     X(OP_RESHAPE, reshape) X(OP_SLICE, slice) X(OP_CONCAT, concat) X(OP_HAND_OVER, hand_over) X(OP_FAN_OUT, fan_out)   \
     X(OP_OWN_ROWS, own_rows) X(OP_ASSIGN, assign) X(OP_HEAD_LOSS, head_loss) X(OP_TRANSFER, transfer)                  \

@@ -22,6 +22,8 @@ bool canvas_allocate(Canvas *canvas, Extent extent, Error *error)
     if (!check_extent(extent, error))
         return false;
     canvas->extent = extent;
+    if (canvas->only_measures)
+        return error_input(error, "it is only being measured");
     canvas->pixels = calloc((size_t)(extent.width * extent.height), RGBA);
     return canvas->pixels || error_system(error, "out of memory for a picture");
 }

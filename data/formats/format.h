@@ -26,7 +26,8 @@ typedef struct {
 /* What a codec decodes into. */
 typedef struct {
     PictureOptions options;
-    Arena arena; /* for what the codec needs on the way */
+    bool only_measures; /* so canvas_allocate notes the extent, and fails */
+    Arena arena;        /* for what the codec needs on the way */
     Extent extent;
     uint8_t *pixels; /* rows of RGBA, as stored */
     int orientation; /* as EXIF numbers it; 0 leaves it to the file's EXIF block */

@@ -200,10 +200,10 @@ static bool read_tiff(Canvas *canvas, TIFF *tiff, Mapping file, Error *error)
                            storage.samples);
     if (!TIFFIsCODECConfigured(tag(tiff, TIFFTAG_COMPRESSION)) || (!plain && !TIFFRGBAImageOK(tiff, (char[1024]){0})))
         return error_input(error, "it is a TIFF with a compression or samples that libtiff does not read" CONVERT);
-    if (!canvas_allocate(canvas, extent, error))
-        return false;
     /* Asked for the file's own orientation, libtiff leaves the rows as they are stored. */
     canvas->orientation = (int)int_min(tag(tiff, TIFFTAG_ORIENTATION), ORIENTATION_LEFTBOT);
+    if (!canvas_allocate(canvas, extent, error))
+        return false;
     has_complained = false;
     if (!(plain ? read_samples(canvas, tiff, &storage)
                 : TIFFReadRGBAImageOriented(tiff, (uint32_t)extent.width, (uint32_t)extent.height,

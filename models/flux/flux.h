@@ -1,4 +1,5 @@
-/* FLUX.1, from a folder in the diffusers layout. It is four frozen components, which are sampled in five segments:
+/* FLUX.1, from a folder in the diffusers layout or from single files. It is four components, of which only the
+ * transformer is ever trained. They are sampled in five segments:
  *
  *     clip        tokens          ->  the pooled prompt
  *     t5          tokens          ->  the text
@@ -18,6 +19,7 @@
 enum { FLUX_PATCH = 2 }; /* latent cells along the side of a token */
 
 typedef struct {
+    const char *weights;
     int64_t channels, doubles, singles, heads, head_width, text_width, pooled_width, axes[3];
     bool guided;
 } FluxTransformer;
@@ -28,9 +30,21 @@ typedef struct {
     int64_t base_tokens, max_tokens;
 } FluxSchedule;
 
-/* The kind's `spec`: its one key, and the sizes from each part's own config file. */
+typedef enum { FLUX_STORAGE_AUTO, FLUX_STORAGE_BF16, FLUX_STORAGE_FP8 } FluxStorage;
+
+/* The kind's `spec`: its keys, and then the sizes of each part. */
 typedef struct {
     const char *path;
+    struct {
+        const char *transformer, *clip, *t5, *vae;
+    } files; /* each is NULL for the folder's */
+    FluxStorage storage;
+    bool pretrained;
+    int64_t text_tokens;
+    double cond_dropout, t_shift, guidance;
+    TimeDistribution t_dist;
+
+    bool is_read;
     ClipConfig clip;
     T5Config t5;
     FluxTransformer transformer;
@@ -42,9 +56,16 @@ typedef struct {
 
 /* Whether it holds a pipeline, or is a part of Hugging Face's cache that does. */
 bool flux_recognises(Arena *arena, const char *folder);
-/* Sets `path` to the folder that is meant, and reads its config files. Refuses parts that do not fit together, or that
- * are of another architecture. */
+/* Sets `path` to the folder that is meant, and reads the sizes, unless that has been done. Refuses parts that do not
+ * fit together, or that are of another architecture. */
 bool flux_read_folder(Flux *flux, Arena *arena, Error *error);
+/* The command that puts the tokenizers in a folder. */
+const char *flux_tokenizers_command(Arena *arena, const char *folder);
+
+/* ---- names.c ---- */
+
+/* A Component's `unfuse`, for the names of Black Forest Labs and of XLabs. */
+LayerPieces flux_unfuse(Arena *arena, const char *name);
 
 /* ---- transformer.c ---- */
 

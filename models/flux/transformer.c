@@ -1,6 +1,6 @@
-/* FLUX's transformer, in two segments. Every block is modulated by vectors that depend only on the time, the guidance
- * and the prompt, and whose linears are over a quarter of the weights. So one segment makes those vectors for all steps
- * at once, and is gone before the other, the denoiser, is loaded. */
+/* FLUX's transformer. Every block is modulated by vectors that depend only on the time, the guidance and the prompt,
+ * and whose linears are over a quarter of the weights. So for sampling one segment makes those vectors for all steps at
+ * once, and is gone before the other, the denoiser, is loaded. In training each block makes its own. */
 #include "models/flux/flux.h"
 #include "models/pretrained/parts.h"
 #include "models/solvers.h"
@@ -28,30 +28,35 @@ static Value embed(Scope scope, const FluxTransformer *config, Value x)
     return project(scope, "linear_2", activate(ACTIVATION_SILU, hidden, (Value){0}), width_of(config), SPLIT_NONE);
 }
 
-static Value embed_numbers(Scope scope, const FluxTransformer *config, float *numbers, int64_t steps)
+/* Of numbers F32 [N], which are a thousand times the time or the guidance. */
+static Value embed_numbers(Scope scope, const FluxTransformer *config, Value numbers)
 {
-    for (int64_t i = 0; i < steps; i++)
-        numbers[i] = rounded(scope.graph, 1000 * rounded(scope.graph, numbers[i]));
-    const Value waves = sinusoid(constant(scope.graph, DTYPE_F32, SHAPE(steps), numbers), WAVES, 1, ROPE_BASE);
-    return cast(embed(scope, config, reshape(waves, SHAPE(1, steps, WAVES))), DTYPE_F32);
+    return cast(embed(scope, config, sinusoid(numbers, WAVES, 1, ROPE_BASE)), DTYPE_F32);
 }
 
-static Value conditioning(Graph *graph, const Model *model, const SampleOptions *options)
+/* [N, width], from those two and the pooled prompt: one for each, or one for all. */
+static Value conditioning(Graph *graph, const FluxTransformer *config, Value times, Value guidances, Value pooled)
 {
-    const FluxTransformer *config = model->main->spec;
     const Scope scope = child(root(graph), "time_text_embed");
-    float *numbers = ARENA_NEW(graph->arena, float, options->steps);
-    for (int64_t i = 0; i < options->steps; i++)
-        numbers[i] = rounded(graph, 1000 * flow_noise_share(model, options, i)) / 1000;
-    Value sum = embed_numbers(child(scope, "timestep_embedder"), config, numbers, options->steps);
-    for (int64_t i = 0; i < options->steps; i++)
-        numbers[i] = (float)options->guidance;
+    Value sum = embed_numbers(child(scope, "timestep_embedder"), config, times);
     if (config->guided)
-        sum = add(sum, embed_numbers(child(scope, "guidance_embedder"), config, numbers, options->steps));
-    const Value pooled = input(graph, CLIP_POOLED, graph->precision, SHAPE(1, config->pooled_width));
-    const Value text =
-        embed(child(scope, "text_embedder"), config, reshape(pooled, SHAPE(1, 1, value_extent(pooled, 1))));
-    return cast(activate(ACTIVATION_SILU, add(sum, repeat(text, options->steps)), (Value){0}), graph->precision);
+        sum = add(sum, embed_numbers(child(scope, "guidance_embedder"), config, guidances));
+    Value text = embed(child(scope, "text_embedder"), config, pooled);
+    if (value_extent(text, 0) < value_extent(sum, 0))
+        text = reshape(for_each_sample(text, value_extent(sum, 0)), value_shape(sum));
+    return cast(activate(ACTIVATION_SILU, add(sum, text), (Value){0}), graph->precision);
+}
+
+static Value thousand_times(Graph *graph, double guidance, int64_t count)
+{
+    return fill(graph, DTYPE_F32, SHAPE(count), rounded(graph, 1000 * rounded(graph, (float)guidance)));
+}
+
+/* F32: so many vectors side by side. */
+static Value modulation(Scope block, const char *name, Value conditioning, int64_t count)
+{
+    const Linear how = {.out = count * value_extent(conditioning, -1), .bias = true, .split = SPLIT_IN, .wide = true};
+    return linear(child(block, name), conditioning, how);
 }
 
 /* In the order in which the denoiser takes them: twelve for a double block, three for a single, two for the end. */
@@ -63,36 +68,57 @@ static int64_t vector_count(const FluxTransformer *config)
 void flux_modulate(Sampler *sampler, const Model *model)
 {
     const FluxTransformer *config = model->main->spec;
+    const int64_t steps = sampler->options.steps;
     Graph *graph = sampler_add_phase(sampler, 1);
-    const Value c = conditioning(graph, model, &sampler->options);
-    const int64_t width = width_of(config);
+    float *times = ARENA_NEW(graph->arena, float, steps);
+    for (int64_t i = 0; i < steps; i++) {
+        const float share = rounded(graph, 1000 * flow_noise_share(model, &sampler->options, i)) / 1000;
+        times[i] = rounded(graph, 1000 * rounded(graph, share));
+    }
+    const Value guidances = thousand_times(graph, sampler->options.guidance, steps);
+    const Value c = conditioning(graph, config, constant(graph, DTYPE_F32, SHAPE(steps), times), guidances,
+                                 input(graph, CLIP_POOLED, graph->precision, SHAPE(1, config->pooled_width)));
     Value *parts = ARENA_NEW(graph->arena, Value, vector_count(config)), *next = parts;
     for (int64_t i = 0; i < config->doubles; i++) {
         const Scope block = begin_layer(child(root(graph), "transformer_blocks"), i);
-        *next++ = project(block, "norm1.linear", c, 6 * width, SPLIT_OUT);
-        *next++ = project(block, "norm1_context.linear", c, 6 * width, SPLIT_OUT);
+        *next++ = cast(modulation(block, "norm1.linear", c, 6), graph->precision);
+        *next++ = cast(modulation(block, "norm1_context.linear", c, 6), graph->precision);
     }
-    for (int64_t i = 0; i < config->singles; i++)
-        *next++ = project(begin_layer(child(root(graph), "single_transformer_blocks"), i), "norm.linear", c, 3 * width,
-                          SPLIT_OUT);
+    for (int64_t i = 0; i < config->singles; i++) {
+        const Scope block = begin_layer(child(root(graph), "single_transformer_blocks"), i);
+        *next++ = cast(modulation(block, "norm.linear", c, 3), graph->precision);
+    }
     begin_block(root(graph));
-    *next++ = project(root(graph), "norm_out.linear", c, 2 * width, SPLIT_OUT);
-    graph_add_output(graph, PORT_SAMPLES, concat(-1, parts, next - parts));
+    *next++ = cast(modulation(root(graph), "norm_out.linear", c, 2), graph->precision);
+    const Value all = concat(-1, parts, next - parts);
+    graph_add_output(graph, PORT_SAMPLES, reshape(all, shape_prepend(1, value_shape(all))));
 }
 
 /* ---- The denoiser ---- */
 
-/* What every block is given in one step. */
+/* What every block is given in one step. It has one of the first two, with a row for each sample. */
 typedef struct {
+    Value ahead; /* F32: all of the modulation's vectors, side by side */
+    Value conditioning;
+    int64_t taken; /* of those vectors */
     const FluxTransformer *config;
-    Value vectors; /* F32, a row for each sample: all of the modulation's, side by side */
-    int64_t taken;
     Value angles;
 } Step;
 
-static Value next_vector(Step *step)
+/* Those of one linear, which are taken in turn. */
+typedef struct {
+    Value items[6];
+    int taken;
+} Vectors;
+
+static Vectors vectors_of(Step *step, Scope block, const char *name, int count)
 {
-    return section(step->vectors, step->taken++, vector_count(step->config));
+    const bool is_ahead = value_exists(step->ahead);
+    const Value all = is_ahead ? step->ahead : modulation(block, name, step->conditioning, count);
+    Vectors vectors = {0};
+    for (int i = 0; i < count; i++)
+        vectors.items[i] = is_ahead ? section(all, step->taken++, vector_count(step->config)) : section(all, i, count);
+    return vectors;
 }
 
 static Value normed_and_modulated(Value x, Value shift, Value scale)
@@ -100,15 +126,15 @@ static Value normed_and_modulated(Value x, Value shift, Value scale)
     return modulate(normalise(x, (Norm){.kind = NORM_LAYER, .epsilon = EPSILON}), shift, scale);
 }
 
-static Value modulate_next(Step *step, Value x)
+static Value modulate_next(Vectors *vectors, Value x)
 {
-    const Value shift = next_vector(step);
-    return normed_and_modulated(x, shift, next_vector(step));
+    vectors->taken += 2;
+    return normed_and_modulated(x, vectors->items[vectors->taken - 2], vectors->items[vectors->taken - 1]);
 }
 
-static Value add_gated_next(Step *step, Value x, Value branch)
+static Value add_gated_next(Vectors *vectors, Value x, Value branch)
 {
-    return add_gated(x, next_vector(step), branch);
+    return add_gated(x, vectors->items[vectors->taken++], branch);
 }
 
 /* The names of one stream's attention weights. */
@@ -147,22 +173,21 @@ static Value attend(const Step *step, Heads heads)
 }
 
 /* All that one stream of a double block does after attention. */
-static Value finish_stream(Scope block, Step *step, const Names *names, Value x, Value attended)
+static Value finish_stream(Scope block, Vectors *vectors, const Names *names, Value x, Value attended)
 {
-    const int64_t width = width_of(step->config);
+    const int64_t width = value_extent(x, -1);
     const Scope mlp = child(block, names->mlp);
-    x = add_gated_next(step, x, project(block, names->out, attended, width, SPLIT_IN));
-    const Value hidden = project(mlp, "net.0.proj", modulate_next(step, x), EXPANSION * width, SPLIT_OUT);
-    return add_gated_next(step, x,
+    x = add_gated_next(vectors, x, project(block, names->out, attended, width, SPLIT_IN));
+    const Value hidden = project(mlp, "net.0.proj", modulate_next(vectors, x), EXPANSION * width, SPLIT_OUT);
+    return add_gated_next(vectors, x,
                           project(mlp, "net.2", activate(ACTIVATION_GELU, hidden, (Value){0}), width, SPLIT_IN));
 }
 
 /* The picture and the text have weights of their own, and attend to each other. */
 static void double_block(Scope block, Step *step, Value *image, Value *text)
 {
-    Step of_image = *step, of_text = *step;
-    of_text.taken += 6;
-    step->taken += 12;
+    Vectors of_image = vectors_of(step, block, "norm1.linear", 6);
+    Vectors of_text = vectors_of(step, block, "norm1_context.linear", 6);
     const Heads a = heads_of(block, step->config, &text_names, modulate_next(&of_text, *text));
     const Heads b = heads_of(block, step->config, &image_names, modulate_next(&of_image, *image));
     Heads both = {.q = CONCAT(1, a.q, b.q)};
@@ -178,13 +203,14 @@ static void double_block(Scope block, Step *step, Value *image, Value *text)
 static Value single_block(Scope block, Step *step, Value x)
 {
     const int64_t width = width_of(step->config);
-    const Value h = modulate_next(step, x);
+    Vectors vectors = vectors_of(step, block, "norm.linear", 3);
+    const Value h = modulate_next(&vectors, x);
     const Value y = attend(step, heads_of(block, step->config, &image_names, h));
     const Value hidden =
         linear(child(block, "proj_mlp"), h,
                (Linear){.out = EXPANSION * width, .bias = true, .split = SPLIT_OUT, .sections = EXPANSION});
     const Value both = CONCAT(-1, y, activate(ACTIVATION_GELU, hidden, (Value){0}));
-    return add_gated_next(step, x,
+    return add_gated_next(&vectors, x,
                           linear(child(block, "proj_out"), both,
                                  (Linear){.out = width, .bias = true, .split = SPLIT_IN, .sections = 1 + EXPANSION}));
 }
@@ -217,20 +243,36 @@ static Value run_blocks(Scope top, Step *step, Value latents, Value words)
         x = single_block(begin_layer(child(top, "single_transformer_blocks"), i), step, x);
     begin_block(top);
     /* Here, and only here, the scale comes before the shift. */
-    const Value scale = next_vector(step);
-    x = normed_and_modulated(slice(x, 1, value_extent(words, 1), value_extent(latents, 1)), next_vector(step), scale);
+    const Vectors last = vectors_of(step, top, "norm_out.linear", 2);
+    x = normed_and_modulated(slice(x, 1, value_extent(words, 1), value_extent(latents, 1)), last.items[1],
+                             last.items[0]);
     return linear(child(top, "proj_out"), x, (Linear){.out = config->channels, .bias = true, .wide = true});
 }
 
-enum { CONDITION_TEXT, CONDITION_MODULATION };
+/* After the text come either the vectors that were made ahead, or the last two. */
+enum { CONDITION_TEXT, CONDITION_MODULATION, CONDITION_POOLED = CONDITION_MODULATION, CONDITION_GUIDANCE };
 
 void flux_conditions(Value *out, Graph *graph, const Model *model, int64_t batch, const SampleOptions *options)
 {
     const FluxTransformer *config = model->main->spec;
-    out[CONDITION_TEXT] =
-        input(graph, T5_TEXT, graph->precision, SHAPE(batch, options->text_length, config->text_width));
-    out[CONDITION_MODULATION] = input(graph, FLUX_MODULATION, graph->precision,
-                                      SHAPE(batch, options->steps, vector_count(config) * width_of(config)));
+    out[CONDITION_TEXT] = t5_text(graph, model, batch, options);
+    if (options && !options->beside_training) {
+        out[CONDITION_MODULATION] = input(graph, FLUX_MODULATION, graph->precision,
+                                          SHAPE(batch, options->steps, vector_count(config) * width_of(config)));
+        return;
+    }
+    out[CONDITION_POOLED] = options ? input(graph, CLIP_POOLED, graph->precision, SHAPE(batch, config->pooled_width))
+                                    : column(graph, model, CLIP_POOLED, batch);
+    out[CONDITION_GUIDANCE] =
+        thousand_times(graph, options ? options->guidance : ((const Flux *)model->spec)->guidance, batch);
+}
+
+/* A sampler's times are rounded as in flux_modulate, and training's not at all. */
+static Value times_of(Graph *graph, FlowInput input)
+{
+    const DType dtype = value_exists(input.step) ? graph->precision : DTYPE_F32;
+    const Value times = convert(input.t, dtype, 1000, 0);
+    return dtype == DTYPE_F32 ? times : cast(convert(convert(times, dtype, 0.001, 0), dtype, 1000, 0), DTYPE_F32);
 }
 
 /* From [B, steps, width] to F32 [B, width]. */
@@ -248,7 +290,12 @@ Value flux_velocity(Graph *graph, const Model *model, FlowInput input)
     const FluxTransformer *config = model->main->spec;
     const Value text = input.conditions[CONDITION_TEXT];
     const Shape latents = shape_tail(value_shape(input.x));
-    Step step = {.config = config, .vectors = rows_of_step(input.conditions[CONDITION_MODULATION], input.step)};
+    Step step = {.config = config};
+    if (value_exists(input.conditions[CONDITION_GUIDANCE]))
+        step.conditioning = conditioning(graph, config, times_of(graph, input), input.conditions[CONDITION_GUIDANCE],
+                                         input.conditions[CONDITION_POOLED]);
+    else
+        step.ahead = rows_of_step(input.conditions[CONDITION_MODULATION], input.step);
     step.angles = token_angles(graph, config, value_extent(text, 1), latents);
     return unpatchify(run_blocks(root(graph), &step, patchify(input.x, FLUX_PATCH), text), FLUX_PATCH, latents);
 }

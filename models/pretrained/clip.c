@@ -1,8 +1,7 @@
 /* CLIP's config, its network and its place in a model. */
 #include "models/pretrained/clip.h"
 
-#include "core/io/download.h"
-#include "models/pretrained/hub_config.h"
+#include "models/pretrained/locate.h"
 #include "models/pretrained/parts.h"
 
 #define TOKENS "clip_tokens"
@@ -23,10 +22,32 @@ static void read_keys(HubConfig *file, void *out)
         hub_refuse(file, "hidden_size", "a multiple of num_attention_heads, with at least two positions");
 }
 
-bool clip_read(ClipConfig *out, const char *folder, Error *error)
+/* No tensor tells the heads, which are 64 wide in every published CLIP. */
+static bool measure(void *out, const WeightFiles *files, Error *error)
 {
-    *out = (ClipConfig){.folder = folder};
-    return hub_read(out, folder, "config.json", read_keys, error);
+    enum { HEAD_WIDTH = 64 };
+    ClipConfig *config = out;
+    const Shape tokens = stored_shape(files, "embeddings.token_embedding.weight");
+    config->vocab = tokens.dim[0];
+    config->width = tokens.dim[1];
+    config->positions = stored_shape(files, "embeddings.position_embedding.weight").dim[0];
+    config->layers = stored_layers(files, "encoder.layers.", ".mlp.fc1.bias");
+    config->hidden = stored_shape(files, "encoder.layers.0.mlp.fc1.bias").dim[0];
+    config->heads = config->width / HEAD_WIDTH;
+    config->epsilon = 1e-5;
+    if (shape_count(tokens) == 0 || config->width == 0 || config->positions < 2 || config->hidden == 0)
+        return refuse_stored(files, config->weights, "text encoder of a CLIP", error);
+    return config->width % HEAD_WIDTH == 0 ||
+           error_input(error,
+                       "%s is of no published width, so its heads are unknown; name a folder, with its config.json",
+                       config->weights);
+}
+
+bool clip_read(ClipConfig *out, Arena *arena, const char *folder, const char *name, Error *error)
+{
+    static const NetworkFiles files = {"model", "pytorch_model", "text_encoder", read_keys, .measure = measure};
+    *out = (ClipConfig){0};
+    return network_find_part(out, &out->weights, arena, folder, name, &files, error);
 }
 
 static Value norm(Scope scope, const ClipConfig *config, Value x)
@@ -66,13 +87,15 @@ static void encode(Sampler *sampler, const Model *model)
     graph_add_output(graph, PORT_SAMPLES, norm(child(root(graph), "final_layer_norm"), config, x));
 }
 
-void clip_add(Model *model, const ClipConfig *config, const char *tokenizer_folder)
+void clip_add(Model *model, const ClipConfig *config, TextInput tokenizer)
 {
-    static const char *const unused[] = {"*position_ids", "text_projection.*", NULL};
-    const char *weights = download_weights(model->arena, path_join(model->arena, config->folder, "model"));
-    const Component *clip = model_add_component(model, (Component){"clip", config, .frozen = true, .path = weights,
-                                                                   .unused = unused, .file_prefix = "text_model."});
-    model_add_text_input(model, (TextInput){TOKENS, END, TOKENIZER_CLIP, tokenizer_folder, "CLIP", config->positions,
-                                            config->vocab, "that only affects its summary"});
+    static const char *const unused[] = {"*position_ids", "text_projection*", "logit_scale", NULL};
+    static const char *const in_loras[] = {"lora_te1_", "lora_te_", "text_encoder_",
+                                           "text_encoders_clip_l_transformer_", NULL};
+    const Component *clip = model_add_component(
+        model, (Component){"clip", config, .frozen = true, .path = config->weights, .unused = unused,
+                           .file_prefix = "text_model.", .lora_prefixes = in_loras});
+    model_add_text_input(model, (TextInput){TOKENS, END, TOKENIZER_CLIP, tokenizer.folder, "CLIP", config->positions,
+                                            config->vocab, "that only affects its summary", tokenizer.fetch});
     model_add_segment(model, (Segment){"clip", clip, encode, .makes = CLIP_POOLED});
 }

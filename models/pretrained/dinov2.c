@@ -52,7 +52,7 @@ static bool measure(void *out, const WeightFiles *files, Error *error)
 
 bool dinov2_find(Dinov2Config *out, Arena *arena, const char *name, bool needs_weights, Error *error)
 {
-    static const NetworkFiles files = {"model", "pytorch_model", NULL, read_keys, measure};
+    static const NetworkFiles files = {"model", "pytorch_model", NULL, read_keys, .measure = measure};
     *out = (Dinov2Config){0};
     return network_find(out, &out->weights, arena, name, &files, needs_weights, error);
 }

@@ -77,6 +77,12 @@ bool hub_flag_or(const HubConfig *file, const char *key, bool fallback)
     return find(file, key) ? hub_flag(file, key) : fallback;
 }
 
+bool hub_says(const HubConfig *file, const char *key, const char *text)
+{
+    const json_t *value = find(file, key);
+    return text ? json_is_string(value) && text_equal(json_string_value(value), text) : !value;
+}
+
 void hub_insist_on_kind(HubConfig *file, const char *key, const char *kind, const char *wanted)
 {
     const char *keys[] = {key, "_class_name", "model_type", "architecture"}, *named = NULL;

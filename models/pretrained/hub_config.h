@@ -21,6 +21,8 @@ int64_t hub_sizes(HubConfig *file, const char *key, int64_t *out, int64_t most);
 double hub_real(HubConfig *file, const char *key, double fallback);
 bool hub_flag(const HubConfig *file, const char *key);
 bool hub_flag_or(const HubConfig *file, const char *key, bool fallback);
+/* Whether the key has that text; or with NULL, is absent. */
+bool hub_says(const HubConfig *file, const char *key, const char *text);
 /* Refuses, by its own name, a network that the config says is of another kind. `key` is where this library says so, and
  * `wanted` is the right one in words. */
 void hub_insist_on_kind(HubConfig *file, const char *key, const char *kind, const char *wanted);

@@ -32,6 +32,8 @@ static bool read_file(void *config, Arena *arena, const char *path, const Networ
 /* A pipeline's other parts may be hundreds of times its size. */
 static const char *fetch_command(Arena *arena, const char *name, const NetworkFiles *files)
 {
+    if (files->fetched)
+        return text_format(arena, "hf download %s %s", name, files->fetched);
     if (files->subfolder && !strcasestr(path_name(name), files->subfolder))
         return text_format(arena, "hf download %s --include '%s/*'", name, files->subfolder);
     return text_format(arena, "hf download %s config.json %s.safetensors", name, files->stem);
@@ -76,6 +78,15 @@ bool network_find(void *config, const char **weights, Arena *arena, const char *
                        name, path_absence(arena, name), path_parent(arena, cached), fetch_command(arena, name, files));
 }
 
+bool network_find_part(void *config, const char **weights, Arena *arena, const char *folder, const char *name,
+                       const NetworkFiles *files, Error *error)
+{
+    if (name && !(path_is_file(name) && path_is_file(path_join(arena, folder, CONFIG_JSON))))
+        return network_find(config, weights, arena, name, files, false, error);
+    *weights = name ? name : network_weights(arena, folder, files);
+    return hub_read(config, folder, CONFIG_JSON, files->read_keys, error);
+}
+
 Shape stored_shape(const WeightFiles *files, const char *format, ...)
 {
     Label ending;
@@ -87,4 +98,18 @@ Shape stored_shape(const WeightFiles *files, const char *format, ...)
         if (text_ends_with(files->stored.items[i].name, ending.text))
             return files->stored.items[i].tensor->shape;
     return (Shape){0};
+}
+
+int64_t stored_layers(const WeightFiles *files, const char *before, const char *after)
+{
+    int count = 0;
+    while (stored_shape(files, "%s%d%s", before, count, after).rank)
+        count++;
+    return count;
+}
+
+bool refuse_stored(const WeightFiles *files, const char *path, const char *wanted, Error *error)
+{
+    return error_input(error, "%s holds no %s%s%s", path, wanted, files->stored.count ? ", but tensors such as " : "",
+                       files->stored.count ? files->stored.items[0].name : "");
 }

@@ -11,6 +11,7 @@ typedef struct {
     /* These fill in its sizes: from its config.json, or for a file that has none, from its tensors. */
     void (*read_keys)(HubConfig *file, void *config);
     bool (*measure)(void *config, const WeightFiles *files, Error *error);
+    const char *fetched; /* the arguments of `hf download`, if it needs more than its config and that file */
 } NetworkFiles;
 
 /* The file that a folder has, or would have. */
@@ -20,7 +21,16 @@ const char *network_weights(Arena *arena, const char *folder, const NetworkFiles
 bool network_find(void *config, const char **weights, Arena *arena, const char *name, const NetworkFiles *files,
                   bool needs_weights, Error *error);
 
+/* The same for a part of a pipeline, which has `folder` for it. `name` may be NULL, or name other weights in its place.
+ * A file of those has the sizes that the folder's config gives, if there is one. */
+bool network_find_part(void *config, const char **weights, Arena *arena, const char *folder, const char *name,
+                       const NetworkFiles *files, Error *error);
+
 /* ---- For a file without a config, whose sizes must be read off its tensors ---- */
 
 /* That of the first tensor whose name ends so, or zeros. */
 Shape stored_shape(const WeightFiles *files, const char *format, ...) PRINTF_LIKE(2);
+/* How many layers in a row, from number 0, have a tensor whose name ends in `before`, that number and `after`. */
+int64_t stored_layers(const WeightFiles *files, const char *before, const char *after);
+/* Refuses the file at `path`, which holds no `wanted`. */
+bool refuse_stored(const WeightFiles *files, const char *path, const char *wanted, Error *error);

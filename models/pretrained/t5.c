@@ -1,15 +1,17 @@
 /* T5's config, its network and its place in a model. */
 #include "models/pretrained/t5.h"
 
-#include "core/io/download.h"
-#include "models/pretrained/hub_config.h"
+#include "models/pretrained/locate.h"
 #include "models/pretrained/parts.h"
+
+#include <inttypes.h>
 
 #define TOKENS "t5_tokens"
 
 static void read_keys(HubConfig *file, void *out)
 {
     T5Config *config = out;
+    hub_insist_on_kind(file, "model_type", "t5", "a T5");
     config->vocab = hub_size(file, "vocab_size", 32128);
     config->width = hub_size(file, "d_model", HUB_REQUIRED);
     config->layers = hub_layers(file, "num_layers");
@@ -19,17 +21,61 @@ static void read_keys(HubConfig *file, void *out)
     config->buckets = hub_size(file, "relative_attention_num_buckets", 32);
     config->farthest = hub_size(file, "relative_attention_max_distance", 128);
     config->epsilon = hub_real(file, "layer_norm_epsilon", 1e-6);
-    hub_insist(file, "feed_forward_proj", "\"gated-gelu\"");
+    config->gated = hub_says(file, "feed_forward_proj", "gated-gelu");
+    if (!config->gated && !hub_says(file, "feed_forward_proj", "relu") && !hub_says(file, "feed_forward_proj", NULL))
+        hub_refuse(file, "feed_forward_proj", "\"gated-gelu\" or \"relu\", since no other is supported");
     if (config->buckets < 4 || config->farthest <= config->buckets / 4)
         hub_refuse(file, "relative_attention_num_buckets",
                    "at least 4, and under four times relative_attention_max_distance");
 }
 
-bool t5_read(T5Config *out, const char *folder, Error *error)
+static bool measure(void *out, const WeightFiles *files, Error *error)
 {
-    *out = (T5Config){.folder = folder};
-    return hub_read(out, folder, "config.json", read_keys, error);
+    T5Config *config = out;
+    const Shape tokens = stored_shape(files, "shared.weight"),
+                down = stored_shape(files, "encoder.block.0.layer.1.DenseReluDense.wo.weight");
+    const Shape bias = stored_shape(files, "encoder.block.0.layer.0.SelfAttention.relative_attention_bias.weight");
+    *config = (T5Config){config->weights,       .vocab = tokens.dim[0], .width = tokens.dim[1], .heads = bias.dim[1],
+                         .hidden = down.dim[1], .buckets = bias.dim[0], .farthest = 128,        .epsilon = 1e-6};
+    config->layers = stored_layers(files, "encoder.block.", ".layer.0.SelfAttention.q.weight");
+    config->head_width =
+        stored_shape(files, "encoder.block.0.layer.0.SelfAttention.q.weight").dim[0] / int_max(1, config->heads);
+    config->gated = stored_shape(files, "encoder.block.0.layer.1.DenseReluDense.wi_1.weight").rank;
+    return (config->vocab && config->width && config->heads && config->head_width && config->hidden &&
+            config->buckets >= 4 && config->buckets / 4 < config->farthest) ||
+           refuse_stored(files, config->weights, "encoder of a T5", error);
 }
+
+static const NetworkFiles t5_files = {
+    "model",   "pytorch_model", "text_encoder_2",
+    read_keys, measure,         "--include '*.json' --include '*.safetensors' --include spiece.model"};
+
+bool t5_read(T5Config *out, Arena *arena, const char *folder, const char *name, Error *error)
+{
+    *out = (T5Config){0};
+    return network_find_part(out, &out->weights, arena, folder, name, &t5_files, error);
+}
+
+bool t5_find(T5Config *out, Arena *arena, const char *name, bool needs_weights, Error *error)
+{
+    *out = (T5Config){0};
+    return network_find(out, &out->weights, arena, name, &t5_files, needs_weights, error);
+}
+
+/* A pipeline keeps it in a folder of its own. */
+TextInput t5_tokenizer(Arena *arena, const T5Config *config)
+{
+    const char *folder = path_parent(arena, config->weights);
+    const char *apart = path_join(arena, path_parent(arena, folder), "tokenizer_2");
+    return (TextInput){.folder = text_equal(path_name(folder), t5_files.subfolder) ? apart : folder};
+}
+
+Column t5_column(const T5Config *config, int64_t tokens)
+{
+    return (Column){T5_TEXT, DTYPE_F32, SHAPE(tokens, config->width), .scale = 1};
+}
+
+/* ---- The network ---- */
 
 static Value norm(Scope scope, const T5Config *config, Value x)
 {
@@ -78,8 +124,9 @@ static Value t5_mlp(Scope scope, const T5Config *config, Value x)
     const Scope mlp = child(scope, "DenseReluDense");
     const Linear up = {.out = config->hidden, .split = SPLIT_OUT};
     const Value h = norm(child(scope, "layer_norm"), config, x);
-    const Value hidden = linear(child(mlp, "wi_0"), h, up);
-    const Value y = activate(ACTIVATION_GELU, hidden, linear(child(mlp, "wi_1"), h, up));
+    const Value hidden = linear(child(mlp, config->gated ? "wi_0" : "wi"), h, up);
+    const Value y = config->gated ? activate(ACTIVATION_GELU, hidden, linear(child(mlp, "wi_1"), h, up))
+                                  : activate(ACTIVATION_RELU, hidden, (Value){0});
     return add(x, linear(child(mlp, "wo"), y, (Linear){.out = config->width, .split = SPLIT_IN}));
 }
 
@@ -101,14 +148,39 @@ static void encode(Sampler *sampler, const Model *model)
     graph_add_output(graph, PORT_SAMPLES, norm(child(root(graph), "encoder.final_layer_norm"), config, x));
 }
 
-void t5_add(Model *model, const T5Config *config, const char *tokenizer_folder)
+/* ---- In a model ---- */
+
+static bool follow_data(Model *model, const T5Config *config, Error *error)
+{
+    const Column *text = NULL;
+    if (!require_column(&text, model, (const char *[]){T5_TEXT, NULL}, 2, "[tokens, width], or captions", error))
+        return false;
+    model->sample_defaults.text_length = text->shape.dim[0];
+    return text->shape.dim[1] == config->width ||
+           error_input(error,
+                       "%s: a row of '" T5_TEXT "' has the shape %s, but the model's T5 is %" PRId64
+                       " wide; encode it with that one",
+                       model->data.source, shape_text(text->shape).text, config->width);
+}
+
+bool t5_add(Model *model, const T5Config *config, TextInput tokenizer, Error *error)
 {
     static const char *const unused[] = {"encoder.embed_tokens.*", "decoder.*", "lm_head.*", NULL};
-    const char *weights = download_weights(model->arena, path_join(model->arena, config->folder, "model"));
-    const Component *t5 = model_add_component(model, (Component){"t5", config, .frozen = true,
-                                                                 .parts = common_divisor(config->heads, config->hidden),
-                                                                 .path = weights, .unused = unused});
-    model_add_text_input(model, (TextInput){TOKENS, NULL, TOKENIZER_T5, tokenizer_folder, "T5", 0, config->vocab,
-                                            "raise sample.text_length"});
+    static const char *const in_loras[] = {"lora_te3_", "lora_te2_", "text_encoder_2_",
+                                           "text_encoders_t5xxl_transformer_", NULL};
+    const Component *t5 =
+        model_add_component(model, (Component){"t5", config, .frozen = true, .follows_file = true,
+                                               .parts = common_divisor(config->heads, config->hidden),
+                                               .path = config->weights, .unused = unused, .lora_prefixes = in_loras});
+    model_add_text_input(model, (TextInput){TOKENS, NULL, TOKENIZER_T5, tokenizer.folder, "T5", 0, config->vocab, NULL,
+                                            tokenizer.fetch});
     model_add_segment(model, (Segment){"t5", t5, encode, .makes = T5_TEXT});
+    return !model->kind->objective || follow_data(model, config, error);
+}
+
+Value t5_text(Graph *graph, const Model *model, int64_t batch, const SampleOptions *options)
+{
+    const T5Config *config = model_component(model, "t5")->spec;
+    return options ? input(graph, T5_TEXT, graph->precision, SHAPE(batch, options->text_length, config->width))
+                   : column(graph, model, T5_TEXT, batch);
 }

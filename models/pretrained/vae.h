@@ -12,6 +12,7 @@ typedef struct {
     int64_t tile; /* pixels along the side of one; 0 if it has none that suits */
     double scale, shift;
     bool quant_conv, post_quant_conv;
+    const char *taken_for; /* whose VAE, if it has no config; otherwise NULL */
 } VaeConfig;
 
 /* Pixels along the side of a latent cell. */
@@ -22,9 +23,8 @@ static inline int64_t vae_zoom(const VaeConfig *config)
 
 /* ---- vae_files.c ---- */
 
-/* Reads only the folder's config file. */
-bool vae_read(VaeConfig *out, Arena *arena, const char *folder, Error *error);
-/* For any name that network_locate takes. */
+/* As network_find_part, and as network_find. */
+bool vae_read(VaeConfig *out, Arena *arena, const char *folder, const char *name, Error *error);
 bool vae_find(VaeConfig *out, Arena *arena, const char *name, bool needs_weights, Error *error);
 /* A Component's `rename`, from the names of single files and of older diffusers. */
 const char *vae_rename(Arena *arena, const void *config, const char *name);

@@ -66,9 +66,7 @@ static bool measure(void *out, const WeightFiles *files, Error *error)
     config->channels = stored_shape(files, "encoder.conv_out.bias").dim[0] / 2;
     config->post_quant_conv = config->quant_conv = stored_shape(files, "post_quant_conv.bias").rank;
     if (config->levels == 0 || config->channels == 0)
-        return error_input(error, "%s holds no encoder of a VAE like FLUX's or Stable Diffusion's%s%s", config->weights,
-                           files->stored.count ? ", but tensors such as " : "",
-                           files->stored.count ? files->stored.items[0].name : "");
+        return refuse_stored(files, config->weights, "encoder of a VAE like FLUX's or Stable Diffusion's", error);
     const bool is_flux = config->channels == 16 && !config->quant_conv;
     config->groups = 32;
     config->tile = (is_flux ? 128 : 64) * vae_zoom(config);
@@ -80,25 +78,30 @@ static bool measure(void *out, const WeightFiles *files, Error *error)
             "%s has %" PRId64 " latent channels and is %" PRId64 " wide, unlike FLUX's VAE or Stable "
             "Diffusion's, so its scale and groups are unknown; name a diffusers folder, with its config.json",
             config->weights, config->channels, config->widths[0]);
-    note("%s has no config, and is taken for %s VAE, with the scale %g\n", config->weights,
-         is_flux ? "FLUX's" : "Stable Diffusion 1's", config->scale);
+    config->taken_for = is_flux ? "FLUX's" : "Stable Diffusion 1's";
     return true;
 }
 
 /* ---- Either ---- */
 
-static const NetworkFiles vae_files = {"diffusion_pytorch_model", "diffusion_pytorch_model", "vae", read_keys, measure};
+static const NetworkFiles vae_files = {"diffusion_pytorch_model", "diffusion_pytorch_model", "vae", read_keys,
+                                       .measure = measure};
 
-bool vae_read(VaeConfig *out, Arena *arena, const char *folder, Error *error)
+bool vae_read(VaeConfig *out, Arena *arena, const char *folder, const char *name, Error *error)
 {
-    *out = (VaeConfig){.weights = network_weights(arena, folder, &vae_files)};
-    return hub_read(out, folder, "config.json", read_keys, error);
+    *out = (VaeConfig){0};
+    return network_find_part(out, &out->weights, arena, folder, name, &vae_files, error);
 }
 
 bool vae_find(VaeConfig *out, Arena *arena, const char *name, bool needs_weights, Error *error)
 {
     *out = (VaeConfig){0};
-    return network_find(out, &out->weights, arena, name, &vae_files, needs_weights, error);
+    if (!network_find(out, &out->weights, arena, name, &vae_files, needs_weights, error))
+        return false;
+    if (out->taken_for)
+        note("%s has no config, and is taken for %s VAE, with the scale %g\n", out->weights, out->taken_for,
+             out->scale);
+    return true;
 }
 
 /* ---- Names ---- */

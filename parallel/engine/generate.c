@@ -11,6 +11,7 @@ typedef struct {
     Arena arena;
     Range samples, prompts; /* counted from the launch's first */
     Feeds feeds;            /* the tokens, and what the encoders have made: a row for each of these prompts */
+    Feeds nulls;            /* what they have made of the empty one, which serves all samples */
     float *latents;         /* for the decoder */
 } Round;
 
@@ -65,14 +66,39 @@ static bool plan_rounds(int64_t *samples_per_round, Generation *generation, Erro
 
 /* ---- The three kinds of segment ---- */
 
+/* From row `first` on. */
+static Feeds feeds_of(Arena *arena, const Batch *tokens, int64_t first)
+{
+    Feeds feeds = {0};
+    for (int i = 0; i < tokens->schema->column_count; i++) {
+        const Column *column = &tokens->schema->columns[i];
+        LIST_PUSH(arena, feeds,
+                  (Feed){column->name, (const char *)tokens->columns[i] + first * column_bytes(column), 1, 0});
+    }
+    return feeds;
+}
+
+static RowWork encoder_work(Arena *arena, const Engine *engine, Feeds feeds, int64_t count)
+{
+    return (RowWork){.numbers = {0, count},
+                     .feeds = feeds,
+                     .results = arena_alloc(arena, (size_t)count, (size_t)rows_result_bytes(engine, 0)),
+                     .everywhere = true};
+}
+
 static bool encode(Round *round, Engine *engine, const Segment *segment, Error *error)
 {
-    const int64_t count = range_length(round->prompts);
-    const RowWork work = {.numbers = {0, count},
-                          .feeds = round->feeds,
-                          .results = arena_alloc(&round->arena, (size_t)count, (size_t)rows_result_bytes(engine, 0)),
-                          .everywhere = true};
-    LIST_PUSH(&round->arena, round->feeds, (Feed){segment->makes, work.results, 1, 0});
+    Arena *arena = &round->arena;
+    const Batch *empty = &round->generation->empty;
+    RowWork work = encoder_work(arena, engine, round->feeds, range_length(round->prompts));
+    LIST_PUSH(arena, round->feeds, (Feed){segment->makes, work.results, 1, 0});
+    if (!rows_run(engine, &work, error))
+        return false;
+    if (empty->count == 0)
+        return true;
+    work = encoder_work(arena, engine, feeds_of(arena, empty, 0), 1);
+    LIST_PUSH(arena, round->nulls,
+              (Feed){text_format(arena, NULL_PREFIX "%s", segment->makes), work.results, INT64_MAX, 0});
     return rows_run(engine, &work, error);
 }
 
@@ -84,6 +110,8 @@ static RowWork sampler_work(Round *round)
     for (int64_t i = 0; i < round->feeds.count; i++)
         LIST_PUSH(&round->arena, work.feeds,
                   (Feed){round->feeds.items[i].name, round->feeds.items[i].rows, each, round->samples.begin % each});
+    for (int64_t i = 0; i < round->nulls.count; i++)
+        LIST_PUSH(&round->arena, work.feeds, round->nulls.items[i]);
     return work;
 }
 
@@ -200,13 +228,7 @@ static bool run_round(Generation *generation, Range samples, Error *error)
 {
     const int64_t each = samples_per_prompt(generation);
     Round round = {generation, .samples = samples, .prompts = {samples.begin / each, divide_up(samples.end, each)}};
-    const Batch *tokens = &generation->tokens;
-    for (int i = 0; i < tokens->schema->column_count; i++) {
-        const Column *column = &tokens->schema->columns[i];
-        LIST_PUSH(
-            &round.arena, round.feeds,
-            (Feed){column->name, (const char *)tokens->columns[i] + round.prompts.begin * column_bytes(column), 1, 0});
-    }
+    round.feeds = feeds_of(&round.arena, &generation->tokens, round.prompts.begin);
     bool done = true;
     for (int64_t i = 0; done && i < generation->segments.each.count; i++) {
         Engine engine;

@@ -12,6 +12,7 @@ typedef struct {
     const WeightSources *weights; /* for each of those */
     Range numbers;                /* of the samples */
     Batch tokens; /* the encoders' inputs, with a row for each prompt. The samples are shared out evenly among those. */
+    Batch empty;  /* the same for the empty prompt, which guidance leads away from; or zeros */
 
     /* For the kind's sampler; but `take` gets the decoder's pictures if there are any. It and `fill` must be set. */
     RowHooks hooks;

@@ -19,7 +19,7 @@ static Value use_parameter(Graph *graph, Parameter parameter)
         LIST_PUSH(graph->arena, *graph->parameters, parameter);
     }
     const Role role = parameter.matrix && graph->precision == DTYPE_BF16 ? ROLE_LOW_PRECISION : ROLE_MASTER;
-    return graph_add_value(graph, (ValueInfo){.dtype = role_dtype(role),
+    return graph_add_value(graph, (ValueInfo){.dtype = role == ROLE_MASTER ? DTYPE_F32 : DTYPE_BF16,
                                               .shape = parameter.shape,
                                               .source = SOURCE_PARAMETER,
                                               .name = parameter.name,

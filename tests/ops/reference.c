@@ -61,6 +61,12 @@ static void convert(const Call *call)
     }
 }
 
+static void dequantise(const Call *call)
+{
+    for (int64_t i = 0; i < tensor_count(call->out); i++)
+        put(call->out, i, rounded(call->in[0].value[i] * call->in[1].value[0]));
+}
+
 static void patchify(const Call *call)
 {
     const bool inverse = call->attributes->patch.inverse;
@@ -367,6 +373,7 @@ static void (*const references[OP_COUNT])(const Call *call) = {
     [OP_HEAD_LOSS] = reference_head_loss,
     [OP_FILL] = fill,
     [OP_CONVERT] = convert,
+    [OP_DEQUANTISE] = dequantise,
     [OP_PATCHIFY] = patchify,
     [OP_ONE_HOT] = one_hot,
     [OP_EMBEDDING] = embedding,

@@ -1,4 +1,5 @@
 /* Kernels that work element by element. */
+#include "core/base/fp8.h"
 #include "core/cpu/kernels/kernel.h"
 
 static void run_fill(const Task *task)
@@ -44,6 +45,22 @@ static void run_convert(const Task *task)
         const Row x = swept(input(task, 0), &sweep, r), y = swept(output(task, 0), &sweep, r);
         EACH_VECTOR (span, sweep.width)
             store(y, span, load(x, span) * scale + shift);
+    }
+}
+
+static void run_dequantise(const Task *task)
+{
+    const Sweep sweep = sweep_of(task);
+    const uint8_t *x = (const uint8_t *)task->operands->in[0] + sweep.column;
+    const Row y = swept(output(task, 0), &sweep, 0);
+    float values[UINT8_MAX + 1];
+    for (int byte = 0; byte <= UINT8_MAX; byte++)
+        values[byte] = fp8_to_float((uint8_t)byte) * *(const float *)task->operands->in[1];
+    EACH_VECTOR (span, sweep.width) {
+        Real wide = splat(0);
+        UNROLLED_FOR (int i = 0; i < LANES; i++)
+            wide[i] = values[x[span.at + (i < span.left ? i : 0)]];
+        store(y, span, wide);
     }
 }
 
@@ -263,6 +280,7 @@ void FOR_ISA(move_block)(const Move *move)
 
 const CpuOp FOR_ISA(fill) = {.run = run_fill};
 const CpuOp FOR_ISA(convert) = {.run = run_convert};
+const CpuOp FOR_ISA(dequantise) = {.run = run_dequantise};
 const CpuOp FOR_ISA(add) = {.run = run_add};
 const CpuOp FOR_ISA(multiply) = {.run = run_multiply};
 const CpuOp FOR_ISA(mix) = {.run = run_mix};

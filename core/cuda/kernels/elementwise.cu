@@ -1,4 +1,5 @@
 /* Kernels that work element by element. */
+#include "core/base/fp8.h"
 #include "core/cuda/kernels/kernel.cuh"
 
 static __global__ void fill(Sweep sweep, Matrix y, float constant)
@@ -51,6 +52,28 @@ void queue_convert(const GpuTask *task)
     else
         launch_sweep(convert, task, sweep_elements(task), output(task, 0), input(task, 0), spec->in[0].dtype,
                      (float)how.scale, (float)how.shift);
+}
+
+/* The operands are dense, and so one row. */
+static __global__ void dequantise(Sweep sweep, Matrix y, const uint8_t *x, const float *scale)
+{
+    const Span span = own_span(sweep);
+    uint64_t bytes = 0;
+    if (span.count == PACK && (uintptr_t)(x + span.at) % sizeof bytes == 0)
+        bytes = *(const uint64_t *)(x + span.at);
+    else
+        EACH_LANE (i)
+            bytes |= i < span.count ? (uint64_t)x[span.at + i] << 8 * i : 0;
+    Real wide;
+    EACH_LANE (i)
+        wide.lane[i] = fp8_to_float((uint8_t)(bytes >> 8 * i));
+    store(y, span, wide * *scale);
+}
+
+void queue_dequantise(const GpuTask *task)
+{
+    launch_sweep(dequantise, task, sweep_elements(task), output(task, 0), input_array<uint8_t>(task, 0),
+                 input_array<float>(task, 1));
 }
 
 DEVICE_INLINE void weighted_sum(Span span, Matrix y, Matrix a, float weight_a, Matrix b, float weight_b)
