@@ -14,7 +14,8 @@ static void warn_if_rows_have_moved(const Trained *trained, const Dataset *held)
     const DataOptions *data = &trained->settings.data;
     const Checkpoint *saved = &trained->checkpoint;
     const int64_t rest = dataset_stored_rows(held) - dataset_total_rows(held);
-    if (data->val_fraction > 0 && !data->val_path &&
+    /* This set lacks the aspect buckets that give it nothing, so it cannot tell. */
+    if (data->val_fraction > 0 && !data->val_path && !dataset_has_buckets(held) &&
         (rest != saved->rows || (!saved->first_rules && dataset_fingerprint(held) != saved->fingerprint)))
         warning("%s or data.val_fraction has changed since %s was saved: it left %" PRId64 " rows to train on, and now "
                 "%" PRId64 "%s. Some that are scored may have been trained on; for a fair score, restore it, or name "

@@ -280,7 +280,7 @@ static const Flag sample_flags[] = {
     {"--trajectory", .key = "sample.trajectory", .implies = "true"},
     {"--model", "FOLDER", .key = "model.path",
      .help = "a published model's folder, in the diffusers layout; for FLUX by default $FLUX_MODEL"},
-    {"--prompt", "TEXT", .key = "sample.prompt", .may_be_empty = true},
+    {"--prompt", "TEXT", .key = "sample.prompt"},
     {"--prompts", "FILE", .key = "sample.prompts"},
     {"--size", "WxH", .key = "sample.size"},
     {"--guidance", "SCALE", .key = "sample.guidance"},

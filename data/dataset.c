@@ -45,7 +45,7 @@ const Option data_options[] = {
          "a VAE, to train on its latents and decode samples with: a folder, a file, or a name in Hugging Face's cache"},
     {"aspect_buckets", OPTION_BOOL(DataOptions, aspect_buckets), .fallback = "false",
      .help = "images: keeps each picture's proportions, at about the area of size; a batch then has one shape"},
-    {"caption", OPTION_TEXT(DataOptions, caption), .fallback = "null", .any_kind = true,
+    {"caption", OPTION_TEXT(DataOptions, caption), .fallback = "null", .may_be_empty = true, .any_kind = true,
      .help = "for a model that reads text: the caption of pictures that have none, with {class} for a picture's class"},
     {"caption_prefix", OPTION_TEXT(DataOptions, caption_prefix), .fallback = "null", .any_kind = true,
      .help = "goes before every caption, as a trigger word does"},

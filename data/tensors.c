@@ -87,9 +87,10 @@ static bool survey(Dataset *dataset, Error *error)
 
 static bool add_columns(Dataset *dataset, Error *error)
 {
+    /* Each aspect bucket has a cache to itself. */
+    const int64_t shape = dataset->cache ? 0 : dataset->shape;
     for (const ColumnSpec *rule = dataset->rules.items; rule < dataset->rules.items + dataset->rules.count; rule++) {
-        const StoredTensor *array =
-            safetensors_find(&dataset->mapped, stored_name(dataset, dataset->shape, rule->name));
+        const StoredTensor *array = safetensors_find(&dataset->mapped, stored_name(dataset, shape, rule->name));
         if (!array || (dataset->first_rules && text_equal(rule->name, "latents_std")))
             continue;
         StoredTensor column = *array;
@@ -98,9 +99,8 @@ static bool add_columns(Dataset *dataset, Error *error)
         if (!streamed)
             column.data = arena_copy(&dataset->arena, array->data, (size_t)stored_bytes(array));
         file_forget(&dataset->mapped.mapping);
-        const char *path = dataset->shape ? text_format(&dataset->arena, "%s, under %" PRId64 "/",
-                                                        dataset->schema.source, dataset->shape)
-                                          : dataset->schema.source;
+        const char *path = shape ? text_format(&dataset->arena, "%s, under %" PRId64 "/", dataset->schema.source, shape)
+                                 : dataset->schema.source;
         const int64_t offset = (const uint8_t *)array->data - dataset->mapped.mapping.bytes;
         if (!dataset_add_array(dataset, column, path, error) ||
             (streamed && !dataset_stream_last(dataset, dataset->mapped.path, offset, error)))

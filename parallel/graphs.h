@@ -30,6 +30,6 @@ const Graph *graphs_for_training(GraphStore *store, const Model *model, int64_t 
 Phases graphs_for_sampling(GraphStore *store, int64_t sampling, int64_t rows);
 Phases graphs_for_evaluation(GraphStore *store, const Model *model, int64_t rows);
 
-/* As plan_build, for any rank of the store's pipeline. A `sketch` leaves out micro-batches that only repeat others: it
- * cannot be run, but is quick to make, and needs nearly the same memory. */
+/* As plan_build, for any rank of the store's pipeline. A `sketch` leaves out micro-batches that only repeat others, and
+ * all shapes but the largest: it cannot be run, but is quick to make, and needs nearly the same memory. */
 Plan *plan_from_graphs(const Backend *backend, GraphStore *graphs, PlanChoice choice, int rank, bool sketch);

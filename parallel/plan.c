@@ -97,14 +97,23 @@ static const Model *model_of_shape(const Builder *builder, const ModelShapes *sh
     return shapes->count ? &shapes->items[shape] : builder->request->model;
 }
 
+/* A sketch has only the shape with the most tokens. */
+static ModelShapes shapes_planned(ModelShapes shapes, bool sketch)
+{
+    int64_t largest = 0;
+    for (int64_t i = 1; i < shapes.count; i++)
+        largest = shapes.items[i].rows > shapes.items[largest].rows ? i : largest;
+    return sketch && shapes.count > 1 ? (ModelShapes){shapes.items + largest, 1, 1} : shapes;
+}
+
 static void add_training(Builder *builder, const Backend *backend, int64_t most_rows, bool sketch)
 {
     Plan *plan = builder->plan;
-    const ModelShapes *shapes = &builder->request->training->shapes;
-    plan->training_shapes = int_max(1, shapes->count);
+    const ModelShapes shapes = shapes_planned(builder->request->training->shapes, sketch);
+    plan->training_shapes = int_max(1, shapes.count);
     plan->training = ARENA_NEW(&plan->arena, BatchExecutable, plan->training_shapes);
     for (int64_t i = 0; i < plan->training_shapes; i++) {
-        plan->training[i] = add_step(builder, model_of_shape(builder, shapes, i), most_rows, sketch);
+        plan->training[i] = add_step(builder, model_of_shape(builder, &shapes, i), most_rows, sketch);
         plan->training[i].executable->runs_ahead = backend->asynchronous;
     }
 }

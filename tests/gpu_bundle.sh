@@ -41,6 +41,8 @@ the_jobs_leave_a_grid_a_trace_and_their_figures() {
     pretend_memory 700
     rehearse jobs
     test -s "$scratch/out put/fashion.png" -a -s "$scratch/out put/celeba_trace.json"
+    test -s "$scratch/out put/lora_trace.json"
+    reports "^==== lora: ok"
     reports "of the 312 that are the peak of a100"
     reports "an allowance of 2816 MiB"
     reports "real: 700 MiB"

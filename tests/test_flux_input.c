@@ -166,30 +166,10 @@ static void a_truncated_prompt_gets_a_warning(void **state)
 
 /* ---- The published sizes ---- */
 
-static void write_dev_configs(Scratch *scratch)
-{
-    scratch_text(
-        scratch, "dev/transformer/config.json",
-        "{\"num_layers\": 19, \"num_single_layers\": 38, \"num_attention_heads\": 24, \"attention_head_dim\": 128,"
-        "\"in_channels\": 64, \"patch_size\": 1, \"guidance_embeds\": true, \"joint_attention_dim\": 4096,"
-        "\"pooled_projection_dim\": 768}");
-    scratch_text(
-        scratch, "dev/text_encoder/config.json",
-        "{\"num_hidden_layers\": 12, \"hidden_size\": 768, \"num_attention_heads\": 12, \"intermediate_size\": 3072,"
-        "\"vocab_size\": 49408}");
-    scratch_text(scratch, "dev/text_encoder_2/config.json",
-                 "{\"num_layers\": 24, \"d_model\": 4096, \"num_heads\": 64, \"d_kv\": 64, \"d_ff\": 10240, "
-                 "\"vocab_size\": 32128}");
-    scratch_text(scratch, "dev/vae/config.json",
-                 "{\"block_out_channels\": [128, 256, 512, 512], \"norm_num_groups\": 32, \"layers_per_block\": 2,"
-                 "\"sample_size\": 1024, \"latent_channels\": 16, \"use_post_quant_conv\": false}");
-    scratch_text(scratch, "dev/scheduler/scheduler_config.json", "{\"use_dynamic_shifting\": true, \"shift\": 3.0}");
-}
-
 static void dev_on_four_ranks_needs_under_half_the_originals_memory(void **state)
 {
     Scratch *scratch = *state;
-    write_dev_configs(scratch);
+    copy_dev_configs(scratch);
     const char *config = repository_path(scratch, "configs/flux_dev_tp4.yaml");
     static const char *const devices[] = {"run.device=auto", "run.device=cuda"};
     for (int device = 0; device < COUNT_OF(devices); device++) {
@@ -212,7 +192,7 @@ static void dev_on_four_ranks_needs_under_half_the_originals_memory(void **state
 static void one_small_gpu_is_told_to_offload(void **state)
 {
     Scratch *scratch = *state;
-    write_dev_configs(scratch);
+    copy_dev_configs(scratch);
     assert_contains(FTRAIN_OK(scratch, "plan", "dev", "run.device=cuda", "--memory", "8GiB").out,
                     "; parallel.offload=true would fit");
     assert_contains(

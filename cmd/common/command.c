@@ -19,6 +19,11 @@ static bool refuse_flag(Arena *arena, const Command *command, const char *name, 
     return error_input(error, "%s has no flag %s; see 'ftrain %s --help'", command->name, name, command->name);
 }
 
+static bool takes_empty(const Flag *flag)
+{
+    return flag->key && !text_starts_with(flag->key, "model.") && settings_option(flag->key)->may_be_empty;
+}
+
 static const Tree *values_so_far(const Invocation *call, const char *name)
 {
     Tree *list = ARENA_NEW(call->arena, Tree, 1);
@@ -45,7 +50,7 @@ static bool parse_flag(Invocation *call, const Command *command, char *const **n
     /* One dash may start a value, as in `--attrs -Male`. Two start the next flag. */
     if (flag->value && !value && (*next)[1] && !text_starts_with((*next)[1], "--"))
         value = *++*next;
-    if (flag->value && (!value || (!*value && !flag->may_be_empty)))
+    if (flag->value && (!value || (!*value && !takes_empty(flag))))
         return error_input(error, "%s needs a value: %s %s", name, name, flag->value);
     if (!flag->key || flag->repeats)
         LIST_PUSH(call->arena, call->flags, (GivenFlag){name, value ? value : ""});

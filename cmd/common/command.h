@@ -13,7 +13,6 @@ typedef struct {
     const char *key;     /* the key that it is short for, if any */
     const char *implies; /* for a flag without a value: what it sets that key to */
     const char *help;    /* by default the key's own */
-    bool may_be_empty;   /* its value */
     bool repeats;        /* its key is a list, to which each use adds an item */
 } Flag;
 

@@ -189,7 +189,7 @@ static const Option preview_options[] = {
     {"samplers", OPTION_LIST(PreviewSettings, samplers, .type = TYPE_MAP, .inner = preview_sampler_options),
      .fallback = "[{cfg: 1, steps: 30}, {cfg: 3, steps: 30}]",
      .help = "a group of rows each; the default loses its guided one if the model has no null condition"},
-    {"prompts", OPTION_LIST(PreviewSettings, prompts, .type = TYPE_TEXT), .fallback = "[]",
+    {"prompts", OPTION_LIST(PreviewSettings, prompts, .type = TYPE_TEXT, .may_be_empty = true), .fallback = "[]",
      .help = "for a model that reads text: each is drawn at least once; by default they are captions of the data"},
     {0},
 };
@@ -220,7 +220,7 @@ static const Option sample_options[] = {
     {"trajectory", OPTION_BOOL(SampleSettings, trajectory), .fallback = "false",
      .help = "also writes every step's state; needs .safetensors output"},
     {"ema", OPTION_BOOL(SampleSettings, ema), .fallback = "true", .help = "uses the EMA weights, where there are any"},
-    {"prompt", OPTION_TEXT(SampleSettings, prompt), .fallback = "null", .rival = "prompts",
+    {"prompt", OPTION_TEXT(SampleSettings, prompt), .fallback = "null", .rival = "prompts", .may_be_empty = true,
      .help = "what to draw, for a model that reads text"},
     {"prompts", OPTION_PATH(SampleSettings, prompts), .fallback = "null", .rival = "prompt",
      .help = "a file with a prompt on each line; count is then for each"},

@@ -227,7 +227,7 @@ static bool read_scalar(void *field, const Reading *reading)
     const Option *option = reading->option;
     const Tree *tree = reading->given.value;
     const char *text = tree->kind == TREE_SCALAR ? tree->text : NULL;
-    if (text ? !*text : tree->kind != TREE_NULL || !may_be_null(option))
+    if (text ? !*text && !option->may_be_empty : tree->kind != TREE_NULL || !may_be_null(option))
         return refuse(reading);
     switch (option->type) {
     case TYPE_INT: return read_int(field, option, text) ? warn_of_point(reading, text) : refuse(reading);

@@ -44,6 +44,7 @@ struct Option {
     const char *fallback;
     double min, max;               /* inclusive; a `max` of 0 means none */
     bool above_min, below_max;     /* these make a bound exclusive */
+    bool may_be_empty;             /* of text */
     const char *automatic;         /* a word, such as "auto", that a number takes as OPTION_AUTO */
     const char *const *choices;    /* ends with NULL; the field holds the index */
     const Option *inner;           /* a list's one row for all its items, or a map's table */

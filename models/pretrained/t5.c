@@ -21,8 +21,9 @@ static void read_keys(HubConfig *file, void *out)
     config->buckets = hub_size(file, "relative_attention_num_buckets", 32);
     config->farthest = hub_size(file, "relative_attention_max_distance", 128);
     config->epsilon = hub_real(file, "layer_norm_epsilon", 1e-6);
-    config->gated = hub_says(file, "feed_forward_proj", "gated-gelu");
-    if (!config->gated && !hub_says(file, "feed_forward_proj", "relu") && !hub_says(file, "feed_forward_proj", NULL))
+    const bool says_nothing = hub_says(file, "feed_forward_proj", NULL);
+    config->gated = says_nothing ? config->gated : hub_says(file, "feed_forward_proj", "gated-gelu");
+    if (!config->gated && !says_nothing && !hub_says(file, "feed_forward_proj", "relu"))
         hub_refuse(file, "feed_forward_proj", "\"gated-gelu\" or \"relu\", since no other is supported");
     if (config->buckets < 4 || config->farthest <= config->buckets / 4)
         hub_refuse(file, "relative_attention_num_buckets",
@@ -52,7 +53,8 @@ static const NetworkFiles t5_files = {
 
 bool t5_read(T5Config *out, Arena *arena, const char *folder, const char *name, Error *error)
 {
-    *out = (T5Config){0};
+    /* Where the config does not say: a pipeline's is of version 1.1. */
+    *out = (T5Config){.gated = true};
     return network_find_part(out, &out->weights, arena, folder, name, &t5_files, error);
 }
 

@@ -54,7 +54,7 @@ stage_fashion() {
         --count $count ${small:+--steps 2} --out "$out/fashion.png"
 }
 
-# ---- The full-size DiT ----
+# ---- Full-size models ----
 
 # The built-in description of this very GPU, or else one that is measured now.
 describe_gpu() {
@@ -119,21 +119,34 @@ report_memory() {
         }' memory.log
 }
 
-stage_celeba() {
-    local visible=${CUDA_VISIBLE_DEVICES:-0} keys=('data={kind: synthetic, shape: [3, 32, 32]}' 'train={batch: 256, steps: 30}')
-    [[ -z $small ]] || keys=('data={kind: synthetic, shape: [3, 8, 8]}' 'train={batch: 2, steps: 6}' run.threads=1
-        model.dim=16 model.layers=1 model.heads=2)
+# measure_job NAME CONFIG OVERRIDE...: trains on the first GPU, and compares the run with its plan.
+measure_job() {
+    local visible=${CUDA_VISIBLE_DEVICES:-0}
     gpu=(--id="${visible%%,*}")
     # nvidia-smi counts GPUs in this order.
     export CUDA_DEVICE_ORDER=PCI_BUS_ID
-    check "celeba_flow.yaml trains${small:+ at a tiny size}" watching_memory quietly "$FTRAIN" train \
-        "$here/configs/celeba_flow.yaml" "${keys[@]}" run.device=cuda run.dir=run preview.every=0 validate.every=0 \
-        log.trace_steps=2
+    check "$2 trains${small:+ at a tiny size}" watching_memory quietly "$FTRAIN" train "$here/configs/$2" "${@:3}" \
+        run.device=cuda run.dir=run preview.every=0 validate.every=0 log.trace_steps=2
     ((failed == 0)) || return
-    check "its trace is in celeba_trace.json" cp run/traces/rank_0.json "$out/celeba_trace.json"
+    check "its trace is in $1_trace.json" cp run/traces/rank_0.json "$out/$1_trace.json"
     check "its speed" report_step_time
     check "its memory" report_memory
     printf '\n%s\n' "$(cat command.log)"
+}
+
+stage_celeba() {
+    local keys=('data={kind: synthetic, shape: [3, 32, 32]}' 'train={batch: 256, steps: 30}')
+    [[ -z $small ]] || keys=('data={kind: synthetic, shape: [3, 8, 8]}' 'train={batch: 2, steps: 6}' run.threads=1
+        model.dim=16 model.layers=1 model.heads=2)
+    measure_job celeba celeba_flow.yaml "${keys[@]}"
+}
+
+# FLUX.1-dev's sizes at 1024 x 1024, with random weights and made-up latents and text.
+stage_lora() {
+    local keys=(model.path="$here/flux_dev" 'data={kind: synthetic, shape: [16, 128, 128]}' train.steps=12)
+    [[ -z $small ]] || keys=(model.path="$here/tests/recorded/flux" 'data={kind: synthetic, shape: [16, 4, 4]}'
+        model.text_tokens=4 train.steps=6 run.threads=1)
+    measure_job lora flux_lora.yaml "${keys[@]}" model.pretrained=false model.cond_dropout=0
 }
 
 # ---- Beside PyTorch ----

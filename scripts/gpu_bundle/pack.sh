@@ -64,7 +64,7 @@ cp /usr/share/doc/dataset-fashion-mnist/copyright "$root/fashion-mnist" 2>/dev/n
 cp scripts/gpu_bundle/{run.sh,checks.sh,ranks.sh,jobs.sh,check.yaml} "$root"
 cp scripts/bench.py "$root/scripts"
 cp scripts/twin/*.py "$root/scripts/twin"
-cp -r configs "$root"
+cp -r configs scripts/gpu_bundle/flux_dev "$root"
 cp -r tests/recorded "$root/tests"
 
 tar -C "$folder" --owner=0 --group=0 -c ftrain-gpu | xz -3 -T0 >"$archive.part"

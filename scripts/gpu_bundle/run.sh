@@ -3,9 +3,9 @@
 #
 #     run.sh [--out FOLDER] [--report FILE] [--minutes N] [--small] [GROUP|STAGE...]
 #
-# It leaves gpu-report.txt, a grid and a trace in the folder of --out, where each call adds to the report; or else
+# It leaves gpu-report.txt, a grid and traces in the folder of --out, where each call adds to the report; or else
 # beside the file of --report, or in the working folder.
-# Everything ends within 20 minutes, and any choice of stages within 9, unless --minutes says otherwise.
+# Everything ends within 25 minutes, and any choice of stages within 9, unless --minutes says otherwise.
 # --small takes tiny sizes, for a rehearsal on the simulator that FTRAIN_CUDA_LIB names.
 # PYTHON names a Python whose pip packages have NVIDIA's libraries or PyTorch. HARDWARE is as for ftrain plan.
 set -uo pipefail
@@ -23,6 +23,7 @@ source "$here/jobs.sh"
 readonly schedule=(
     "jobs 3 fashion"
     "jobs 3 celeba"
+    "jobs 6 lora"
     "kernels 2 collectives"
     "kernels 4 doctor"
     "checks 7 ops recorded flux training repeat sanitizer ranks"
@@ -147,7 +148,7 @@ while (($#)); do
     shift
 done
 
-[[ -n $minutes ]] || minutes=$((${#wanted} ? 9 : 20))
+[[ -n $minutes ]] || minutes=$((${#wanted} ? 9 : 25))
 report=${report:-${out:-.}/gpu-report.txt}
 if [[ -n $out ]]; then mkdir -p -- "$out"; else : >"$report"; fi || exit 2
 out=$(realpath -- "${out:-$(dirname -- "$report")}")

@@ -8,13 +8,22 @@
 #include <math.h>
 #include <stdlib.h>
 
-void copy_flux(Scratch *scratch)
+static void copy_folder(Scratch *scratch, const char *from, const char *to)
 {
     Error error;
-    assert_ok(path_remove(scratch_path(scratch, "flux"), &error), error);
-    const pid_t copy = process_start(scratch, ARGUMENTS("cp", "-R"),
-                                     ARGUMENTS(repository_path(scratch, "tests/recorded/flux"), "flux"));
+    assert_ok(path_remove(scratch_path(scratch, to), &error), error);
+    const pid_t copy = process_start(scratch, ARGUMENTS("cp", "-R"), ARGUMENTS(repository_path(scratch, from), to));
     assert_int_equal(command_wait(scratch, copy).status, 0);
+}
+
+void copy_flux(Scratch *scratch)
+{
+    copy_folder(scratch, "tests/recorded/flux", "flux");
+}
+
+void copy_dev_configs(Scratch *scratch)
+{
+    copy_folder(scratch, "scripts/gpu_bundle/flux_dev", "dev");
 }
 
 void edit_json(Scratch *scratch, const char *name, const char *changes)

@@ -11,6 +11,8 @@
 
 /* Copies it to flux/ in the scratch folder, in place of any earlier copy. */
 void copy_flux(Scratch *scratch);
+/* Puts FLUX.1-dev's config files, without weights, in dev/. */
+void copy_dev_configs(Scratch *scratch);
 /* Sets keys of a JSON file in the scratch folder. `changes` is an object. */
 void edit_json(Scratch *scratch, const char *name, const char *changes);
 
