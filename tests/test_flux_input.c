@@ -116,7 +116,7 @@ static void weights_that_do_not_fit_their_config_are_refused(void **state)
     }
 }
 
-static void a_quantised_model_is_refused_in_each_of_its_forms(void **state)
+static void a_model_that_is_quantised_otherwise_than_to_fp8_is_refused(void **state)
 {
     Scratch *scratch = *state;
     copy_flux(scratch);
@@ -125,9 +125,9 @@ static void a_quantised_model_is_refused_in_each_of_its_forms(void **state)
     assert_stopped(scratch, VAE_FILE, "quantised");
 
     static const char fp8[] =
-        "\x3c\0\0\0\0\0\0\0{\"w\":{\"dtype\":\"F8_E4M3\",\"shape\":[1],\"data_offsets\":[0,1]}}  ";
+        "\x3c\0\0\0\0\0\0\0{\"w\":{\"dtype\":\"F8_E8M0\",\"shape\":[1],\"data_offsets\":[0,1]}}  ";
     scratch_bytes(scratch, TRANSFORMER_SHARD(1), fp8, sizeof fp8);
-    assert_stopped(scratch, TRANSFORMER_SHARD(1), "F8_E4M3", "quantised");
+    assert_stopped(scratch, TRANSFORMER_SHARD(1), "F8_E8M0", "quantised");
 
     edit_json(scratch, "flux/transformer/config.json", "{\"quantization_config\": {\"load_in_4bit\": true}}");
     assert_stopped(scratch, "transformer/config.json is of a quantised model");
@@ -209,7 +209,7 @@ int main(void)
         SCRATCH_TEST(a_missing_file_is_named),
         SCRATCH_TEST(a_git_lfs_pointer_is_recognised),
         SCRATCH_TEST(weights_that_do_not_fit_their_config_are_refused),
-        SCRATCH_TEST(a_quantised_model_is_refused_in_each_of_its_forms),
+        SCRATCH_TEST(a_model_that_is_quantised_otherwise_than_to_fp8_is_refused),
         SCRATCH_TEST(bad_flags_are_refused_with_a_remedy),
         SCRATCH_TEST(a_truncated_prompt_gets_a_warning),
         SCRATCH_TEST(dev_on_four_ranks_needs_under_half_the_originals_memory),

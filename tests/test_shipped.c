@@ -102,6 +102,7 @@ static void the_offload_config_is_the_celeba_one_offloaded(void **state)
 #define TINY_NETWORKS                                                                                                  \
     NARROW "model.layers=4|data={path: real, size: 8, vae: sd_vae, cache: cache}|align.encoder=dinov2|"                \
            "score={encoder: dinov2, count: 6}|sample.steps=2"
+#define TINY_FLUX "model={path: flux, text_tokens: 16}|data={size: 32, cache: cache}|preview.samplers=[{steps: 2}]"
 
 /* What stands in for each config's data, and shrinks its model. */
 static const struct {
@@ -121,7 +122,10 @@ static const struct {
     {"fashion_latent_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
     {"fashion_logistic.yaml", 1, MADE_UP "[1,8,8]"},
     {"fashion_mini_dit.yaml", 1, NARROW MADE_UP "[1,8,8]"},
+    {"fashion_text.yaml", 1, NARROW "model={layers: 5, t5: t5}|data={path: photos, size: 8, cache: cache}"},
     {"flux_dev_tp4.yaml", 4, "parallel.tp=2|--model=flux|--size=32|--steps=2|--out=flux.png"},
+    {"flux_full.yaml", 4, TINY_FLUX},
+    {"flux_lora.yaml", 1, TINY_FLUX},
     {"imagenet_dit.yaml", 1, TINY_NETWORKS},
     {"imagenet_gpt.yaml", 1, NARROW MADE_UP "[2,2]|data.count=8"},
     {"imagenet_latent_dit.yaml", 1, NARROW MADE_UP "[16,4,4]|data.count=8"},
@@ -135,7 +139,7 @@ static const struct {
 static void run_reduced(Scratch *scratch, const char *name, int ranks, const char *overrides)
 {
     Arena *arena = &scratch->arena;
-    const bool trains = !text_starts_with(name, "flux");
+    const bool trains = !text_starts_with(name, "flux_dev");
     char *line = text_format(arena, "%s|run.threads=1|%s%s", trains ? "train" : "sample", overrides,
                              trains ? text_format(arena, "|train.steps=3|run.dir=%s", name) : "");
     NameList words = {0};
@@ -157,8 +161,10 @@ static void every_config_runs_for_a_few_steps(void **state)
 {
     Scratch *scratch = *state;
     imitate_celeba(scratch, "celeba", 6);
-    copy_flux(scratch);
     networks_setup(scratch);
+    remove_path(scratch, "photos");
+    flux_training_setup(scratch);
+    copy_t5(scratch);
     write_scored_pictures(scratch);
     NameList names;
     Error error;

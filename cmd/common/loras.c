@@ -153,7 +153,11 @@ static bool find_base(Lora *lora, const Model *model, const Settings *settings, 
     lora->base = base;
     *base = init_source(model, settings);
     base->path = saved ? recorded_base(model, settings->train.init, saved) : NULL;
-    return base->path || init_find_weights(base, model, settings, world, error);
+    if (!base->path)
+        return init_find_weights(base, model, settings, world, error);
+    return path_exists(base->path) ||
+           error_input(error, "this LoRA's base, %s, %s. If it has moved, name it in train.init", base->path,
+                       path_absence(model->arena, base->path));
 }
 
 static bool check_keys(const Model *model, const Settings *settings, Error *error)

@@ -60,13 +60,15 @@ static int compare_holders(const void *a, const void *b)
     return one != other ? (one > other ? -1 : 1) : strcmp(left->prefix, right->prefix);
 }
 
-/* "" and "module." are one holder, where they hold as much. */
+/* "" and "module." are one holder, where they hold as much; and so are two that differ by the source's own prefix. */
 static Holders without_repeats(Arena *arena, Holders all, const WeightSource *source)
 {
     const char **keys = ARENA_NEW(arena, const char *, all.count);
-    for (int64_t i = 0; i < all.count; i++)
-        keys[i] = text_format(arena, "%lld %s", (long long)all.items[i].score,
-                              weight_plain_name(arena, source, all.items[i].prefix));
+    for (int64_t i = 0; i < all.count; i++) {
+        const char *plain = weight_plain_name(arena, source, all.items[i].prefix);
+        const size_t own = source->prefix && text_ends_with(plain, source->prefix) ? strlen(source->prefix) : 0;
+        keys[i] = text_format(arena, "%lld %.*s", (long long)all.items[i].score, (int)(strlen(plain) - own), plain);
+    }
     const Occurrences distinct = names_count(arena, keys, all.count);
     Holders kept = {0};
     for (int64_t i = 0; i < all.count; i++)

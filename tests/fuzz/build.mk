@@ -18,6 +18,7 @@ $(eval $(call fuzz_target,pickle,$(addprefix core/io/,pickle.c state_dict.c safe
 $(eval $(call fuzz_target,exif,data/exif.c))
 $(eval $(call fuzz_target,idx,data/idx_file.c core/base/host.c core/io/safetensors.c,-lz -ljansson))
 $(eval $(call fuzz_target,labels,data/table.c data/table_text.c))
+$(eval $(call fuzz_target,captions,data/caption_table.c data/table_text.c,-ljansson))
 $(eval $(call fuzz_target,config,$(wildcard core/config/*.c),-lyaml))
 FUZZ_CODECS := $(wildcard data/formats/*.c) data/exif.c data/picture_decode.c
 $(eval $(call fuzz_target,picture,$(FUZZ_CODECS),-lpng -ljpeg -lwebp -ltiff -lz))

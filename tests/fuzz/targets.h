@@ -6,7 +6,8 @@
 #include "core/base/file.h"
 
 #define FUZZ_TARGETS(ROW)                                                                                              \
-    ROW(safetensors) ROW(pickle) ROW(idx) ROW(labels) ROW(exif) ROW(config) ROW(picture) ROW(npy) ROW(archive)
+    ROW(safetensors)                                                                                                   \
+    ROW(pickle) ROW(idx) ROW(labels) ROW(exif) ROW(config) ROW(picture) ROW(npy) ROW(archive) ROW(captions)
 
 /* Parses the input, and uses all that it yields. Returns whether it was accepted, and aborts if what was accepted
  * breaks one of the parser's promises. */

@@ -131,7 +131,7 @@ static void plan_everywhere(const char *config, const KernelSpec *spec, Arena *a
     print_message("%s, in pieces of%s\n", what, pieces);
 }
 
-/* Its config only samples, and takes its sizes from a model's folder. These are the real ones at 1024 by 1024. */
+/* The configs with text take their sizes from a model's folder. These are FLUX's real ones at 1024 by 1024. */
 static void flux_has_plans_on_every_architecture(void **state)
 {
     (void)state;
@@ -139,7 +139,10 @@ static void flux_has_plans_on_every_architecture(void **state)
         const char *name;
         int64_t tokens, heads;
         Attention attention;
-    } uses[] = {{"FLUX on four ranks", 4352, 6, {128, false}}, {"CLIP", 77, 12, {64, true}}};
+        bool trains;
+    } uses[] = {{"FLUX on four ranks", 4352, 6, {128, false}, false},
+                {"FLUX in training", 4608, 24, {128, false}, true},
+                {"CLIP", 77, 12, {64, true}, false}};
     Arena arena = {0};
     for (int i = 0; i < COUNT_OF(uses); i++) {
         const int64_t tokens = uses[i].tokens, heads = uses[i].heads;
@@ -147,6 +150,10 @@ static void flux_has_plans_on_every_architecture(void **state)
         const KernelSpec spec = {OP_ATTENTION, .attributes.attention = uses[i].attention, .in = {rows, rows, rows},
                                  .out = {rows, tensor_dense(DTYPE_F32, SHAPE(1, heads, tokens))}};
         plan_everywhere(uses[i].name, &spec, &arena);
+        const KernelSpec gradient = {OP_ATTENTION_GRADIENT, .attributes = spec.attributes,
+                                     .in = {rows, rows, rows, rows, spec.out[1], rows}, .out = {rows, rows, rows}};
+        if (uses[i].trains)
+            plan_everywhere(uses[i].name, &gradient, &arena);
     }
     arena_free(&arena);
 }
@@ -188,7 +195,7 @@ static void every_shipped_config_has_plans_on_every_architecture(void **state)
     assert_int_equal(glob("configs/*.yaml", 0, NULL, &configs), 0);
     int gradients = 0;
     for (char **config = configs.gl_pathv; *config; config++) {
-        if (text_starts_with(*config, "configs/flux_"))
+        if (text_starts_with(*config, "configs/flux_") || text_equal(*config, "configs/fashion_text.yaml"))
             continue;
         Plan *plan = plan_config(*config, &arena);
         for (const Executable **executable = plan->executables.items;
