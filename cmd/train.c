@@ -5,6 +5,7 @@
 #include "cmd/common/init.h"
 #include "cmd/common/loras.h"
 #include "cmd/common/prepare.h"
+#include "cmd/common/pretrained.h"
 #include "cmd/common/process.h"
 #include "cmd/common/request.h"
 #include "cmd/train/health.h"
@@ -279,6 +280,9 @@ static bool report_nothing_to_do(const Trainer *trainer, Error *error)
 
 static bool train(Trainer *trainer, Invocation *call, Error *error)
 {
+    if (pretrained_named(call))
+        return error_input(error, "%s names no data to train on; docs/finetuning.md has configs to start from",
+                           call->operand);
     if (!read_settings(trainer, call, error) || !find_start(trainer, call, error) || !open_data(trainer, error))
         return false;
     if (trainer->now.step >= trainer->last_step)

@@ -41,7 +41,7 @@ static void the_folder_is_model_or_else_the_environments(void **state)
     assert_contains(FTRAIN_OK(scratch, "sample", config, SMALL, "parallel.tp=1", "--prompts", "prompts.txt").err,
                     "flux: cpu, bf16");
     assert_failed(FTRAIN(scratch, "sample", config, SMALL), 2, "parallel.tp");
-    assert_failed(FTRAIN(scratch, "train", config), 2, "cannot be trained");
+    assert_failed(FTRAIN(scratch, "train", config), 2, "names no data to train on");
     unsetenv("FLUX_MODEL");
 }
 

@@ -31,7 +31,7 @@ const ModelKind *const *rig_kinds(void)
 {
     extern const ModelKind distilled_dit_kind;
     static const ModelKind *kinds[64] = {&distilled_dit_kind};
-    for (int i = 0; model_kinds[i] && model_kinds[i]->objective; i++) {
+    for (int i = 0; model_kinds[i] && !model_kinds[i]->pretrained; i++) {
         assert_true(i + 2 < COUNT_OF(kinds));
         kinds[i + 1] = model_kinds[i];
     }

@@ -17,7 +17,7 @@ int rig_close(void **state);
 
 enum { RIG_ATTRIBUTES = 5, RIG_CLASSES = 4 };
 
-/* All that can be trained, and the tests' own distilled_dit; then NULL. */
+/* All that need no files, and the tests' own distilled_dit; then NULL. */
 const ModelKind *const *rig_kinds(void);
 /* A flow_dit for F32 `images` of that shape and a `cond` of RIG_ATTRIBUTES. `keys` is a YAML map. */
 Model *rig_flow(Rig *rig, const char *keys, Shape image);
