@@ -142,7 +142,7 @@ static bool find_captions(Images *images, const Dataset *dataset, const DataOpti
                           Error *error)
 {
     Layout layout = layout_of(images, key);
-    layout.has_classes = strchr(layout.paths.items[0], '/');
+    layout.has_classes = layout.paths.items && strchr(layout.paths.items[0], '/');
     FileCaptions found;
     if ((options->labels == LABELS_AUTO && !layout_check_splits(&layout, error)) ||
         !caption_files_read(&found, images->is_label, &images->arena, images->pictures.store, &images->list, options,

@@ -6,7 +6,7 @@
 #include "tests/support/runs.h"
 #include "tests/support/tiny.h"
 
-#include <math.h>
+#include <assert.h>
 #include <string.h>
 
 #define DRAW(scratch, ...)                                                                                             \
@@ -130,6 +130,7 @@ static StoredTensor stack(Arena *arena, Tensors from, const char *prefix, Fused 
         LIST_PUSH(arena, parts, *part);
         rows += part->shape.dim[0];
     }
+    assert(parts.items);
     const Shape first = parts.items[0].shape;
     const int64_t width = shape_count(shape_tail(first)), step = how == DIAGONAL_OF_OUTPUTS ? width : 0;
     const int64_t stride = width + step * (parts.count - 1),
@@ -249,6 +250,7 @@ static Tensors recorded_lora(Scratch *scratch)
 {
     Tensors lora = {0};
     load(&lora, scratch, TRAINED_LORA, "");
+    assert(lora.items);
     return lora;
 }
 
@@ -278,13 +280,18 @@ static void add_fused(Tensors *lora, Arena *arena, Tensors peft, Fused layer, co
                    stack(arena, peft, "transformer.", layer, "lora_B.weight", DIAGONAL_OF_OUTPUTS));
 }
 
+static const char *at_strength(Scratch *scratch, const char *strength)
+{
+    return text_format(&scratch->arena, "%s:%s", TRAINED_LORA, strength);
+}
+
 static void a_lora_draws_what_diffusers_does_and_several_add_up(void **state)
 {
     Scratch *scratch = *state;
     copy_flux(scratch);
-    assert_draws(scratch, HALF_STRENGTH, "--lora", TRAINED_LORA ":0.5");
-    assert_draws(scratch, HALF_STRENGTH, "--lora", TRAINED_LORA, "--lora", TRAINED_LORA ":-0.5");
-    assert_draws(scratch, PLAIN, "--lora", TRAINED_LORA ":0");
+    assert_draws(scratch, HALF_STRENGTH, "--lora", at_strength(scratch, "0.5"));
+    assert_draws(scratch, HALF_STRENGTH, "--lora", TRAINED_LORA, "--lora", at_strength(scratch, "-0.5"));
+    assert_draws(scratch, PLAIN, "--lora", at_strength(scratch, "0"));
 }
 
 static void kohyas_comfyuis_and_onetrainers_layouts_draw_the_same(void **state)
@@ -404,7 +411,7 @@ static void no_lora_is_applied_by_half(void **state)
     add_module(&lora, &scratch->arena, "lora_unet_double_blocks_7_img_mlp_0", lora.items[0], lora.items[1]);
     save(scratch, "lora.safetensors", lora, NULL, NULL);
     assert_failed(DRAW(scratch, "--lora", "lora.safetensors"), 2, "for another model: 1 of its 37 layers");
-    assert_failed(DRAW(scratch, "--lora", TRAINED_LORA ":strong"), 2, "is no strength");
+    assert_failed(DRAW(scratch, "--lora", at_strength(scratch, "strong")), 2, "is no strength");
     assert_false(scratch_has(scratch, "a.safetensors"));
 }
 

@@ -136,7 +136,7 @@ static void *real_subjects(const Sheet *sheet, Arena *arena, int64_t first, int6
 {
     const Column *subject = &sheet->real->schema->columns[0];
     const Batch own = own_rows(sheet, sheet->real, first, each);
-    if (subject->dtype != DTYPE_U8)
+    if (subject->dtype != DTYPE_U8 || !own.columns[0])
         return own.columns[0];
     const int64_t size = own.count * shape_count(subject->shape);
     float *reals = ARENA_NEW(arena, float, size);

@@ -95,7 +95,7 @@ static Plan *plan_config(const char *config, Arena *arena)
     assert_ok(settings_load(&settings, arena, config, &call, &error), error);
     assert_ok(dataset_open(&dataset, &settings.data, DATA_TRAIN, &error), error);
     assert_ok(settings_open_model(model, arena, &settings, dataset_schema(dataset), &error), error);
-    assert_ok(previews_open(&previews, &samplings, arena, &settings, model, dataset, 0, INT32_MAX, &error), error);
+    assert_ok(previews_open(&previews, &samplings, arena, &settings, model, 0, INT32_MAX, &error), error);
 
     Training training = {.batch = settings.train.batch, .micro_batch = OPTION_AUTO, .recompute = RECOMPUTE_NONE};
     assert_ok(rates_rules(&training.rules, arena, &settings.optim, model, &error), error);
