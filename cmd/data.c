@@ -11,6 +11,7 @@
 #include "data/latents.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* The metadata key by which a packed file is known. */
 #define PACKED_BY "packed_by"
@@ -105,6 +106,9 @@ static bool print_reports(Arena *arena, const Dataset *dataset, DataSplit split,
     for (int64_t shape = 0; shape < dataset_shape_count(dataset); shape++)
         if (!print_report(arena, dataset_of_shape(dataset, shape), split, error))
             return false;
+    if (dataset_shape_count(dataset) > 1)
+        printf("in all: %" PRId64 " samples of %" PRId64 " shapes\n", dataset_total_rows(dataset),
+               dataset_shape_count(dataset));
     if (text_is_wanted(dataset, false))
         print_captions(arena, dataset_captions(dataset));
     return true;
@@ -213,23 +217,44 @@ static bool draw_set(Arena *arena, const Dataset *dataset, const char *path, Out
 
 /* ---- The command ---- */
 
+/* "sheet_1152x896.png", or "pictures/1152x896/". */
+static const char *path_of_shape(Arena *arena, const char *path, const Dataset *samples)
+{
+    const Shape shape = dataset_schema(samples)->columns[0].shape;
+    const char *size =
+        text_format(arena, "%" PRId64 "x%" PRId64, shape_width(shape), shape.dim[int_max(0, shape.rank - 2)]);
+    const char *dot = strrchr(path, '.');
+    return text_ends_with(path, "/") ? text_format(arena, "%s%s/", path, size)
+                                     : text_format(arena, "%.*s_%s%s", (int)(dot - path), path, size, dot);
+}
+
 static bool write_out(const Invocation *call, const Settings *settings, const Dataset *dataset, const char *out,
                       Error *error)
 {
-    if (dataset_shape_count(dataset) > 1)
+    Arena *arena = call->arena;
+    const bool packs = text_ends_with(out, ".safetensors");
+    const int64_t shapes = dataset_shape_count(dataset);
+    if (shapes > 1 && (packs || !dataset_has_buckets(dataset)))
         return error_input(error, "%s has samples of several shapes, and --out writes a set of one; leave it out",
                            dataset_schema(dataset)->source);
-    const char *path = path_expand(call->arena, out);
-    OutputRule rule = output_rule(call->arena, settings, invocation_flag(call, "--force"));
+    OutputRule rule = output_rule(arena, settings, invocation_flag(call, "--force"));
     /* Where the set is of another kind, its other split may still name the very file that this is to make. */
     if (!text_equal(data_kind_names[settings->data.kind], "tensors"))
         rule.inputs = (NameList){0};
-    LIST_PUSH(call->arena, rule.inputs, dataset_schema(dataset)->source);
-    if (!(text_ends_with(path, ".safetensors")
-              ? pack(call->arena, dataset, packed_columns(dataset, settings), path, rule, error)
-              : draw_set(call->arena, dataset, path, rule, error)))
-        return false;
-    printf("wrote %s\n", escape_line(call->arena, path));
+    LIST_PUSH(arena, rule.inputs, dataset_schema(dataset)->source);
+    for (int64_t shape = 0; shape < shapes; shape++) {
+        const Dataset *samples = dataset_of_shape(dataset, shape);
+        const char *path =
+            shapes > 1 ? path_of_shape(arena, path_expand(arena, out), samples) : path_expand(arena, out);
+        if (!(packs ? pack(arena, samples, packed_columns(samples, settings), path, rule, error)
+                    : draw_set(arena, samples, path, rule, error)))
+            return false;
+        printf("wrote %s\n", escape_line(arena, path));
+    }
+    if (packs && dataset_visits(dataset) != dataset_rows(dataset))
+        warning("%s has each sample once, without its repeats", out);
+    if (text_ends_with(out, "/") && dataset_caption(dataset, 0))
+        warning("%s has the pictures without their captions", out);
     return true;
 }
 

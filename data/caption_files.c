@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SHOWN = 3, MOST_REPEATS = 10000 };
+enum { MOST_SHOWN = 3, MOST_DIGITS = 3 };
 
 typedef struct {
     Arena *arena;
@@ -33,23 +33,47 @@ static bool blame(const Search *search, const char *name, Error *error)
 
 typedef struct {
     NameIndex whole, bare; /* the pictures, by their names in the store, and without their folders */
+    Occurrences folders;   /* that they are in */
     NameList absent;
 } Lookup;
 
-/* A path is from the table's folder; or else it is from the top, or from another machine. -1 if there is none. */
+/* With its slash; "" at the top. */
+static const char *folder_of(Arena *arena, const char *name)
+{
+    return text_format(arena, "%.*s", (int)(path_name(name) - name), name);
+}
+
+static Lookup lookup_of(Arena *arena, NameList names)
+{
+    const char **bare = ARENA_NEW(arena, const char *, names.count),
+               **folders = ARENA_NEW(arena, const char *, names.count);
+    for (int64_t i = 0; i < names.count; i++) {
+        bare[i] = path_name(names.items[i]);
+        folders[i] = folder_of(arena, names.items[i]);
+    }
+    return (Lookup){name_index(arena, names.items, names.count), name_index(arena, bare, names.count),
+                    .folders = names_count(arena, folders, names.count)};
+}
+
+/* A path is from the table's folder or from the top, perhaps after folders of another machine. Once it leads to a
+ * folder of pictures, a namesake elsewhere is another picture. -1 if there is none. */
 static int64_t find_picture(const Search *search, const Lookup *lookup, const char *table, const char *written)
 {
     Arena *arena = search->arena;
+    const char *home = folder_of(arena, table);
     char *path = text_copy(arena, written);
     for (char *slash = path; (slash = strchr(slash, '\\'));)
         *slash = '/';
-    path += text_starts_with(path, "./") ? 2 : 0;
-    int64_t found = name_index_find(&lookup->whole, arena,
-                                    text_format(arena, "%.*s%s", (int)(path_name(table) - table), table, path));
-    for (const char *tail = path; found < 0 && tail; tail = strchr(tail, '/') ? strchr(tail, '/') + 1 : NULL)
-        found = name_index_find(&lookup->whole, arena, tail);
-    const Occurrence *bare = found < 0 && !strchr(path, '/') ? occurrences_find(&lookup->bare.exact, path) : NULL;
-    return bare && bare->count == 1 ? bare->first : found;
+    for (const char *tail = path; tail; tail = strchr(tail, '/') ? strchr(tail, '/') + 1 : NULL) {
+        const char *const readings[] = {text_format(arena, "%s%s", home, tail), tail};
+        for (int i = 0; i < (strchr(tail, '/') ? 2 : 1); i++) {
+            const int64_t found = name_index_find(&lookup->whole, arena, readings[i]);
+            if (found >= 0 || occurrences_find(&lookup->folders, folder_of(arena, readings[i])))
+                return found;
+        }
+    }
+    const Occurrence *bare = occurrences_find(&lookup->bare.exact, path);
+    return bare && bare->count == 1 && text_starts_with(search->names.items[bare->first], home) ? bare->first : -1;
 }
 
 static bool read_table(Search *search, Lookup *lookup, const char *name, Error *error)
@@ -75,17 +99,13 @@ static bool read_table(Search *search, Lookup *lookup, const char *name, Error *
 
 static bool read_tables(Search *search, Error *error)
 {
-    const NameList others = search->list->others, names = search->names;
-    const char **bare = ARENA_NEW(search->arena, const char *, names.count);
-    for (int64_t i = 0; i < names.count; i++)
-        bare[i] = path_name(names.items[i]);
+    const NameList others = search->list->others;
     Lookup lookup = {0};
     for (int64_t i = 0; i < others.count; i++) {
         if (!is_caption_table(others.items[i]))
             continue;
         if (lookup.whole.exact.count == 0)
-            lookup = (Lookup){name_index(search->arena, names.items, names.count),
-                              .bare = name_index(search->arena, bare, names.count)};
+            lookup = lookup_of(search->arena, search->names);
         search->used[i] = true;
         if (!read_table(search, &lookup, others.items[i], error))
             return blame(search, others.items[i], error);
@@ -99,20 +119,28 @@ static bool read_tables(Search *search, Error *error)
 
 /* ---- A file for each picture ---- */
 
-/* For a.jpg: a.txt, a.jpg.txt, and the same with .caption. -1 if there is none. Given the files that are `taken` under
- * their very names, it also finds another that is spelled otherwise. */
-static int64_t find_beside(Arena *arena, const NameIndex *others, const char *picture, const bool *taken)
+enum { BESIDE_FORMS = 4 };
+
+/* For a.jpg, the forms are a.txt, a.jpg.txt, and the same with .caption. */
+static const char *name_beside(Arena *arena, const char *picture, int form)
 {
-    static const char *const endings[] = {"txt", "caption"};
-    const char *whole = strchr(picture, '\0'), *dot = strrchr(path_name(picture), '.');
-    for (int i = 0; i < 2 * COUNT_OF(endings); i++) {
-        const int length = (int)((i % 2 || !dot ? whole : dot) - picture);
-        const char *name = text_format(arena, "%.*s.%s", length, picture, endings[i / 2]);
-        const int64_t found = name_index_find(others, arena, name);
-        if (occurrences_find(&others->exact, name) || (found >= 0 && taken && !taken[found]))
-            return found;
-    }
-    return -1;
+    const char *dot = form % 2 ? NULL : strrchr(path_name(picture), '.');
+    return text_format(arena, "%.*s.%s", (int)(dot ? (size_t)(dot - picture) : strlen(picture)), picture,
+                       form < 2 ? "txt" : "caption");
+}
+
+/* By file: whether it has the very name of a picture's caption, and so is no other's that is spelled otherwise. */
+static const bool *find_taken(const Search *search, const NameIndex *others)
+{
+    bool *taken = ARENA_NEW(search->arena, bool, search->list->others.count);
+    for (int64_t i = 0; i < search->names.count; i++)
+        for (int form = 0; form < BESIDE_FORMS; form++) {
+            const Occurrence *found =
+                occurrences_find(&others->exact, name_beside(search->arena, search->names.items[i], form));
+            if (found)
+                taken[found->first] = true;
+        }
+    return taken;
 }
 
 static bool read_beside(const char **out, const Search *search, const char *name, Error *error)
@@ -131,24 +159,22 @@ static bool read_files_beside(Search *search, Error *error)
     const NameList others = search->list->others;
     const NameIndex index = name_index(search->arena, others.items, others.count);
     const int64_t *order = file_store_order(search->arena, search->store, search->names);
-    bool *taken = ARENA_NEW(search->arena, bool, others.count);
-    for (int64_t i = 0; i < search->names.count; i++) {
-        const int64_t found = find_beside(search->arena, &index, search->names.items[i], NULL);
-        if (found >= 0)
-            taken[found] = true;
-    }
+    const bool *taken = find_taken(search, &index);
     NameList both = {0};
     for (const int64_t *picture = order; picture < order + search->names.count; picture++) {
-        const int64_t found = find_beside(search->arena, &index, search->names.items[*picture], taken);
-        const char *caption = NULL;
-        if (found < 0)
-            continue;
-        search->used[found] = true;
-        if (!read_beside(&caption, search, others.items[found], error))
-            return false;
-        if (caption && search->own[*picture] && !text_equal(caption, search->own[*picture]))
-            LIST_PUSH(search->arena, both, others.items[found]);
-        search->own[*picture] = caption ? caption : search->own[*picture];
+        const char *caption = NULL, **own = &search->own[*picture];
+        for (int form = 0; !caption && form < BESIDE_FORMS; form++) {
+            const char *name = name_beside(search->arena, search->names.items[*picture], form);
+            const int64_t found = name_index_find(&index, search->arena, name);
+            if (found < 0 || (taken[found] && !text_equal(others.items[found], name)))
+                continue;
+            search->used[found] = true;
+            if (!read_beside(&caption, search, others.items[found], error))
+                return false;
+            if (caption && *own && !text_equal(caption, *own))
+                LIST_PUSH(search->arena, both, others.items[found]);
+        }
+        *own = caption ? caption : *own;
     }
     if (both.count && !search->is_quiet)
         warning("the metadata of %s has other captions than %s, which are the ones that are used",
@@ -165,10 +191,11 @@ typedef struct {
     int64_t repeats;
 } Place;
 
+/* A longer number is a year or a date. */
 static bool is_counted(const char *folder)
 {
     const size_t digits = strspn(folder, "0123456789");
-    return digits > 0 && folder[digits] == '_';
+    return digits > 0 && digits <= MOST_DIGITS && folder[digits] == '_';
 }
 
 /* The set's own folder may be the counted one. The innermost counts. */
@@ -199,6 +226,23 @@ static void tell_repeats(Arena *arena, NameList counted)
          names_brief(arena, lines.items, lines.count, (int64_t)2 * MOST_SHOWN));
 }
 
+static bool refuse_lacking(const Search *search, NameList lacking, Error *error)
+{
+    Arena *arena = search->arena;
+    NameList unused = {0};
+    for (int64_t i = 0; i < search->list->others.count; i++)
+        if (!search->used[i])
+            LIST_PUSH(arena, unused, search->list->others.items[i]);
+    return error_input(error,
+                       "%s has no caption for %" PRId64 " of its %" PRId64 " pictures: %s. Write each in a .txt "
+                       "file of the picture's name, beside it, or in a metadata.jsonl or metadata.csv; or give one for "
+                       "all that lack it in data.caption%s%s",
+                       file_store_path(search->store), lacking.count, search->names.count,
+                       names_brief(arena, lacking.items, lacking.count, MOST_SHOWN),
+                       unused.count ? ". These files have no such name: " : "",
+                       names_brief(arena, unused.items, unused.count, MOST_SHOWN));
+}
+
 static bool complete(FileCaptions *out, const Search *search, const DataOptions *options, Error *error)
 {
     Arena *arena = search->arena;
@@ -208,11 +252,11 @@ static bool complete(FileCaptions *out, const Search *search, const DataOptions 
     NameList lacking = {0}, counted = {0};
     for (int64_t i = 0; i < list->pictures.count; i++) {
         const Place place = place_of(arena, root, list->pictures.items[i].path);
-        if (place.repeats < 1 || place.repeats > MOST_REPEATS)
+        if (place.repeats == 0)
             return error_input(error,
                                "%s: to a model that reads text, the number before the folder '%s' is how often an "
-                               "epoch sees it, from 1 to %d; rename it, or name it in data.exclude",
-                               list->root, place.counted, MOST_REPEATS);
+                               "epoch sees it; rename it, or name it in data.exclude",
+                               list->root, place.counted);
         repeats[i] = place.repeats;
         if (place.repeats > 1)
             LIST_PUSH(arena, counted, place.counted);
@@ -222,12 +266,7 @@ static bool complete(FileCaptions *out, const Search *search, const DataOptions 
             LIST_PUSH(arena, lacking, search->names.items[i]);
     }
     if (lacking.count)
-        return error_input(
-            error,
-            "%s has no caption for %" PRId64 " of its %" PRId64 " pictures: %s. Write each in a .txt "
-            "file of the picture's name, or in a metadata.jsonl; or give one for all that lack it in data.caption",
-            file_store_path(search->store), lacking.count, list->pictures.count,
-            names_brief(arena, lacking.items, lacking.count, MOST_SHOWN));
+        return refuse_lacking(search, lacking, error);
     if (counted.count && !search->is_quiet)
         tell_repeats(arena, counted);
     out->repeats = counted.count ? repeats : NULL;

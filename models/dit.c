@@ -405,6 +405,7 @@ static bool configure(Model *model, Error *error)
         return false;
     traits->width = spec->dim;
     traits->subject = subject->name;
+    traits->size_multiple = spec->patch;
     traits->aligned_layers = spec->layers;
     traits->has_null = traits->condition && spec->cond_dropout > 0;
     traits->parts = common_divisor(spec->heads, mlp_width(spec));

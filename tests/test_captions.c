@@ -46,6 +46,9 @@ static void a_file_beside_each_picture_is_read_however_it_was_saved(void **state
         scratch_text(scratch, path_join(&scratch->arena, "photos", files[i][0]), files[i][1]);
         assert_string_equal(epoch_listed(scratch, captioned_at(scratch, "photos")), CAPTIONS);
     }
+    scratch_text(scratch, "photos/b.txt", "");
+    scratch_text(scratch, "photos/b.caption", "un café \"noir\"");
+    assert_string_equal(epoch_listed(scratch, captioned_at(scratch, "photos")), CAPTIONS);
     scratch_bytes(scratch, "photos/b.txt", "\xff\xfeh\0i\0", 6);
     assert_string_equal(epoch_listed(scratch, captioned_at(scratch, "photos")), "a dog, asleep|hi|");
     SHELL_OK(scratch, "tar cf photos.tar photos");
@@ -86,6 +89,7 @@ static void what_is_ambiguous_or_missing_is_named(void **state)
          "line 2: it has file_name and label, and needs"},
         {"metadata.jsonl", "[{\"file_name\": \"a.png\", \"text\": \"a dog\"}]", "not one JSON object"},
         {"a.txt", "caf\xe9", "a.txt: it is not UTF-8"},
+        {"a.txt.txt", "a dog", "These files have no such name: a.txt.txt"},
         {"a.txt", " \n", "no caption for 2 of its 2 pictures: a.png and b.png"},
     };
     Scratch *scratch = *state;
@@ -111,6 +115,18 @@ static void a_file_comes_before_a_table_and_that_before_the_config_and_the_folde
     assert_string_equal(epoch_listed(scratch, options), "sks, file|sks, table|sks, a dog by a dog|");
 }
 
+static void a_row_for_a_missing_picture_does_not_caption_its_namesake(void **state)
+{
+    Scratch *scratch = *state;
+    add_pictures(scratch, "photos", "7.png cats/8.png dogs/1.png dogs/2.png");
+    scratch_text(scratch, "photos/dogs/metadata.csv", "file_name,text\n7.png,gone\n8.png,gone\n/home/dogs/1.png,one\n");
+    scratch_text(scratch, "photos/metadata.csv",
+                 "file_name,text\ndogs/7.png,gone\n8.png,gone\nphotos/dogs/2.png,two\n");
+    DataOptions options = captioned_at(scratch, "photos");
+    options.caption = "none";
+    assert_string_equal(epoch_listed(scratch, options), "none|none|one|two|");
+}
+
 static void a_number_before_a_folder_repeats_it_only_for_a_model_that_reads_text(void **state)
 {
     Scratch *scratch = *state;
@@ -121,6 +137,9 @@ static void a_number_before_a_folder_repeats_it_only_for_a_model_that_reads_text
     options.repeats = 2;
     assert_int_equal(strlen(epoch_listed(scratch, options)), 8 * strlen("cat|"));
     assert_string_equal(rows_listed(scratch, open_data(photos_at(scratch, "photos"))), "1:1_cat 2:3_sks ");
+    add_pictures(scratch, "2024_trip", "a.png");
+    scratch_text(scratch, "2024_trip/a.txt", "a bay");
+    assert_string_equal(epoch_listed(scratch, captioned_at(scratch, "2024_trip")), "a bay|");
 }
 
 static void buckets_are_kohyas(void **state)
@@ -150,6 +169,7 @@ int main(void)
         SCRATCH_TEST(a_table_is_read_however_it_was_saved),
         SCRATCH_TEST(what_is_ambiguous_or_missing_is_named),
         SCRATCH_TEST(a_file_comes_before_a_table_and_that_before_the_config_and_the_folder),
+        SCRATCH_TEST(a_row_for_a_missing_picture_does_not_caption_its_namesake),
         SCRATCH_TEST(a_number_before_a_folder_repeats_it_only_for_a_model_that_reads_text),
         SCRATCH_TEST(buckets_are_kohyas),
     };

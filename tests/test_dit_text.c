@@ -45,6 +45,8 @@ static void it_draws_what_the_prompt_asks_for(void **state)
     const Floats samples = read_floats(scratch, "a.safetensors", "samples");
     assert_float_equal(mean_shade(samples, 0, 8), 30, 20);
     assert_float_equal(mean_shade(samples, 8, 8), 220, 20);
+    FTRAIN_OK(scratch, "sample", "run", "--prompt", "the snow", "--size", "6x2", "--out", "a.safetensors");
+    assert_true(shape_equal(shape_tail(read_floats(scratch, "a.safetensors", "samples").shape), SHAPE(3, 2, 6)));
     /* With no weight on the prompt, guidance leaves the empty one. */
     FTRAIN_OK(scratch, "sample", "run", "--prompt", "the snow", "--count", "2", "--cfg", "0", "--out", "a.safetensors");
     FTRAIN_OK(scratch, "sample", "run", "--prompt", "", "--count", "2", "--cfg", "1", "--out", "b.safetensors");

@@ -360,6 +360,12 @@ static void an_alpha_in_pefts_config_is_honoured(void **state)
     save(scratch, "adapter_model.safetensors", recorded_lora(scratch), NULL, NULL);
     scratch_text(scratch, "adapter_config.json", "{\"r\": 2, \"lora_alpha\": 0.70710678, \"use_rslora\": true}");
     assert_draws(scratch, HALF_STRENGTH, "--lora", "adapter_model.safetensors");
+    SHELL_OK(scratch, "cp adapter_model.safetensors renamed.safetensors");
+    assert_failed(DRAW(scratch, "--lora", "renamed.safetensors"), 0, "beside renamed.safetensors is not used");
+    scratch_text(scratch, "adapter_config.json", "{\"alpha_pattern\": {\"^[^0-9]*\": 1, \".*\\\\d+.*\": 1}}");
+    assert_draws(scratch, HALF_STRENGTH, "--lora", ".");
+    scratch_text(scratch, "adapter_config.json", "{\"alpha_pattern\": {\"(?!norm).*\": 1}}");
+    assert_failed(DRAW(scratch, "--lora", "."), 2, "in its alpha_pattern is not understood");
 }
 
 /* It gives back the half that is taken from a layer's weights. */

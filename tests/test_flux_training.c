@@ -75,6 +75,20 @@ static void a_resumed_run_ends_with_the_same_bytes_and_encodes_nothing_again(voi
     assert_string_equal(fingerprint(scratch, "cache"), cached);
 }
 
+static void a_run_carries_on_with_other_buckets(void **state)
+{
+    Scratch *scratch = *state;
+    SHELL_OK(scratch, "mkdir square && mv photos/[036].* square");
+    FTRAIN_OK(scratch, "train", "photos.yaml", "train.steps=2");
+    SHELL_OK(scratch, "mv square/* photos");
+    assert_failed(FTRAIN(scratch, "train", "photos.yaml", "train.steps=2"), 2, "has 9 rows, but had 6", "--resume");
+    FTRAIN_OK(scratch, "train", "photos.yaml", "--resume");
+    FTRAIN_OK(scratch, "train", "photos.yaml", "--from", "run", "run.dir=larger", "data.size=64", "train.steps=5");
+    assert_int_equal(read_metric(scratch, "larger", "step").items[0], 5);
+    FTRAIN_OK(scratch, "data", "photos.yaml", "--out", "sheet.png");
+    assert_true(scratch_has(scratch, "sheet_32x32.png") && scratch_has(scratch, "sheet_64x16.png"));
+}
+
 static void a_dropped_caption_is_the_empty_one(void **state)
 {
     Scratch *scratch = *state;
@@ -185,6 +199,7 @@ int main(int argc, char **argv)
         FLUX_TEST(all_weights_train_as_in_diffusers),
         FLUX_TEST(every_layout_trains_and_previews_as_one_rank_does),
         FLUX_TEST(a_resumed_run_ends_with_the_same_bytes_and_encodes_nothing_again),
+        FLUX_TEST(a_run_carries_on_with_other_buckets),
         FLUX_TEST(a_dropped_caption_is_the_empty_one),
         FLUX_TEST(a_run_its_lora_and_its_merged_weights_draw_the_same),
         FLUX_TEST(another_base_is_refused_but_a_moved_one_is_not),

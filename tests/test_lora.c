@@ -107,6 +107,7 @@ static void what_cannot_work_is_refused(void **state)
     assert_failed(FTRAIN(scratch, "export", "base", "a.safetensors", "--merge"), 2, "has no LoRA to merge");
     FTRAIN_OK(scratch, "train", "dit.yaml", "train={init: base, steps: 1}", LORA, "run.dir=run");
     assert_failed(FTRAIN(scratch, "train", "run/config.yaml", "lora.rank=4", "--resume"), 2, "lora.rank");
+    assert_failed(FTRAIN(scratch, "train", "dit.yaml", "train.init=run"), 2, "holds a LoRA", "export --merge");
 }
 
 int main(int argc, char **argv)

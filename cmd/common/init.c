@@ -27,13 +27,19 @@ WeightSource init_source(const Model *model, const Settings *settings)
 
 /* ---- Names ---- */
 
+const char *checkpoint_holding(Arena *arena, const char *file)
+{
+    const char *folder = path_parent(arena, file);
+    const bool is_weights = text_equal(path_name(file), WEIGHTS_FILE) || text_equal(path_name(file), EMA_FILE);
+    return is_weights && path_is_file(path_join(arena, folder, MANIFEST_FILE)) ? folder : NULL;
+}
+
 /* Without columns if there is no telling. */
 static Schema names_of_weights(Arena *arena, const char *path)
 {
-    const bool is_saved = text_equal(path_name(path), WEIGHTS_FILE) || text_equal(path_name(path), EMA_FILE);
-    const char *folder = path_is_folder(path) ? path : is_saved ? path_parent(arena, path) : NULL;
+    const char *folder = path_is_folder(path) ? path : checkpoint_holding(arena, path);
     if (folder && !path_is_file(path_join(arena, folder, MANIFEST_FILE)))
-        folder = path_is_folder(path) ? checkpoint_newest(arena, path) : NULL;
+        folder = checkpoint_newest(arena, path);
     Checkpoint checkpoint;
     Error later;
     if (folder)
@@ -168,6 +174,8 @@ static bool find_weights(WeightSource *out, const Model *model, World *world, Er
             warn_if_unmatched("train.init_skip", out->skip[i], &model->parameters);
     if (fits)
         weight_files_describe(&files);
+    else if (files.stored.count && text_ends_with(files.stored.items[0].name, LORA_DOWN ".weight"))
+        error_input(error, "%s holds a LoRA, and no whole weights; make those with 'ftrain export --merge'", out->path);
     weight_files_close(&files);
     return (fits && agree_on_weights(world, out->path, error)) || error_context(error, "train.init");
 }

@@ -10,3 +10,5 @@ bool init_follow_names(Model *model, Dataset *dataset, const Settings *settings,
 WeightSource init_source(const Model *model, const Settings *settings);
 /* The weights of step 0. They are checked, but not yet read. All ranks call it together. */
 bool init_find_weights(WeightSource *out, const Model *model, const Settings *settings, World *world, Error *error);
+/* The checkpoint whose plain or averaged weights that file is, or NULL. */
+const char *checkpoint_holding(Arena *arena, const char *file);

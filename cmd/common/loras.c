@@ -5,7 +5,6 @@
 #include "core/base/names.h"
 #include "core/config/number.h"
 #include "core/io/lora_file.h"
-#include "core/io/manifest.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -13,18 +12,23 @@
 
 /* ---- Files ---- */
 
-/* Its layers go into `out`, whose path it reads. */
+/* Its layers go into `out`, whose path it reads. A folder of PEFT's stands for its weights. */
 static bool read_layers(Lora *out, const Model *model, Error *error)
 {
     Arena *arena = model->arena;
-    const char *path = out->path;
+    const char *inside = path_join(arena, out->path, PEFT_WEIGHTS "safetensors");
+    const char *path = out->path = path_is_file(inside) ? inside : out->path;
     if (!path_is_file(path) && !path_is_folder(path))
         return error_input(error, "%s %s", path, path_absence(arena, path));
     /* A checkpoint's own file does not say its alpha. */
-    if (path_is_folder(path) || path_is_file(path_join(arena, path_parent(arena, path), MANIFEST_FILE)))
+    if (path_is_folder(path) || checkpoint_holding(arena, path))
         return error_input(error, "%s is no LoRA file; name one, or make it from a run with 'ftrain export'", path);
     LoraFile file;
     const bool read = lora_file_open(&file, &model->parameters, path, error);
+    if (read && file.passes_over_config)
+        warning("the alpha in the " PEFT_CONFIG " beside %s is not used; if that is its own, name it " PEFT_WEIGHTS
+                "safetensors",
+                path);
     for (int64_t i = 0; read && i < file.layers.count; i++) {
         const AdaptedLayer layer = file.layers.items[i].adapted;
         LIST_PUSH(arena, out->layers, (AdaptedLayer){text_copy(arena, layer.layer), layer.rank});
@@ -109,11 +113,12 @@ static bool choose_layers(Lora *lora, const Model *model, const LoraSettings *se
 }
 
 /* Once the model has the LoRA. */
-static bool check_start(const Lora *lora, const Model *model, Error *error)
+static bool check_start(Lora *lora, const Model *model, Error *error)
 {
     Lora file = {.path = lora->path};
     if (!read_layers(&file, model, error))
         return false;
+    lora->path = file.path;
     for (int64_t i = 0; i < file.layers.count; i++) {
         const AdaptedLayer layer = file.layers.items[i];
         const int64_t rank = lora_rank(lora, layer.layer);
@@ -198,5 +203,9 @@ bool loras_add_trained(Model *model, const Settings *settings, LoraUse use, cons
             find_base(lora, model, settings, use == LORA_FROM_CHECKPOINT ? saved : NULL, world, error)) &&
            model_add_lora(model, lora, error) &&
            (!lora->path || check_start(lora, model, error) ||
-            error_context(error, keys->init ? "lora.init" : "train.init"));
+            (keys->init ? error_context(error, "lora.init")
+                        : error_input(error,
+                                      "train.init: %s. Here it names a LoRA to start from; another base goes in "
+                                      "model.path or model.transformer",
+                                      error->message)));
 }

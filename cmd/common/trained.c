@@ -22,7 +22,10 @@ static bool follow_config(Trained *trained, Edits *edits, const Invocation *call
     Config config;
     Settings settings;
     if (text_ends_with(call->operand, ".safetensors"))
-        return error_input(error, "%s has only tensors; name the checkpoint folder that holds it", call->operand);
+        return error_input(error,
+                           "%s has only tensors; name the checkpoint folder that holds it, or a published model's "
+                           "folder and then the file as model.transformer or --lora",
+                           call->operand);
     if (!settings_open(&config, call->arena, call->operand, error) ||
         !settings_load(&settings, call->arena, call->operand, call, error))
         return false;

@@ -111,10 +111,12 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     if (!settings_load(&out->settings, arena, path_join(arena, out->folder, CONFIG_FILE), NULL, error))
         return false;
     const char *changes = settings_model_changes(arena, &out->settings, settings, &out->checkpoint);
-    return !*changes || error_input(error,
-                                    "%s is of a different model:%s\nMake the model the same, or take the weights that "
-                                    "fit with train.init and train.init_skip.",
-                                    out->folder, changes);
+    return !*changes ||
+           error_input(error,
+                       "%s is of a different model:%s\nMake the model the same, or take the weights that "
+                       "fit with %s.",
+                       out->folder, changes,
+                       out->settings.lora.rank ? "'ftrain export --merge'" : "train.init and train.init_skip");
 }
 
 static bool refuse_data(const Start *start, const Schema *now, Error *error)
@@ -152,7 +154,10 @@ bool start_check_data(Arena *arena, const Start *start, const DataOptions *optio
     const Schema *before = &start->checkpoint.data, *now = dataset_schema(dataset);
     for (const Column *old = before->columns; old < before->columns + before->column_count; old++) {
         const Column *new = schema_find(now, old->name);
-        if (new && !shape_equal(new->shape, old->shape)) {
+        /* Which bucket is the first depends on the pictures, and no parameter does. */
+        const bool is_bucket =
+            new &&dataset_has_buckets(dataset) && new->shape.rank == 3 && new->shape.dim[0] == old->shape.dim[0];
+        if (new && !shape_equal(new->shape, old->shape) && !is_bucket) {
             error_input(error, "'%s' has the shape %s, but had %s", old->name, shape_text(new->shape).text,
                         shape_text(old->shape).text);
             return refuse_data(start, now, error);

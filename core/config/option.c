@@ -87,12 +87,14 @@ const char *option_expects(Arena *arena, const Option *option)
     }
 }
 
-/* For a number that is written as some countries or programs write it. */
-static const char *number_remedy(const Reading *reading)
+/* For a number that is written as some countries or programs write it, or text that YAML takes for more. */
+static const char *remedy_for(const Reading *reading)
 {
     const Tree *value = reading->given.value;
     const OptionType type = reading->option->type;
     const char *text = value->kind == TREE_SCALAR ? value->text : "";
+    if (type == TYPE_TEXT && (value->kind == TREE_MAP || value->kind == TREE_LIST))
+        return "; put it in quotes that reach ftrain, as in '\"a: {b}\"'";
     if (type != TYPE_INT && type != TYPE_REAL && type != TYPE_INTERVAL)
         return "";
     if (strstr(text, "${"))
@@ -113,7 +115,7 @@ static bool refuse(const Reading *reading)
     Arena *arena = reading->arena;
     return error_input(reading->error, "%s: %s must be %s, not %s%s", origin_text(arena, reading->given.origin),
                        reading->given.key, option_expects(arena, reading->option),
-                       tree_describe(arena, reading->given.value), number_remedy(reading));
+                       tree_describe(arena, reading->given.value), remedy_for(reading));
 }
 
 static bool in_range(const Option *option, double number)

@@ -362,6 +362,9 @@ bool model_check_sampling(const Model *model, const SampleOptions *options, Erro
     if (!model->kind->sampler)
         return error_input(error, "model.kind=%s generates nothing, so it cannot be sampled", model->kind->name);
     const bool needs_null = options->cfg != 1 && !options->guide;
+    if (needs_null && !model->traits.condition && model->text_inputs.count)
+        return error_input(error, "cfg=%g asks for classifier-free guidance, which %s has not; use cfg=1", options->cfg,
+                           model->kind->name);
     if (needs_null && !model->traits.condition)
         return error_input(error, "cfg=%g asks for guidance, but %s has no labels or attributes to guide by; use cfg=1",
                            options->cfg, model->data.source);

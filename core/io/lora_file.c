@@ -5,6 +5,7 @@
 #include "core/base/names.h"
 #include "core/io/weight_unpack.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <regex.h>
@@ -140,8 +141,10 @@ static bool read_config(Reading *reading, Error *error)
 {
     const WeightFiles *files = &reading->file->files;
     const char *text = files->shards.count ? safetensors_metadata(files->shards.items, "lora_adapter_metadata") : NULL;
-    const char *beside = path_join(reading->arena, path_parent(reading->arena, reading->path), "adapter_config.json");
-    if (!text && !(text_starts_with(path_name(reading->path), "adapter_model.") && path_is_file(beside)))
+    const char *beside = path_join(reading->arena, path_parent(reading->arena, reading->path), PEFT_CONFIG);
+    reading->file->passes_over_config =
+        !text && path_is_file(beside) && !text_starts_with(path_name(reading->path), PEFT_WEIGHTS);
+    if (!text && (!path_is_file(beside) || reading->file->passes_over_config))
         return true;
     reading->config = text ? json_loads(text, 0, NULL) : json_load_file(beside, 0, NULL);
     return json_is_object(reading->config) || error_input(error, "%s is damaged, so the LoRA's alpha is unknown",
@@ -155,33 +158,41 @@ static json_t *config_value(const Reading *reading, const char *stem, const char
     return own ? own : json_object_get(reading->config, key);
 }
 
-/* As PEFT matches the keys of an alpha_pattern. */
-static bool pattern_matches(Arena *arena, const char *pattern, const char *layer)
+/* As PEFT matches the keys of an alpha_pattern, which are Python's regular expressions. */
+static bool match_pattern(bool *matches, Arena *arena, const char *pattern, const char *layer, Error *error)
 {
     /* Most are plain names, and a file may have hundreds. */
+    *matches = false;
     if (!strpbrk(pattern, "^$*+?[(|\\") && !strstr(layer, pattern))
-        return false;
+        return true;
+    const char *posix = pattern;
+    for (const char *digit; (digit = strstr(posix, "\\d"));)
+        posix = text_format(arena, "%.*s[0-9]%s", (int)(digit - posix), posix, digit + 2);
+    /* Of Python's other forms, POSIX would take some for plain letters. */
+    const bool is_foreign = fnmatch("*\\\\[ADZ]*", posix, 0) == 0 || strstr(posix, "[[0-9]");
     regex_t regex;
-    if (regcomp(&regex, text_format(arena, "(^|\\.)(%s)$", pattern), REG_EXTENDED | REG_NOSUB) != 0)
-        return false;
-    const bool matches = regexec(&regex, layer, 0, NULL, 0) == 0;
+    if (is_foreign || regcomp(&regex, text_format(arena, "(^|\\.)(%s)$", posix), REG_EXTENDED | REG_NOSUB) != 0)
+        return error_input(error, "'%s' in its alpha_pattern is not understood; write it as a POSIX regular expression",
+                           pattern);
+    *matches = regexec(&regex, layer, 0, NULL, 0) == 0;
     regfree(&regex);
-    return matches;
+    return true;
 }
 
-static double configured_scale(const Reading *reading, const char *stem, const char *layer, double rank)
+static bool configured_scale(LoraLayer *layer, const Reading *reading, const char *stem, const char *name, Error *error)
 {
     const json_t *alpha = config_value(reading, stem, "lora_alpha");
-    json_t *patterns = config_value(reading, stem, "alpha_pattern"), *value = NULL;
-    const char *pattern = NULL;
-    json_object_foreach (patterns, pattern, value) {
-        if (pattern_matches(reading->arena, pattern, layer)) {
-            alpha = value;
-            break;
-        }
+    json_t *patterns = config_value(reading, stem, "alpha_pattern");
+    bool matches = false;
+    for (void *at = json_object_iter(patterns); at && !matches; at = json_object_iter_next(patterns, at)) {
+        if (!match_pattern(&matches, reading->arena, json_object_iter_key(at), name, error))
+            return false;
+        alpha = matches ? json_object_iter_value(at) : alpha;
     }
+    const double rank = (double)layer->adapted.rank;
     const bool stabilised = json_is_true(config_value(reading, stem, "use_rslora"));
-    return json_is_number(alpha) ? json_number_value(alpha) / (stabilised ? sqrt(rank) : rank) : 1;
+    layer->scale = json_is_number(alpha) ? json_number_value(alpha) / (stabilised ? sqrt(rank) : rank) : 1;
+    return true;
 }
 
 static bool find_scale(LoraLayer *layer, const Reading *reading, const Module *module, const char *own_name,
@@ -191,10 +202,10 @@ static bool find_scale(LoraLayer *layer, const Reading *reading, const Module *m
     ScaledTensor alpha;
     if (!weight_entry_read(&alpha, &reading->file->files, module->parts[PART_ALPHA], error))
         return false;
-    layer->scale = !alpha.tensor ? configured_scale(reading, module->stem, own_name, rank)
-                   : shape_count(alpha.tensor->shape) == 1
-                       ? dtype_get(alpha.tensor->dtype, alpha.tensor->data, 0) / rank
-                       : NAN;
+    if (!alpha.tensor)
+        return configured_scale(layer, reading, module->stem, own_name, error);
+    const bool is_number = shape_count(alpha.tensor->shape) == 1;
+    layer->scale = is_number ? dtype_get(alpha.tensor->dtype, alpha.tensor->data, 0) / rank : NAN;
     return isfinite(layer->scale) || error_input(error, "the alpha of '%s' is not one finite number", module->stem);
 }
 

@@ -4,6 +4,9 @@
 #include "core/io/weight_files.h"
 
 /* What a file adds to one of the model's linears. */
+#define PEFT_CONFIG "adapter_config.json"
+#define PEFT_WEIGHTS "adapter_model."
+
 typedef struct {
     AdaptedLayer adapted;
     const WeightEntry *down, *up;
@@ -14,6 +17,7 @@ typedef struct {
 typedef struct {
     WeightFiles files;
     LIST(LoraLayer) layers;
+    bool passes_over_config; /* a PEFT_CONFIG lies beside it, but its name is not that of PEFT's weights */
 } LoraFile;
 
 /* Refuses a file unless all of its tensors apply to these parameters, and fit them. Close it even after a failure. */

@@ -65,9 +65,11 @@ static bool find_folder(Flux *flux, Arena *arena, Error *error)
     if (meant)
         return error_input(error, "%s is a cache that may hold several models; name one, such as %s", flux->path,
                            meant);
+    if (path_is_file(flux->path))
+        return error_input(error, "%s is not a folder; give a single file as model.transformer", flux->path);
     return path_is_folder(flux->path) || error_input(error,
-                                                     "%s is not a folder; download FLUX.1 in the diffusers layout, and "
-                                                     "give its folder as model.path or --model",
+                                                     "%s is not a folder, from the working one; give FLUX.1's, in the "
+                                                     "diffusers layout, as model.path or --model",
                                                      flux->path);
 }
 
