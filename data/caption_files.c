@@ -73,7 +73,8 @@ static int64_t find_picture(const Search *search, const Lookup *lookup, const ch
         }
     }
     const Occurrence *bare = occurrences_find(&lookup->bare.exact, path);
-    return bare && bare->count == 1 && text_starts_with(search->names.items[bare->first], home) ? bare->first : -1;
+    const char *only = bare && bare->count == 1 ? search->list->pictures.items[bare->first].name : NULL;
+    return only && text_starts_with(only, home) ? bare->first : -1;
 }
 
 static bool read_table(Search *search, Lookup *lookup, const char *name, Error *error)

@@ -170,21 +170,23 @@ static void the_plan_gives_the_disk_that_the_run_takes(void **state)
     json_decref(plan);
 }
 
-/* With one bucket, since each takes a while to plan. */
+/* With one bucket and no search, which would take a while. `gib` is what the allowance leaves of 24, 12 and 80. */
 static void dev_fits_the_cards_that_people_have(void **state)
 {
     static const struct {
         const char *config, *keys;
         int64_t trained;
-    } cases[] = {{"configs/flux_lora.yaml", " --memory 24GiB", 65372160},
-                 {"configs/flux_lora.yaml", " --memory 12GiB parallel.offload=true", 65372160},
-                 {"configs/flux_full.yaml", " --memory 80GiB --ranks 4", 11901408320}};
+        double gib;
+    } cases[] = {{"configs/flux_lora.yaml", "parallel.offload=false", 65372160, 21.75},
+                 {"configs/flux_lora.yaml", "parallel.offload=true", 65372160, 10.125},
+                 {"configs/flux_full.yaml", "--ranks=4", 11901408320, 73.5}};
     Scratch *scratch = *state;
     copy_dev_configs(scratch);
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        json_t *plan = PLAN(scratch, repository_path(scratch, cases[i].config), cases[i].keys,
-                            " model.path=dev run.device=cuda data.path=none data.aspect_buckets=false");
-        assert_true(json_is_true(value_at(plan, "fits")));
+        json_t *plan =
+            PLAN(scratch, repository_path(scratch, cases[i].config), cases[i].keys,
+                 " model.path=dev run.device=cuda data.path=none data.aspect_buckets=false train.recompute=block");
+        assert_true(real_at(plan, "memory.total") <= cases[i].gib * (1 << 30));
         assert_int_equal(whole_at(plan, "trained_parameters"), cases[i].trained);
         json_decref(plan);
     }
