@@ -39,8 +39,7 @@ static bool measure(void *out, const WeightFiles *files, Error *error)
     config->heads = config->width / HEAD_WIDTH;
     config->grid = llround(sqrt((double)int_max(0, positions.dim[1] - 1)));
     config->epsilon = 1e-6;
-    while (stored_shape(files, "encoder.layer.%d.layer_scale1.lambda1", (int)config->layers).rank)
-        config->layers++;
+    config->layers = stored_layers(files, "encoder.layer.", ".layer_scale1.lambda1");
     if (!config->layers || !config->patch || !config->hidden || !config->grid)
         return error_input(
             error, "%s does not hold DINOv2 as transformers names it%s%s; use facebook/dinov2-small, or its like",
