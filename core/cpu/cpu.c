@@ -5,6 +5,7 @@
 #include "core/base/integer.h"
 #include "core/cpu/collective.h"
 #include "core/cpu/convolution.h"
+#include "core/cpu/pool.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -25,6 +26,8 @@ typedef struct {
     Backend table; /* first, so that a Backend is a Cpu */
     Arena arena;
     GemmMachine machine;
+    bool multiplies_pairs; /* as in Task */
+    Pool *pool;            /* NULL until a kernel is prepared, since a backend may only be planned for */
     Collectives collectives;
 } Cpu;
 
@@ -39,6 +42,7 @@ struct Kernel {
     CpuConvolution *convolution;
     int parts;
     int64_t scratch_floats;
+    bool multiplies_pairs;
 };
 
 /* ---- Memory ---- */
@@ -71,7 +75,8 @@ static void cpu_copy(Backend *backend, Stream stream, void *to, const void *from
 
 static Kernel kernel_of(const Cpu *cpu, const KernelSpec *spec)
 {
-    Kernel kernel = {.spec = *spec, .op = cpu->machine.kernels->ops[spec->op]};
+    Kernel kernel = {
+        .spec = *spec, .op = cpu->machine.kernels->ops[spec->op], .multiplies_pairs = cpu->multiplies_pairs};
     if (kernel.op) {
         const double elements = (double)int_max(shape_count(spec->in[0].shape), shape_count(spec->out[0].shape));
         const OpDescriptor *op = op_descriptor(spec->op);
@@ -107,6 +112,8 @@ static bool cpu_prepare(Backend *backend, const KernelSpec *spec, Kernel **out, 
         return true;
     }
     *kernel = kernel_of(cpu, spec);
+    if (!cpu->pool && !pool_open(&cpu->pool, cpu->machine.threads, error))
+        return false;
     if (spec->op == OP_CONVOLUTION)
         return convolution_prepare(&kernel->convolution, &cpu->arena, &cpu->machine, spec, error);
     return kernel->op || gemm_prepare(&kernel->gemm, &cpu->arena, &cpu->machine, spec, error);
@@ -120,17 +127,24 @@ static Task task_of(const Kernel *kernel, const Operands *operands, int part)
                   part,
                   kernel->parts,
                   workspace ? workspace + part * kernel->scratch_floats : NULL,
-                  kernel->scratch_floats};
+                  kernel->scratch_floats,
+                  kernel->multiplies_pairs};
 }
 
-static void run_part(const Kernel *kernel, const Operands *operands, int part)
+typedef struct {
+    const Kernel *kernel;
+    const Operands *operands;
+} Launch;
+
+static void run_part(const void *launch, int part)
 {
+    const Kernel *kernel = ((const Launch *)launch)->kernel;
 #ifdef __x86_64__
     /* Numbers below 1e-38 count as 0. Some processors take a hundred times as long over each of them. */
     const unsigned modes = _mm_getcsr(), flush_to_zero = 0x8040;
     _mm_setcsr(modes | flush_to_zero);
 #endif
-    const Task task = task_of(kernel, operands, part);
+    const Task task = task_of(kernel, ((const Launch *)launch)->operands, part);
     if (kernel->op)
         kernel->op->run(&task);
     else if (kernel->convolution)
@@ -144,11 +158,7 @@ static void run_part(const Kernel *kernel, const Operands *operands, int part)
 
 static void run_kernel(const Cpu *cpu, const Kernel *kernel, const Operands *operands)
 {
-    /* Results depend on the parts, which the plan fixes, and not on how many threads OpenMP really grants.
-     * The world keeps one size, because changing it would end threads and start them again. */
-#pragma omp parallel for schedule(static, 1) num_threads(kernel->parts > 1 ? cpu->machine.threads : 1)
-    for (int part = 0; part < kernel->parts; part++)
-        run_part(kernel, operands, part);
+    pool_run(cpu->pool, kernel->parts, run_part, &(Launch){kernel, operands});
     const Task task = task_of(kernel, operands, 0);
     if (kernel->gemm)
         gemm_finish(kernel->gemm, &task);
@@ -222,6 +232,7 @@ static bool cpu_finish(Backend *backend, Error *error)
 static void cpu_close(Backend *backend)
 {
     Cpu *cpu = (Cpu *)backend;
+    pool_close(cpu->pool);
     for (int i = 0; i < cpu->machine.threads; i++)
         worker_close(cpu->machine.workers[i]);
     arena_free(&cpu->arena);
@@ -243,6 +254,18 @@ static const KernelSet *choose_kernels(Isa widest, OneDnnFeatures features, cons
 #endif
     *name = "portable kernels";
     return &kernels_portable;
+}
+
+/* Intel's cores have the instruction too, but their AMX units, which only oneDNN uses, are what they are fast with. */
+static bool multiplies_pairs(CpuOptions options, OneDnnFeatures features)
+{
+#ifdef __x86_64__
+    if (options.widest == ISA_AVX512 && features.avx512)
+        return features.bf16 && (options.never_widen || __builtin_cpu_is("amd"));
+#else
+    (void)features;
+#endif
+    return options.never_widen;
 }
 
 Label cpu_build_text(void)
@@ -293,6 +316,7 @@ bool cpu_open(Backend **out, CpuOptions options, Error *error)
                                  .native_bf16 = features.bf16 || (options.never_widen && features.avx512),
                                  .kernels = choose_kernels(options.widest, features, &isa),
                                  .workers = ARENA_NEW(&cpu->arena, Worker *, options.threads)};
+    cpu->multiplies_pairs = multiplies_pairs(options, features);
     snprintf(cpu->table.description.text, sizeof cpu->table.description.text, "%s, %.32s", isa, onednn_version().text);
     for (int i = 0; i < options.threads; i++) {
         if (!worker_open(&cpu->machine.workers[i], error)) {

@@ -1,4 +1,4 @@
-/* The CPU backend. Our own kernels, and oneDNN for most matrix products, run on OpenMP threads.
+/* The CPU backend. Our own kernels, and oneDNN for most matrix products, run on a pool of threads.
  * Work runs as it is queued, except for collectives, which go on between kernels. */
 #pragma once
 
@@ -13,8 +13,8 @@ typedef struct {
     int64_t memory_bytes; /* to plan for, in place of the machine's */
     /* The widest set that may be used. DNNL_MAX_CPU_ISA in the environment limits it too, along with oneDNN. */
     Isa widest;
-    /* Hand bf16 matrices to oneDNN wherever it can take them, even if widening them to fp32 would be faster. This lets
-     * a machine without bf16 instructions test what one with them runs. */
+    /* Multiply bf16 as it is wherever oneDNN or a kernel can, even if widening it to fp32 would be faster. This lets a
+     * machine without bf16 instructions test what one with them runs. */
     bool never_widen;
 } CpuOptions;
 

@@ -1,6 +1,6 @@
 /* The three products of a linear layer, cut into parts that each thread multiplies on its own.
  * Cutting them here, rather than leaving it to oneDNN, lets a thread widen bf16, gather strided rows, add the bias and
- * round the result while the tile is in its cache, and makes a launch one parallel region. */
+ * round the result while the tile is in its cache, and has the threads meet only once in a launch. */
 #pragma once
 
 #include "core/base/arena.h"
@@ -11,7 +11,7 @@ typedef struct {
     int threads;
     bool native_bf16; /* oneDNN multiplies bf16 as it is; otherwise it is given fp32 */
     const KernelSet *kernels;
-    Worker **workers; /* one for each thread */
+    Worker **workers; /* one for each part, of which there are at most `threads` */
 } GemmMachine;
 
 typedef struct Gemm Gemm;

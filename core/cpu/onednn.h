@@ -1,6 +1,6 @@
 /* oneDNN's matrix product and convolution, for versions 2 and 3 alike, on dense operands and one thread at a time.
- * Threads that share a primitive's stream or scratchpad silently corrupt its results, so each has a Worker of its own,
- * which owns all that it uses. */
+ * Threads that share a primitive's stream or scratchpad silently corrupt its results, so each part of a kernel has a
+ * Worker of its own, which owns all that it uses. */
 #pragma once
 
 #include "core/base/dtype.h"

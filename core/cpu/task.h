@@ -11,6 +11,7 @@ typedef struct {
     int part, parts;
     float *scratch;         /* this part's own, aligned for vectors */
     int64_t scratch_floats; /* from one part's to the next's */
+    bool multiplies_pairs;  /* a kernel may use add_pair_products, which is quicker here than two multiply-adds */
 } Task;
 
 typedef struct {
