@@ -9,7 +9,7 @@
 #ifdef __CUDACC__
 #define SHARED_INLINE static __device__ __forceinline__
 #else
-#define SHARED_INLINE static inline
+#define SHARED_INLINE static inline __attribute__((always_inline))
 #endif
 
 /* Each use has its own stream of numbers. Saved runs depend on these values: add new ones at the end. */

@@ -227,37 +227,6 @@ static void run_lerp(const Task *task)
                      row_from(input(task, 1).first, b * size), t[b], size);
 }
 
-static void run_activation(const Task *task)
-{
-    const Sweep sweep = sweep_of(task);
-    const Activation activation = task->spec->attributes.activation;
-    for (int64_t r = sweep.rows.begin; r < sweep.rows.end; r++) {
-        const Row x = swept(input(task, 0), &sweep, r), gate = swept(input(task, 1), &sweep, r);
-        const Row y = swept(output(task, 0), &sweep, r);
-        EACH_VECTOR (span, sweep.width) {
-            const Real value = activation_curve(activation, load(x, span)).value;
-            store(y, span, gate.data ? value * load(gate, span) : value);
-        }
-    }
-}
-
-static void run_activation_gradient(const Task *task)
-{
-    const Sweep sweep = sweep_of(task);
-    const Activation activation = task->spec->attributes.activation;
-    for (int64_t r = sweep.rows.begin; r < sweep.rows.end; r++) {
-        const Row x = swept(input(task, 0), &sweep, r), gate = swept(input(task, 1), &sweep, r);
-        const Row dy = swept(input(task, 2), &sweep, r);
-        const Row dx = swept(output(task, 0), &sweep, r), dgate = swept(output(task, 1), &sweep, r);
-        EACH_VECTOR (span, sweep.width) {
-            const Curve curve = activation_curve(activation, load(x, span));
-            const Real upstream = load(dy, span), gated = gate.data ? upstream * load(gate, span) : upstream;
-            store(dx, span, gated * curve.slope);
-            store_any(dgate, span, upstream * curve.value);
-        }
-    }
-}
-
 void FOR_ISA(move_block)(const Move *move)
 {
     const Matrix to = {{move->to.data, move->to.dtype == DTYPE_BF16}, move->to.stride};
@@ -290,6 +259,4 @@ const CpuOp FOR_ISA(affine) = {.run = run_affine};
 const CpuOp FOR_ISA(affine_gradient) = {.run = run_affine_gradient};
 const CpuOp FOR_ISA(sinusoid) = {.run = run_sinusoid};
 const CpuOp FOR_ISA(lerp) = {.run = run_lerp};
-const CpuOp FOR_ISA(activation) = {.run = run_activation};
-const CpuOp FOR_ISA(activation_gradient) = {.run = run_activation_gradient};
 const CpuOp FOR_ISA(power) = {.run = run_power};

@@ -8,6 +8,7 @@
  * Both operands are copied into the order in which the tile reads them. That copy also widens bf16, gathers strided
  * rows and transposes, so none of those costs a pass of its own. */
 #include "core/cpu/kernels/dots.h"
+#include "core/cpu/kernels/prefetch.h"
 #include "core/cpu/kernels/transpose.h"
 
 enum {
@@ -21,8 +22,8 @@ enum {
     /* Both paddings stagger the cache's banks and sets. A strip's also takes what its last vector spills. */
     STRIP_STRIDE = DEPTH + 8,
     STRIP_FLOATS = TILE_HEIGHT * STRIP_STRIDE + 16,
-    MOST_LINES = 32, /* that are asked for at once */
-    FEW_ROWS = 32,   /* with no more rows of a, copying b does not pay */
+    ROWS_AT_ONCE = 8,
+    FEW_ROWS = 32, /* with no more rows of a, copying b does not pay */
 };
 
 ALWAYS_INLINE Matrix matrix_at(Block block, int64_t row, int64_t column)
@@ -43,16 +44,18 @@ static void pack_strip(float *strip, Matrix a, int64_t rows, int64_t depth)
  * at a time suits the prefetcher, and fills whole lines of each strip. */
 static void pack_turned_strips(float *strips, Matrix a, int64_t rows, int64_t depth)
 {
-    for (int64_t first = 0; first < depth; first += 8) {
-        const int64_t end = int_min(depth, first + 8);
-        float *strip = strips;
-        for (int64_t r = 0; r < rows; r += TILE_HEIGHT, strip += STRIP_FLOATS) {
-            for (int64_t k = first; k < end; k++) {
-                for (int64_t at = 0; at < TILE_HEIGHT && r + at < rows; at += LANES)
-                    store(floats(strip + k * TILE_HEIGHT), (Span){at, LANES},
-                          load(row_of(a, k), (Span){r + at, rows - r - at}));
-            }
-        }
+    for (int64_t first = 0; first < depth; first += ROWS_AT_ONCE) {
+        const Matrix some = {row_of(a, first), a.stride};
+        const int64_t count = int_min(ROWS_AT_ONCE, depth - first);
+        float *to = strips + first * TILE_HEIGHT;
+        int64_t r = 0;
+        for (; (int)LANES >= TILE_HEIGHT && count == ROWS_AT_ONCE && r + LANES <= rows;
+             r += TILE_HEIGHT, to += STRIP_FLOATS)
+            UNROLLED_FOR (int k = 0; k < ROWS_AT_ONCE; k++)
+                *(UnalignedReal *)(to + k * TILE_HEIGHT) = load(some.first, (Span){k * a.stride + r, LANES});
+        for (; r < rows; r += TILE_HEIGHT, to += STRIP_FLOATS)
+            for (int64_t k = 0; k < count; k++)
+                copy_row(floats(to + k * TILE_HEIGHT), row_from(row_of(some, k), r), int_min(TILE_HEIGHT, rows - r));
     }
 }
 
@@ -66,7 +69,13 @@ static void pack_block(float *block, Matrix b, int64_t depth, int64_t width)
 {
     for (int64_t k = 0; k < depth; k++) {
         const Row row = row_of(b, k);
-        for (int64_t column = 0; column < round_up(width, TILE_WIDTH); column += LANES)
+        int64_t column = 0;
+        for (Real *to = panel_at(block, depth, k, 0); column + TILE_WIDTH <= width;
+             column += TILE_WIDTH, to += 2 * depth) {
+            to[0] = load(row, (Span){column, LANES});
+            to[1] = load(row, (Span){column + LANES, LANES});
+        }
+        for (; column < round_up(width, TILE_WIDTH); column += LANES)
             *panel_at(block, depth, k, column) = column < width ? load(row, (Span){column, width - column}) : splat(0);
     }
 }
@@ -82,36 +91,6 @@ static void pack_turned_block(float *block, Matrix b, int64_t depth, int64_t wid
             UNROLLED_FOR (int i = 0; i < LANES; i++)
                 if (i < span.left)
                     *panel_at(block, depth, span.at + i, column) = square[i];
-        }
-    }
-}
-
-/* ---- Fetching ahead. Copying from main memory would leave the arithmetic idle, so each tile first asks for a few
- * lines of what is to be copied next. ---- */
-
-typedef struct {
-    const char *row;
-    int64_t at, row_bytes, stride_bytes, rows_left, lines_per_tile;
-} Fetch;
-
-static Fetch fetch_of(Block from, int64_t rows, int64_t width, int64_t tiles)
-{
-    const int64_t bytes = dtype_bytes(from.dtype), lines = rows * divide_up(width * bytes, CACHE_LINE);
-    return (Fetch){.row = from.data,
-                   .row_bytes = width * bytes,
-                   .stride_bytes = from.stride * bytes,
-                   .rows_left = rows,
-                   .lines_per_tile = int_min(MOST_LINES, divide_up(lines, tiles))};
-}
-
-ALWAYS_INLINE void fetch_some(Fetch *fetch)
-{
-    for (int64_t line = 0; line < fetch->lines_per_tile && fetch->rows_left > 0; line++) {
-        __builtin_prefetch(fetch->row + fetch->at, 0, 2);
-        fetch->at += CACHE_LINE;
-        if (fetch->at >= fetch->row_bytes) {
-            fetch->at = 0;
-            fetch->row += --fetch->rows_left ? fetch->stride_bytes : 0;
         }
     }
 }

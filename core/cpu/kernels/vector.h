@@ -48,6 +48,14 @@ ALWAYS_INLINE Real splat(float x)
     return x - (Real){0};
 }
 
+/* Without arithmetic, so the bits may be those of a pair of bf16 numbers. */
+ALWAYS_INLINE Real splat_bits(const float *x)
+{
+    uint32_t bits;
+    memcpy(&bits, x, sizeof bits);
+    return (Real)((Words){0} | bits);
+}
+
 ALWAYS_INLINE Real real_select(Mask where, Real yes, Real no)
 {
     return (Real)(((Mask)yes & where) | ((Mask)no & ~where));
@@ -197,6 +205,46 @@ ALWAYS_INLINE Real real_exp(Real x)
     const Real square = r * r, tail = (1.0F / 24 + r * (1.0F / 120)) + square * (1.0F / 720);
     const Real series = (1.0F + r) + square * ((0.5F + r * (1.0F / 6)) + square * tail);
     return series * (Real)((Words)shifted << 23);
+}
+
+/* 2 to a power that is not far above 0, as in a softmax. As accurate as real_exp, in fewer steps: the series is a
+ * minimax fit between -1/2 and 1/2. */
+ALWAYS_INLINE Real real_exp2(Real x)
+{
+    const float rounder = 12582912.0F;
+    x = real_max(splat(-127.0F), x);
+    const Real shifted = x + (rounder + 127), r = x - (shifted - (rounder + 127)), square = r * r;
+    const Real tail = (0.240222421F + r * 0.0555073374F) + square * (0.00967151281F + r * 0.00132647272F);
+    return ((1.0F + r * 0.693146978F) + square * tail) * (Real)((Words)shifted << 23);
+}
+
+/* ---- Pairs of bf16 numbers, one pair to a lane, with the first in its low half ---- */
+
+/* Rounds to the nearest, and ties away from zero. A NaN stays one if it began as a bf16 number or in arithmetic. */
+ALWAYS_INLINE Real pair_up(Real first, Real second)
+{
+    return (Real)(((Words)first + 0x8000) >> 16 | (((Words)second + 0x8000) & 0xffff0000U));
+}
+
+/* Stores the high half of each lane, from number `at` on in a row of pairs. */
+ALWAYS_INLINE void store_high_halves(float *pairs, int64_t at, Real x)
+{
+    const Words high = (Words)x >> 16;
+    const Halves halves = narrow_words(high);
+    memcpy(pairs + at / 2, &halves, sizeof halves);
+}
+
+/* sum + the two products in each lane. AVX-512 has an instruction for it, on processors that multiply bf16. The other
+ * sets do the same slowly, so that any machine can test the kernels that use it. */
+ALWAYS_INLINE Real add_pair_products(Real sum, Real a, Real b)
+{
+#ifdef __AVX512F__
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    sum += (Real)((Words)a & 0xffff0000U) * (Real)((Words)b & 0xffff0000U);
+    return sum + (Real)((Words)a << 16) * (Real)((Words)b << 16);
+#endif
 }
 
 /* ---- Rows in memory, of either real type ---- */
