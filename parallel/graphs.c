@@ -49,6 +49,9 @@ void graphs_open(GraphStore *out, const PlanRequest *request, int rank)
         split(out, probe);
     if (parallel.tp > 1 && request->sampling_count > 0)
         place_for_sampler(out);
+    const Training *training = request->training;
+    out->state = state_new(&out->arena, &out->parameters, request->precision, training ? &training->optimizer : NULL,
+                           training ? training->rules : NULL, &(StateSharding){.mesh = out->mesh});
 }
 
 void graphs_close(GraphStore *store)
@@ -60,12 +63,15 @@ static void run_passes(GraphStore *store, Graph *graph, bool backward, int64_t r
 {
     split(store, graph);
     cut_stages(graph, &store->stages, mesh_group(&store->mesh, AXIS_PIPELINE), !backward);
+    join_linears(graph, store->state);
     fuse_forward(graph);
     if (backward) {
         const Training *training = store->request->training;
         add_gradients(graph, graph_output(graph, PORT_LOSS), 1.0 / (double)training->batch, training->rules);
         recompute_blocks(graph, (int)store->stages.layers.begin, (int)(store->stages.layers.begin + recompute));
         fuse_backward(graph);
+    } else {
+        fuse_inference(graph);
     }
     chunk_heads(graph);
 }

@@ -18,6 +18,7 @@ typedef struct {
     Mesh mesh;             /* of any of those ranks */
     Parameters parameters; /* which say how each is placed */
     Stages stages;
+    const State *state; /* as if one stage held them all */
     LIST(StoredGraphs) made;
 } GraphStore;
 

@@ -1,7 +1,7 @@
 /* The passes that spread a model over a mesh, in the order in which they run. They only rewrite graphs: collectives are
  * ops like any other, and core/graph/passes.h does the rest.
  *
- *     a micro-batch:  split_tensors > cut_stages > fuse > gradients > recompute > fuse > chunk_heads
+ *     a micro-batch:  split_tensors > cut_stages > join_linears > fuse > gradients > recompute > fuse > chunk_heads
  *     a step:         unroll > reduce_gradients > fetch_weights > add_update > lower
  */
 #pragma once

@@ -89,8 +89,7 @@ static void write_to_temporaries(const Reduction *reduction, Node *node)
         if (!value_exists(*local))
             *local = graph_new_value(reduction->graph, DTYPE_F32, SHAPE(state->buckets.items[bucket].size));
         node->out[slot] = parameter_within(*local, state, gradient);
-        node->accumulate |= (uint8_t)(reduction->written[gradient.index] << slot);
-        reduction->written[gradient.index] = true;
+        node->accumulate |= (uint8_t)(state_mark_gradient(state, &gradient, reduction->written) << slot);
     }
 }
 

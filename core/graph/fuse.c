@@ -8,6 +8,8 @@ typedef struct {
     Uses uses;
 } Fusion;
 
+enum { AFFINE_X, AFFINE_SCALE, AFFINE_SHIFT, AFFINE_BASE };
+
 typedef void Rule(const Fusion *fusion, Node *node);
 
 /* The node that computes `value`, if it is an `op`. */
@@ -64,16 +66,73 @@ static void residual_into_norm(const Fusion *fusion, Node *norm)
     move_output(fusion, add, norm, NORM_TOTAL);
 }
 
+/* The norm whose result is the node's first operand, if nothing else reads that, and it has not been turned. */
+static Node *norm_before(const Fusion *fusion, const Node *node)
+{
+    const Value y = node->in[0];
+    Node *norm = producer(fusion, y, OP_NORM);
+    const bool is_own = norm && norm->out[NORM_Y].id == y.id && fusion->uses.readers[y.id] == 1;
+    return is_own && !value_exists(norm->in[NORM_ANGLES]) ? norm : NULL;
+}
+
 static void rope_into_norm(const Fusion *fusion, Node *rope)
 {
-    Node *norm = rope->op == OP_ROPE && !rope->attributes.rope.adjacent ? producer(fusion, rope->in[0], OP_NORM) : NULL;
-    if (!norm || norm->out[NORM_Y].id != rope->in[0].id || fusion->uses.readers[rope->in[0].id] > 1 ||
-        value_exists(norm->in[NORM_ANGLES]) || fusion->uses.producer[rope->in[1].id] > norm - fusion->nodes ||
-        norm->attributes.norm.group % rope->attributes.rope.head_width != 0)
+    Node *norm = rope->op == OP_ROPE ? norm_before(fusion, rope) : NULL;
+    if (!norm || fusion->uses.producer[rope->in[1].id] > norm - fusion->nodes)
+        return;
+    const int64_t group = norm->attributes.norm.group, head = rope->attributes.rope.head_width;
+    if (rope->attributes.rope.adjacent ? group != head : group % head != 0)
         return;
     norm->in[NORM_ANGLES] = rope->in[1];
     norm->attributes.norm.rope = rope->attributes.rope;
     move_output(fusion, rope, norm, NORM_Y);
+}
+
+/* A norm has one account of which sample a row is of. Has it take that of an AFFINE, unless it has another. */
+static bool adopt_rows(Node *norm, const Node *affine)
+{
+    AffineRows *own = &norm->attributes.norm.rows;
+    const AffineRows wanted = affine->attributes.affine;
+    if (norm->attributes.norm.kind == NORM_CLAMP || value_dtype(affine->in[AFFINE_SCALE]) != DTYPE_F32 ||
+        (own->tokens && (own->tokens != wanted.tokens || own->first_row != wanted.first_row)))
+        return false;
+    *own = wanted;
+    return true;
+}
+
+static void gate_into_norm(const Fusion *fusion, Node *norm)
+{
+    if (norm->op != OP_NORM || value_exists(norm->in[NORM_ADDEND]))
+        return;
+    const Value total = norm->in[NORM_X];
+    Node *gate = producer(fusion, total, OP_AFFINE);
+    if (!gate || !value_exists(gate->in[AFFINE_BASE]) || value_exists(gate->in[AFFINE_SHIFT]) ||
+        gate->attributes.affine.offset != 0 || value_dtype(total) != DTYPE_F32 || is_read_between(gate, norm, total) ||
+        !adopt_rows(norm, gate))
+        return;
+    norm->in[NORM_X] = gate->in[AFFINE_BASE];
+    norm->in[NORM_ADDEND] = gate->in[AFFINE_X];
+    norm->in[NORM_GATE] = gate->in[AFFINE_SCALE];
+    move_output(fusion, gate, norm, NORM_TOTAL);
+}
+
+/* The scale and the shift may be made after the norm, so it is the norm that moves. */
+static void norm_into_modulation(const Fusion *fusion, Node *affine)
+{
+    Node *norm = affine->op == OP_AFFINE && !value_exists(affine->in[AFFINE_BASE]) ? norm_before(fusion, affine) : NULL;
+    if (!norm || norm->block != affine->block || value_exists(norm->in[NORM_SCALE]))
+        return;
+    const Value total = norm->out[NORM_TOTAL], shift = affine->in[AFFINE_SHIFT];
+    if ((value_exists(total) && is_read_between(norm, affine + 1, total)) ||
+        (value_exists(shift) && value_dtype(shift) != DTYPE_F32) || !adopt_rows(norm, affine))
+        return;
+    norm->in[NORM_SCALE] = affine->in[AFFINE_SCALE];
+    norm->in[NORM_SHIFT] = shift;
+    norm->out[NORM_Y] = affine->out[0];
+    *affine = *norm;
+    norm->out[NORM_Y] = norm->out[NORM_TOTAL] = (Value){0};
+    if (value_exists(total))
+        fusion->uses.producer[total.id] = (int)(affine - fusion->nodes);
 }
 
 /* The gradient of a bias on the residual stream is the column sum of what the next norm's gradient has just made. */
@@ -134,6 +193,12 @@ static void apply_rules(Graph *graph, Rule *const *rules, int count)
 void fuse_forward(Graph *graph)
 {
     static Rule *const rules[] = {residual_into_norm, rope_into_norm};
+    apply_rules(graph, rules, COUNT_OF(rules));
+}
+
+void fuse_inference(Graph *graph)
+{
+    static Rule *const rules[] = {gate_into_norm, norm_into_modulation};
     apply_rules(graph, rules, COUNT_OF(rules));
 }
 

@@ -295,10 +295,8 @@ static void lower_kernel(Lowering *lowering, const Node *node)
         instruction.out[slot] = view.address;
         names.out[slot] = view.name;
         const ValueInfo *out = value_info(node->out[slot]);
-        if (out->source == SOURCE_GRADIENT) {
-            spec.accumulate |= (uint32_t)lowering->has_gradient[out->index] << slot;
-            lowering->has_gradient[out->index] = true;
-        }
+        if (out->source == SOURCE_GRADIENT)
+            spec.accumulate |= (uint32_t)state_mark_gradient(lowering->state, out, lowering->has_gradient) << slot;
     }
     emit(lowering, &spec, instruction, names);
 }

@@ -5,8 +5,15 @@
 
 /* ---- On a graph ---- */
 
+/* Has linears of one input share a product, wherever their parameters lie side by side in `state`, which must hold all
+ * of them. A parameter's value may from then on cover those that follow it, and so may its gradient's. */
+void join_linears(Graph *graph, const State *state);
+
 /* Merges neighbouring forward ops into one, wherever a kernel can do both. Each merged op has its own gradient. */
 void fuse_forward(Graph *graph);
+
+/* In a graph that will have no gradient: merges more, into ops that have none. */
+void fuse_inference(Graph *graph);
 
 /* Appends the nodes that add the gradient of `scale` times the sum of `loss` to every parameter that is not frozen.
  * `rules` has one for each parameter. */

@@ -13,10 +13,13 @@ static const char *placement_text(const Parameter *parameter, Role role)
     return parameter->placement == PARAMETER_PARTIAL && role == ROLE_GRADIENT ? " (partial)" : "";
 }
 
+/* A plus follows one that is joined to those after it. */
 static const char *parameter_name(const State *state, const ValueInfo *value)
 {
-    const Parameter *parameter = &state->parameters->items[parameters_find(state->parameters, value->name)];
-    return text_format(state->arena, "%s%s%s", parameter->name, value->role == ROLE_GRADIENT ? ".grad" : "",
+    const int index = parameters_find(state->parameters, value->name);
+    const Parameter *parameter = &state->parameters->items[index];
+    return text_format(state->arena, "%s%s%s%s", parameter->name, value->role == ROLE_GRADIENT ? ".grad" : "",
+                       shape_count(value->shape) > state->slots[index].count ? "+" : "",
                        placement_text(parameter, value->role));
 }
 

@@ -203,6 +203,18 @@ int64_t state_offset(const State *state, int parameter, Role role)
     return slot.bucket < 0 ? NOT_KEPT : bucket_offset(&state->buckets.items[slot.bucket], role, slot.start);
 }
 
+bool state_mark_gradient(const State *state, const ValueInfo *gradient, bool *marks)
+{
+    const bool marked = marks[gradient->index];
+    for (int64_t i = gradient->index, left = shape_count(gradient->shape); left > 0; i++) {
+        if (state->slots[i].bucket != state->slots[gradient->index].bucket)
+            continue;
+        marks[i] = true;
+        left -= state->slots[i].count;
+    }
+    return marked;
+}
+
 int64_t state_scale_offset(const State *state, int parameter)
 {
     return state->scales_offset + parameter * (int64_t)sizeof(float);

@@ -88,6 +88,9 @@ bool state_keeps(const State *state, int parameter, Role role);
 /* The offset of a parameter's role, or NOT_KEPT. If that is sharded, it is where the first element would be. */
 int64_t state_offset(const State *state, int parameter, Role role);
 
+/* Marks each parameter that a gradient's value covers, and returns whether they had been marked before. */
+bool state_mark_gradient(const State *state, const ValueInfo *gradient, bool *marks);
+
 /* That of the F32 scale of a parameter that is held in fp8. Every rank that holds a part of it has the same. */
 int64_t state_scale_offset(const State *state, int parameter);
 

@@ -189,7 +189,8 @@ static double cached(Element element)
 #define TURN(width, backwards) .attributes.rope = {width, backwards, false}
 #define TURN_ADJACENT(width, backwards) .attributes.rope = {width, backwards, true}
 #define CHANNELS(span) .attributes.norm = {.group = (span), .epsilon = 1e-6}
-#define NORM(how, span, width, backwards) .attributes.norm = {how, span, 1e-5, {width, backwards, false}}
+#define NORM(how, span, width, backwards) .attributes.norm = {how, span, 1e-5, .rope = {width, backwards, false}}
+#define NORM_ADJACENT(how, width) .attributes.norm = {how, width, 1e-5, .rope = {width, false, true}}
 #define NORMS(how)                                                                                                     \
     AT("B2 T3 D18 h3", NORM(how, 0, 6, false)), AT("B1 T1 D1", NORM(how, 0, 0, false)),                                \
     AT("B1 T258 D7", NORM(how, 0, 0, false)), AT("B2 T17 D24 h1", NORM(how, 0, 2, true)),                              \
@@ -198,7 +199,8 @@ static double cached(Element element)
     LARGE("B5 T258 D192 h32", NORM(how, 0, 64, false)), LARGE("B1 T40 D4100 h41", NORM(how, 0, 82, false))
 #define GROUPED(how) {                                                                                                 \
     NORMS(how), AT("B2 T17 D72 h12", NORM(how, 24, 24, false)), AT("B1 T17 D21", NORM(how, 7, 0, false)),              \
-    AT("B1 T17 D130", NORM(how, 0, 0, false), .offset = 100), LARGE("B1 T70 D768 h64", NORM(how, 128, 128, true))}
+    AT("B1 T17 D130", NORM(how, 0, 0, false), .offset = 100), LARGE("B1 T70 D768 h64", NORM(how, 128, 128, true)),    \
+    AT("B2 T3 D66 h11", NORM_ADJACENT(how, 22)), LARGE("B2 T17 D256 h64", NORM_ADJACENT(how, 128))}
 #define WHOLE_ROWS(how) STREAM(NORM(how, 0, 0, false))
 #define PLAIN_NORMS(how)                                                                                               \
     {OP_NORM, .in = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_ANGLES] = ANGLES(.option = 2)},                      \
@@ -216,6 +218,32 @@ static double cached(Element element)
      .out = {REAL("BTD"), REAL("BTD", .option = 1), [NORM_DSCALE] = SUM("D", .option = 3), SUM("D", .option = 4),      \
              SUM("D", .option = 1)},                                                                                   \
      .settings = GROUPED(how)}
+
+/* The types that they have in a model in bf16, for which a backend may have kernels of their own. */
+#define BF16(...) FIXED(BF16, __VA_ARGS__)
+#define MODEL_NORMS(how, alpha, heads, ...)                                                                            \
+    {OP_NORM, .in = {F32("BTD"), BF16("BTD", .option = 1), alpha, F32("D"), F32("D")},                                 \
+     .out = {BF16("BTD"), F32("BTD", .option = 1)}, .settings = {AT("B2 T9 D328", NORM(how, 0, 0, false))}},           \
+    {OP_NORM_GRADIENT, .in = {F32("BTD"), F32("BTD", .option = 1), alpha, F32("D", __VA_ARGS__), BF16("BTD")},         \
+     .out = {F32("BTD"), BF16("BTD", .option = 1), [NORM_DSCALE] = SUM("D", __VA_ARGS__), [NORM_DBIAS] = SUM("D")},    \
+     .settings = {AT("B2 T9 D328", NORM(how, 0, 0, false))}},                                                          \
+    {OP_NORM, .in = {BF16("BTD"), [NORM_ALPHA] = alpha, F32("D"), F32("D"), ANGLES()}, .out = {BF16("BTD")},           \
+     .settings = heads},                                                                                               \
+    {OP_NORM_GRADIENT, .in = {BF16("BTD"), [NORM_ALPHA] = alpha, F32("D", __VA_ARGS__), BF16("BTD"), ANGLES()},        \
+     .out = {BF16("BTD"), [NORM_DSCALE] = SUM("D", __VA_ARGS__)}, .settings = heads}
+#define NO_ALPHA {.typing = TYPING_ABSENT}
+#define RMS_HEADS {AT("B2 T5 D96 h16", NORM(NORM_RMS, 32, 32, true)), AT("B2 T5 D96 h24", NORM_ADJACENT(NORM_RMS, 48))}
+#define CLAMP_HEADS {AT("B2 T5 D96 h16", NORM(NORM_CLAMP, 0, 32, false))}
+
+/* As fuse_inference makes them. The rows are as in PER_SAMPLE. */
+#define MODULATED(how, ...) .attributes.norm = {how, 0, 1e-5, .rows = {__VA_ARGS__}}
+#define MODULATED_NORM(STREAMED, BRANCH, scale) {                                                                                        \
+    OP_NORM, .in = {STREAMED("RD"), BRANCH("RD", .option = 1), [NORM_SCALE] = F32(scale), F32(scale, .option = 2),           \
+                    [NORM_GATE] = F32("BD", .option = 1)},                                                             \
+    .out = {BRANCH("RD"), F32("RD", .option = 1)},                                                                       \
+    .settings = {AT("B3 R9 D23", MODULATED(NORM_LAYER, 4, 5, 1)), AT("B1 R1 D1", MODULATED(NORM_RMS, 1, 0, 0)),        \
+                 AT("B5 R17 D72", MODULATED(NORM_RMS, 3, 0, 1)), LARGE("B3 R90 D768", MODULATED(NORM_LAYER, 30, 0, 1)),\
+                 LARGE("B2 R6 D4099", MODULATED(NORM_LAYER, 3, 0, 1))}}
 
 #define DRAW(...) .attributes.draw = {.seed = 0x123456789abcdefU, .purpose = PURPOSE_NOISE, __VA_ARGS__}
 #define DRAWS(kind) AT("B3 T3 D7", DRAW(.distribution = (kind))), AT("B70 T1 D1", DRAW(.distribution = (kind)))
@@ -337,6 +365,11 @@ const OpRow op_rows[] = {
     PLAIN_NORMS(NORM_RMS),
     WEIGHTED_NORMS(NORM_LAYER),
     WEIGHTED_NORMS(NORM_RMS),
+    MODEL_NORMS(NORM_LAYER, NO_ALPHA, RMS_HEADS, .option = 2),
+    MODEL_NORMS(NORM_CLAMP, F32("1"), CLAMP_HEADS, .option = 0),
+    MODULATED_NORM(REAL, REAL, "BD"),
+    MODULATED_NORM(REAL, REAL, "D"),
+    MODULATED_NORM(F32, BF16, "BD"),
     {OP_NORM, .in = {REAL("BTD"), REAL("BTD", .option = 1), F32("1"), F32("D"), F32("D"), ANGLES(.option = 2)},
      .out = {REAL("BTD"), F32("BTD", .option = 1)}, .settings = {NORMS(NORM_CLAMP)}},
     {OP_NORM_GRADIENT,

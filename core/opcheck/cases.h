@@ -41,7 +41,7 @@ typedef struct {
     bool masked;   /* a mask may or may not stop a NaN, so none is tried */
 } Setting;
 
-enum { MAX_SETTINGS = 14 };
+enum { MAX_SETTINGS = 15 };
 
 typedef struct {
     OpKind op, forward;

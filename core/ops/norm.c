@@ -98,7 +98,7 @@ static int64_t norm_columns(const Attributes *attributes)
 
 const OpDescriptor norm_op = {
     "norm",
-    .strided_in = NORM_ROWS,
+    .strided_in = NORM_ROWS | SLOT(NORM_SCALE) | SLOT(NORM_SHIFT) | SLOT(NORM_GATE),
     .strided_out = ALL_SLOTS,
     .in_place = {[NORM_TOTAL] = SLOT(NORM_X) | SLOT(NORM_ADDEND)},
     .gradient = norm_gradient,

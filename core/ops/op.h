@@ -111,14 +111,16 @@ typedef enum {
     /* y [B, T, D] = ROPE(x, angles [T, 2, head_width / 2] F32). `angles` holds each token's cosines, then its sines. It
      * may have B * T in place of T, with other angles for each sample.
      * In every head, elements i and i + head_width / 2 are a pair (a, b), which becomes (a cos - b sin, b cos + a sin).
-     * With `inverse` it turns the other way. With `adjacent`, which NORM does not take, pair i is elements 2 i and
-     * 2 i + 1. */
+     * With `inverse` it turns the other way. With `adjacent`, pair i is elements 2 i and 2 i + 1. */
     OP_ROPE,
-    /* y, total? = NORM(x [..., D], addend?, alpha [1] ?, scale [D] ?, shift [D] ?, angles?), in the slots named below.
+    /* y, total? = NORM(x [..., D], addend?, alpha [1] ?, scale [D] ?, shift [D] ?, angles?, gate?), in the slots named
+     * below.
      * With an addend, total = x + addend is stored as F32 and takes the place of x. Then y = n(x) * scale + shift,
      * where n is the NormKind, over each `group` elements of a row. With `angles`, y is then turned as by ROPE, and
-     * a group is whole heads. The parameters are F32. A clamp has all three. The other kinds have no alpha, and a shift
-     * only with a scale. */
+     * a group is whole heads, or just one if the pairs are adjacent. The parameters are F32. A clamp has all three. The
+     * other kinds have no alpha, and a shift only with a scale.
+     * Where `rows.tokens` is set, it does the work of an AFFINE on either side, and has no gradient: the addend is
+     * multiplied by any `gate`, `rows.offset` is added to the scale, and each of those and the shift may be [B, D]. */
     OP_NORM,
     /* dx, daddend?, dalpha?, dscale?, dshift?, dbias? = NORM_GRADIENT(x, dtotal?, alpha?, scale?, dy, angles?).
      * x is the forward op's `total`, if it had one, and `dtotal` is added to dx. `daddend` is dx again, in its own
@@ -218,7 +220,7 @@ typedef enum {
 
 enum { OP_MAX_INPUTS = 9, OP_MAX_OUTPUTS = 6 };
 
-enum { NORM_X, NORM_ADDEND, NORM_ALPHA, NORM_SCALE, NORM_SHIFT, NORM_ANGLES };
+enum { NORM_X, NORM_ADDEND, NORM_ALPHA, NORM_SCALE, NORM_SHIFT, NORM_ANGLES, NORM_GATE };
 enum { NORM_Y, NORM_TOTAL };
 enum { NORM_DTOTAL = NORM_ADDEND, NORM_DY = NORM_SHIFT };
 enum { NORM_DX, NORM_DADDEND, NORM_DALPHA, NORM_DSCALE, NORM_DSHIFT, NORM_DBIAS };
@@ -283,10 +285,16 @@ typedef struct {
 } Rope;
 
 typedef struct {
+    int64_t tokens, first_row;
+    double offset;
+} AffineRows;
+
+typedef struct {
     NormKind kind;
     int64_t group; /* 0 is the whole row */
     double epsilon;
     Rope rope;
+    AffineRows rows; /* only fuse_inference sets it */
 } Norm;
 
 typedef struct {
@@ -311,11 +319,6 @@ typedef struct {
     bool each;
     double shift; /* of RANDOM, unless it is 0: a draw s between 0 and 1 becomes shift s / (1 + (shift - 1) s) */
 } Draw;
-
-typedef struct {
-    int64_t tokens, first_row;
-    double offset;
-} AffineRows;
 
 typedef struct {
     Group group;

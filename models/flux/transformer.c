@@ -151,25 +151,33 @@ typedef struct {
     Value q, k, v;
 } Heads;
 
-static Value normed_heads(Scope block, const FluxTransformer *config, const char *name, const char *norm, Value h)
+/* Linears that are declared one after another share a product. */
+static Heads project_heads(Scope block, const Names *names, Value h)
 {
-    const Value x = project(block, name, h, width_of(config), SPLIT_OUT);
-    return rms_norm(child(block, norm), x, (Norm){.group = config->head_width, .epsilon = EPSILON});
-}
-
-static Heads heads_of(Scope block, const FluxTransformer *config, const Names *names, Value h)
-{
-    Heads heads = {.q = normed_heads(block, config, names->q, names->q_norm, h)};
-    heads.k = normed_heads(block, config, names->k, names->k_norm, h);
-    heads.v = project(block, names->v, h, width_of(config), SPLIT_OUT);
+    const int64_t width = value_extent(h, -1);
+    Heads heads = {.q = project(block, names->q, h, width, SPLIT_OUT)};
+    heads.k = project(block, names->k, h, width, SPLIT_OUT);
+    heads.v = project(block, names->v, h, width, SPLIT_OUT);
     return heads;
 }
 
-static Value attend(const Step *step, Heads heads)
+/* Without `angles` nothing is turned. */
+static Value normed_and_turned(Scope norm, const FluxTransformer *config, Value x, Value angles)
 {
-    const Rope how = {.head_width = step->config->head_width, .adjacent = true};
-    const Value q = rope(heads.q, step->angles, how);
-    return attention(q, rope(heads.k, step->angles, how), heads.v, (Attention){.head_width = how.head_width});
+    x = rms_norm(norm, x, (Norm){.group = config->head_width, .epsilon = EPSILON});
+    return value_exists(angles) ? rope(x, angles, (Rope){.head_width = config->head_width, .adjacent = true}) : x;
+}
+
+static Heads place_heads(Scope block, const FluxTransformer *config, const Names *names, Heads heads, Value angles)
+{
+    heads.q = normed_and_turned(child(block, names->q_norm), config, heads.q, angles);
+    heads.k = normed_and_turned(child(block, names->k_norm), config, heads.k, angles);
+    return heads;
+}
+
+static Value attend(const FluxTransformer *config, Heads heads)
+{
+    return attention(heads.q, heads.k, heads.v, (Attention){.head_width = config->head_width});
 }
 
 /* All that one stream of a double block does after attention. */
@@ -188,13 +196,16 @@ static void double_block(Scope block, Step *step, Value *image, Value *text)
 {
     Vectors of_image = vectors_of(step, block, "norm1.linear", 6);
     Vectors of_text = vectors_of(step, block, "norm1_context.linear", 6);
-    const Heads a = heads_of(block, step->config, &text_names, modulate_next(&of_text, *text));
-    const Heads b = heads_of(block, step->config, &image_names, modulate_next(&of_image, *image));
+    const int64_t words = value_extent(*text, 1);
+    /* The text's angles are all 0. */
+    Heads a = project_heads(block, &text_names, modulate_next(&of_text, *text));
+    a = place_heads(block, step->config, &text_names, a, (Value){0});
+    Heads b = project_heads(block, &image_names, modulate_next(&of_image, *image));
+    b = place_heads(block, step->config, &image_names, b, slice(step->angles, 0, words, value_extent(*image, 1)));
     Heads both = {.q = CONCAT(1, a.q, b.q)};
     both.k = CONCAT(1, a.k, b.k);
     both.v = CONCAT(1, a.v, b.v);
-    const Value y = attend(step, both);
-    const int64_t words = value_extent(*text, 1);
+    const Value y = attend(step->config, both);
     *text = finish_stream(block, &of_text, &text_names, *text, slice(y, 1, 0, words));
     *image = finish_stream(block, &of_image, &image_names, *image, slice(y, 1, words, value_extent(*image, 1)));
 }
@@ -205,10 +216,11 @@ static Value single_block(Scope block, Step *step, Value x)
     const int64_t width = width_of(step->config);
     Vectors vectors = vectors_of(step, block, "norm.linear", 3);
     const Value h = modulate_next(&vectors, x);
-    const Value y = attend(step, heads_of(block, step->config, &image_names, h));
+    const Heads heads = project_heads(block, &image_names, h);
     const Value hidden =
         linear(child(block, "proj_mlp"), h,
                (Linear){.out = EXPANSION * width, .bias = true, .split = SPLIT_OUT, .sections = EXPANSION});
+    const Value y = attend(step->config, place_heads(block, step->config, &image_names, heads, step->angles));
     const Value both = CONCAT(-1, y, activate(ACTIVATION_GELU, hidden, (Value){0}));
     return add_gated_next(&vectors, x,
                           linear(child(block, "proj_out"), both,

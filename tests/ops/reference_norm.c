@@ -67,6 +67,17 @@ static Number clamp(Number x, double alpha)
     return (Number){y, FEW_ULPS / 2 + (1 - y * y) * fabs(alpha) * x.slack};
 }
 
+/* Element `i` of the scale, the shift or the gate for row `r`. */
+static double factor_for(const Call *call, int slot, int64_t r, int64_t i, double absent)
+{
+    const Tensor *factors = &call->in[slot];
+    const AffineRows *rows = &call->attributes->norm.rows;
+    if (factors->shape.rank < 2)
+        return get_or(factors, i, absent);
+    const int64_t sample = (rows->first_row + r) / rows->tokens, last = factors->shape.dim[0] - 1;
+    return factors->value[(sample < last ? sample : last) * factors->shape.dim[1] + i];
+}
+
 void reference_norm(const Call *call)
 {
     const Norm *how = &call->attributes->norm;
@@ -75,15 +86,16 @@ void reference_norm(const Call *call)
     for (int64_t r = 0; r < shape_rows(in->shape); r++) {
         Number *row = load_row(call, &in[NORM_X], r);
         for (int64_t i = 0; i < width; i++)
-            row[i] = plus(row[i], rounded(get_or(&in[NORM_ADDEND], r * width + i, 0)));
+            row[i] = plus(row[i], rounded(get_or(&in[NORM_ADDEND], r * width + i, 0) * factor_for(call, NORM_GATE, r, i, 1)));
         put_row(&call->out[NORM_TOTAL], r, row, width);
 
         for (int64_t i = 0; how->kind != NORM_CLAMP && i < width; i += group)
             standardise(row + i, group, how);
         for (int64_t i = 0; how->kind == NORM_CLAMP && i < width; i++)
             row[i] = clamp(row[i], in[NORM_ALPHA].value[0]);
-        for (int64_t i = 0; i < width; i++)
-            row[i] = plus(scaled(row[i], get_or(&in[NORM_SCALE], i, 1)), rounded(get_or(&in[NORM_SHIFT], i, 0)));
+        for (int64_t i = 0; i < width && in[NORM_SCALE].dtype != DTYPE_NONE; i++)
+            row[i] = plus(scaled(row[i], how->rows.offset + factor_for(call, NORM_SCALE, r, i, 1)),
+                          rounded(factor_for(call, NORM_SHIFT, r, i, 0)));
         turn(row, width, r, &in[NORM_ANGLES], how->rope);
         put_row(&call->out[NORM_Y], r, row, width);
     }
@@ -129,7 +141,7 @@ void reference_norm_gradient(const Call *call)
     const int64_t width = shape_width(in->shape), group = how->group ? how->group : width;
     for (int64_t r = 0; r < shape_rows(in->shape); r++) {
         Number *x = load_row(call, &in[NORM_X], r), *d = load_row(call, &in[NORM_DY], r);
-        turn(d, width, r, &in[NORM_ANGLES], (Rope){.head_width = how->rope.head_width, .inverse = !how->rope.inverse});
+        turn(d, width, r, &in[NORM_ANGLES], (Rope){how->rope.head_width, !how->rope.inverse, how->rope.adjacent});
         for (int64_t i = 0; how->kind != NORM_CLAMP && i < width; i += group)
             standardise_gradient(d + i, x + i, i, group, call);
         if (how->kind == NORM_CLAMP)

@@ -31,18 +31,18 @@ typedef struct {
     const float *angles; /* NULL if nothing is turned */
     int64_t tokens, half, width;
     float direction;
+    bool adjacent;
 } Rotation;
 
 static Rotation rotation_of(const Task *task, int slot, Rope rope)
 {
     return (Rotation){task->operands->in[slot], task->spec->in[slot].shape.dim[0], rope.head_width / 2,
-                      row_width(task->spec), rope.inverse ? -1 : 1};
+                      row_width(task->spec), rope.inverse ? -1 : 1, rope.adjacent};
 }
 
-static void rotate(const Rotation *rotation, int64_t r, Row to, Row from)
+static void rotate_halves(const Rotation *rotation, const float *angles, Row to, Row from)
 {
     const int64_t half = rotation->half, width = rotation->width;
-    const float *angles = rotation->angles + r % rotation->tokens * 2 * half;
     EACH_VECTOR (span, half) {
         const Real cosine = load(floats(angles), span), sine = load(floats(angles + half), span) * rotation->direction;
         for (Span low = span, high = {span.at + half, span.left}; low.at < width;
@@ -54,18 +54,31 @@ static void rotate(const Rotation *rotation, int64_t r, Row to, Row from)
     }
 }
 
-static void rotate_adjacent(const Rotation *rotation, int64_t r, Row to, Row from)
+static void rotate_adjacent(const Rotation *rotation, const float *angles, Row to, Row from)
 {
-    const int64_t half = rotation->half;
-    const float *angles = rotation->angles + r % rotation->tokens * 2 * half;
-    for (int64_t head = 0; head < rotation->width; head += 2 * half) {
-        for (int64_t i = 0; i < half; i++) {
-            const float a = get_element(from, head + 2 * i), b = get_element(from, head + 2 * i + 1);
-            const float cosine = angles[i], sine = angles[half + i] * rotation->direction;
-            set_element(to, head + 2 * i, a * cosine - b * sine);
-            set_element(to, head + 2 * i + 1, b * cosine + a * sine);
+    const int64_t half = rotation->half, width = rotation->width;
+    EACH_VECTOR (span, 2 * half) {
+        const Span pairs = {span.at / 2, span.left / 2};
+        const Real cosines = load(floats(angles), pairs), sines = load(floats(angles + half), pairs);
+        Real cosine = cosines, sine = sines;
+        UNROLLED_FOR (int i = 0; i < LANES; i++) {
+            cosine[i] = cosines[i / 2];
+            sine[i] = sines[i / 2] * (i % 2 ? rotation->direction : -rotation->direction);
+        }
+        for (Span own = span; own.at < width; own.at += 2 * half) {
+            const Real x = load(from, own);
+            Real partner = x;
+            UNROLLED_FOR (int i = 0; i < LANES; i++)
+                partner[i] = x[i ^ 1];
+            store(to, own, x * cosine + partner * sine);
         }
     }
+}
+
+static void rotate(const Rotation *rotation, int64_t r, Row to, Row from)
+{
+    const float *angles = rotation->angles + r % rotation->tokens * 2 * rotation->half;
+    (rotation->adjacent ? rotate_adjacent : rotate_halves)(rotation, angles, to, from);
 }
 
 static void run_rope(const Task *task)
@@ -73,8 +86,7 @@ static void run_rope(const Task *task)
     const Rotation rotation = rotation_of(task, 1, task->spec->attributes.rope);
     const Range rows = share_of(task, shape_rows(task->spec->in[0].shape));
     for (int64_t r = rows.begin; r < rows.end; r++)
-        (task->spec->attributes.rope.adjacent ? rotate_adjacent : rotate)(&rotation, r, row_of(output(task, 0), r),
-                                                                          row_of(input(task, 0), r));
+        rotate(&rotation, r, row_of(output(task, 0), r), row_of(input(task, 0), r));
 }
 
 /* ---- Forward ---- */
@@ -97,18 +109,28 @@ ALWAYS_INLINE Statistics statistics_of(const Norm *norm, Row x, int64_t count)
     return (Statistics){mean, 1 / sqrtf(lane_sum(squares) / (float)count + (float)norm->epsilon)};
 }
 
-static void normalise_row(const Task *task, int64_t width, Row to, Row from)
+/* The scale, the shift or the gate for row `r`. */
+ALWAYS_INLINE Row factors_for(const Task *task, int slot, int64_t r)
+{
+    const AffineRows *rows = &task->spec->attributes.norm.rows;
+    const Shape *shape = &task->spec->in[slot].shape;
+    const int64_t sample = rows->tokens && shape->rank > 1 ? affine_sample(rows, r, shape->dim[0]) : 0;
+    return row_of(as_floats(input(task, slot)), sample);
+}
+
+static void normalise_row(const Task *task, int64_t r, int64_t width, Row to, Row from)
 {
     const Norm *norm = &task->spec->attributes.norm;
+    const Row scale = factors_for(task, NORM_SCALE, r), shift = factors_for(task, NORM_SHIFT, r);
+    const float offset = (float)norm->rows.offset;
     const int64_t group = norm->group ? norm->group : width;
     for (int64_t start = 0; start < width; start += group) {
         const Row x = row_from(from, start), y = row_from(to, start);
-        const Row weight = row_from(floats(task->operands->in[NORM_SCALE]), start),
-                  bias = row_from(floats(task->operands->in[NORM_SHIFT]), start);
+        const Row weight = row_from(scale, start), bias = row_from(shift, start);
         const Statistics statistics = statistics_of(norm, x, group);
         EACH_VECTOR (span, group) {
             const Real normed = (load(x, span) - statistics.mean) * statistics.scale;
-            store(y, span, weight.data ? normed * load(weight, span) + load_any(bias, span) : normed);
+            store(y, span, weight.data ? normed * (load(weight, span) + offset) + load_any(bias, span) : normed);
         }
     }
 }
@@ -133,14 +155,15 @@ static void run_norm(const Task *task)
         const Row addend = row_of(input(task, NORM_ADDEND), r), y = row_of(output(task, NORM_Y), r);
         if (addend.data) {
             const Row total = floats((float *)row_of(output(task, NORM_TOTAL), r).data);
+            const Row gate = factors_for(task, NORM_GATE, r);
             EACH_VECTOR (span, width)
-                store(total, span, load(x, span) + load(addend, span));
+                store(total, span, load(x, span) + load(addend, span) * (gate.data ? load(gate, span) : splat(1)));
             x = total;
         }
         if (norm->kind == NORM_CLAMP)
             clamp_row(task, width, rotation.angles ? staged : y, x);
         else
-            normalise_row(task, width, rotation.angles ? staged : y, x);
+            normalise_row(task, r, width, rotation.angles ? staged : y, x);
         if (rotation.angles)
             rotate(&rotation, r, y, staged);
     }

@@ -94,6 +94,7 @@ struct Matrix {
 struct Span {
     size_t row, at;
     int count;
+    bool whole = false; /* a promise that the count is 0 or PACK, and the address aligned */
 };
 
 /* As much of a pack as lies before column `end`. */
@@ -105,10 +106,10 @@ DEVICE_INLINE Span span_of(size_t row, size_t at, size_t end)
 /* The same columns of another row, or nothing if that is not before row `end`. */
 DEVICE_INLINE Span in_row(Span span, size_t row, size_t end = SIZE_MAX)
 {
-    return {row, span.at, row < end ? span.count : 0};
+    return {row, span.at, row < end ? span.count : 0, span.whole};
 }
 
-LANEWISE(within(Span span, const Real &x, float outside), i < span.count ? x.lane[i] : outside)
+LANEWISE(within(Span span, const Real &x, float outside), (span.whole ? 0 : i) < span.count ? x.lane[i] : outside)
 
 DEVICE_INLINE char *address_of(Matrix matrix, size_t row, size_t at)
 {
@@ -116,9 +117,9 @@ DEVICE_INLINE char *address_of(Matrix matrix, size_t row, size_t at)
 }
 
 /* Whether a pack can move 16 bytes at a time. The rest, ragged or unaligned, move an element at a time. */
-DEVICE_INLINE bool is_whole(const char *address, int count)
+DEVICE_INLINE bool is_whole(const char *address, Span span)
 {
-    return count == PACK && (uintptr_t)address % sizeof(uint4) == 0;
+    return span.whole || (span.count == PACK && (uintptr_t)address % sizeof(uint4) == 0);
 }
 
 /* A load that has been asked for. A thread waits for memory only when it first uses what it asked for. `ask` has no
@@ -134,8 +135,8 @@ DEVICE_INLINE Request ask(Matrix matrix, Span span)
 {
     const int count = matrix.data ? span.count : 0;
     const char *address = count ? address_of(matrix, span.row, span.at) : matrix.data;
-    const bool whole = is_whole(address, count);
-    Request request = {address, matrix.bf16, whole ? 0 : count, {}, {}};
+    const bool whole = count && is_whole(address, span);
+    Request request = {address, matrix.bf16, whole || span.whole ? 0 : count, {}, {}};
     if (whole)
         request.low = *(const uint4 *)address;
     if (whole && !matrix.bf16)
@@ -203,14 +204,14 @@ DEVICE_INLINE void store(Matrix matrix, Span span, const Real &x)
     if (matrix.bf16) {
         const uint32_t word[] = {bf16_pair(v[0], v[1]), bf16_pair(v[2], v[3]), bf16_pair(v[4], v[5]),
                                  bf16_pair(v[6], v[7])};
-        if (is_whole(address, span.count)) {
+        if (is_whole(address, span)) {
             *(uint4 *)address = make_uint4(word[0], word[1], word[2], word[3]);
             return;
         }
         EACH_LANE (i)
             if (i < span.count)
                 ((uint16_t *)address)[i] = (uint16_t)(word[i / 2] >> i % 2 * 16);
-    } else if (is_whole(address, span.count)) {
+    } else if (is_whole(address, span)) {
         *(float4 *)address = make_float4(v[0], v[1], v[2], v[3]);
         *((float4 *)address + 1) = make_float4(v[4], v[5], v[6], v[7]);
     } else {

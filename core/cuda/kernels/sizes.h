@@ -52,13 +52,13 @@ static inline int64_t column_sum_parts(const KernelSpec *spec)
 /* ---- Norms and ROPE ---- */
 
 /* A team takes one group of columns, in every `parts`th row. So each thread keeps to its columns, and can hold their
- * parameters and sums in registers. */
+ * parameters and sums in registers. A GPU divides 32 bits several times as fast as 64. */
 typedef struct {
-    size_t rows, parts, rounds; /* a team sees `rounds` rows */
-    size_t group, groups;       /* elements in a group, and groups in a row */
-    size_t half, half_packs;    /* elements and packs in half a head; 0 without angles */
-    size_t team, steps;         /* a thread has `steps` packs of its group */
-    size_t threads, blocks;
+    unsigned rows, parts, rounds; /* a team sees `rounds` rows */
+    unsigned group, groups;       /* elements in a group, and groups in a row */
+    unsigned half, half_packs;    /* elements and packs in half a head; 0 unless pairs lie that far apart */
+    unsigned team, steps;         /* a thread has `steps` packs of its group */
+    unsigned threads, blocks;
 } RowPlan;
 
 static inline bool norm_has_sums(const KernelSpec *spec)
@@ -74,9 +74,10 @@ static inline RowPlan row_plan(const KernelSpec *spec)
     const Norm *norm = &spec->attributes.norm;
     const bool rope = spec->op == OP_ROPE, reduces = !rope && norm->kind != NORM_CLAMP;
     const int64_t rows = shape_rows(spec->in[0].shape), width = shape_width(spec->in[0].shape);
-    const int64_t group = reduces && norm->group ? norm->group : width;
-    const int64_t half = (rope ? spec->attributes.rope : norm->rope).head_width / 2;
-    const bool turns = rope || spec->in[NORM_ANGLES].dtype != DTYPE_NONE;
+    const Rope how = rope ? spec->attributes.rope : norm->rope;
+    const bool has_angles = rope || spec->in[NORM_ANGLES].dtype != DTYPE_NONE, turns = has_angles && !how.adjacent;
+    const int64_t half = how.head_width / 2;
+    const int64_t group = has_angles && how.adjacent ? how.head_width : reduces && norm->group ? norm->group : width;
     const int64_t packs = turns ? group / half * divide_up(half, PACK) : divide_up(group, PACK);
     const int64_t team = reduces ? team_size(packs, WIDE_BLOCK) : packs, across = width / group * team;
     /* Enough threads to fill any GPU several times over; fewer if each leaves partial sums, which must be read back. */
@@ -92,7 +93,7 @@ static inline RowPlan row_plan(const KernelSpec *spec)
     plan.half_packs = divide_up(plan.half, PACK);
     plan.team = team;
     plan.steps = divide_up(packs, team);
-    plan.threads = reduces ? block_of_teams(team, plan.parts * plan.groups) : block_of_teams(1, plan.parts * across);
+    plan.threads = reduces ? block_of_teams(team, (int64_t)plan.parts * plan.groups) : block_of_teams(1, plan.parts * across);
     plan.blocks = divide_up(plan.parts * across, plan.threads);
     return plan;
 }
@@ -105,7 +106,7 @@ static inline int64_t norm_partials_offset(const KernelSpec *spec, int slot)
     int64_t offset = 0;
     for (int before = NORM_DALPHA; before < slot; before++)
         if (spec->out[before].dtype != DTYPE_NONE)
-            offset += round_up(before == NORM_DALPHA ? plan.blocks : plan.parts * plan.groups * plan.group, PACK);
+            offset += round_up(before == NORM_DALPHA ? plan.blocks : (int64_t)plan.parts * plan.groups * plan.group, PACK);
     return offset;
 }
 
