@@ -80,7 +80,10 @@ static int64_t free_micro_batches(const Backend *backend, const PlanRequest *req
     const bool sharded = parallel.data >= SHARD_GRADIENTS && samples < request->training->batch;
     if (!backend->ample_rows || sharded || parallel.offload)
         return 1;
-    const int64_t rows = backend->ample_rows * (request->precision == DTYPE_BF16 ? 2 : 1);
+    /* In a wide model half as many rows are enough work for a kernel, and memory counts for more. */
+    enum { WIDE = 512 };
+    const int64_t rows = backend->ample_rows * (request->precision == DTYPE_BF16 ? 2 : 1) /
+                         (request->model->traits.width >= WIDE ? 2 : 1);
     const int64_t count = samples / divide_up(rows, request->model->rows);
     return int_max(1, int_min(count, most_micro_batches(request) / CHEAP_TO_PLAN));
 }

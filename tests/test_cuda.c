@@ -1,8 +1,10 @@
-/* The host's side of the CUDA backend, on the simulator: machines that fall short, failures, memory and biases. */
+/* The host's side of the CUDA backend, on the simulator: machines that fall short, failures, memory, biases,
+ * graphs and TF32. */
 #include "core/base/integer.h"
 #include "core/cuda/cuda.h"
 #include "core/opcheck/opcheck.h"
 #include "tests/cuda/environment.h"
+#include "tests/support/runs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -219,6 +221,61 @@ static void a_launch_that_cublaslt_refuses_goes_another_way(void **state)
     assert_contains(error.message, "NOT_SUPPORTED");
 }
 
+static int graphs_launched(const char *said)
+{
+    int count = 0;
+    for (; (said = strstr(said, "a graph of ")); said++)
+        count++;
+    return count;
+}
+
+static void training_from_graphs_gives_the_bits_of_single_launches(void **state)
+{
+    Scratch *scratch = simulated(state);
+    setenv("SIM_SHOW_GRAPHS", "1", 1);
+    assert_true(graphs_launched(FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=whole").err) >= 5);
+
+    setenv("FTRAIN_CUDA_GRAPHS", "0", 1);
+    assert_int_equal(graphs_launched(FTRAIN_OK(scratch, "train", "tiny.yaml").err), 0);
+    assert_as_if_unbroken(scratch);
+    remove_path(scratch, "run");
+    setenv("FTRAIN_CUDA_GRAPHS", "no", 1);
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml", "run.device=cuda"), 2, "FTRAIN_CUDA_GRAPHS is \"no\"");
+
+    unsetenv("FTRAIN_CUDA_GRAPHS");
+    setenv("SIM_SPOILED_CAPTURES", "1", 1);
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml"), 0, "launched one by one", "CaptureInvalidated");
+    assert_as_if_unbroken(scratch);
+}
+
+static void a_gpt_decodes_from_graphs(void **state)
+{
+    Scratch *scratch = simulated(state);
+    write_small_configs(scratch);
+    FTRAIN_OK(scratch, "train", "image_gpt.yaml", "run.dir=run", "run.device=cpu", "train.steps=1", "preview.every=0");
+    setenv("SIM_SHOW_GRAPHS", "1", 1);
+    const char *said = FTRAIN_OK(scratch, "sample", "run", "run.device=cuda", "--count=1", "--out=a.safetensors").err;
+    /* The network and the pick, for each of five tokens but the first. */
+    assert_int_equal(graphs_launched(said), 2 * 4);
+    setenv("FTRAIN_CUDA_GRAPHS", "0", 1);
+    FTRAIN_OK(scratch, "sample", "run", "run.device=cuda", "--count=1", "--out=b.safetensors");
+    assert_true(same_bytes(scratch, "a.safetensors", "b.safetensors"));
+}
+
+static void tf32_rounds_only_when_it_is_asked_for_and_can_be_had(void **state)
+{
+    Scratch *scratch = simulated(state);
+    FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=whole", "train.steps=2");
+    FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=rounded", "train.steps=2", "run.tf32=true");
+    const char *exact = "whole/checkpoints/latest/optimizer.safetensors";
+    const char *rounded = "rounded/checkpoints/latest/optimizer.safetensors";
+    assert_non_null(compare_tensors(scratch, rounded, exact, 1e-4));
+    assert_agree(compare_tensors(scratch, rounded, exact, 2e-2));
+    setenv("SIM_CAPABILITY", "75", 1);
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml", "train.steps=2", "run.tf32=true"), 0, "run.tf32 has no effect");
+    assert_true(same_bytes(scratch, "run/checkpoints/latest/optimizer.safetensors", exact));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +289,9 @@ int main(void)
         ENVIRONMENT_TEST(a_call_that_fails_while_opening_is_reported),
         ENVIRONMENT_TEST(a_bias_joins_the_sum_unrounded_whatever_algorithms_there_are),
         ENVIRONMENT_TEST(a_launch_that_cublaslt_refuses_goes_another_way),
+        ENVIRONMENT_TEST(training_from_graphs_gives_the_bits_of_single_launches),
+        ENVIRONMENT_TEST(a_gpt_decodes_from_graphs),
+        ENVIRONMENT_TEST(tf32_rounds_only_when_it_is_asked_for_and_can_be_had),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

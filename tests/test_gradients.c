@@ -217,10 +217,11 @@ static int ropes_after_fusion(Rig *rig, const char *name)
     return ropes;
 }
 
-static void a_norm_absorbs_a_rope_unless_its_pairs_are_adjacent(void **state)
+static void a_norm_absorbs_a_rope_unless_adjacent_pairs_span_its_heads(void **state)
 {
     assert_int_equal(ropes_after_fusion(*state, "layer_norms"), 0);
-    assert_int_equal(ropes_after_fusion(*state, "adjacent_rotation"), 1);
+    assert_int_equal(ropes_after_fusion(*state, "adjacent_rotation"), 0);
+    assert_int_equal(ropes_after_fusion(*state, "adjacent_rotation_of_rows"), 1);
 }
 
 int main(void)
@@ -229,7 +230,7 @@ int main(void)
     const Examples all = all_examples(&arena);
     struct CMUnitTest tests[2 + all.count];
     tests[0] = (struct CMUnitTest)RIG_TEST(every_gradient_rule_has_an_example);
-    tests[1] = (struct CMUnitTest)RIG_TEST(a_norm_absorbs_a_rope_unless_its_pairs_are_adjacent);
+    tests[1] = (struct CMUnitTest)RIG_TEST(a_norm_absorbs_a_rope_unless_adjacent_pairs_span_its_heads);
     for (int i = 0; i < all.count; i++)
         tests[2 + i] = (struct CMUnitTest){
             .name = all.items[i].name, .test_func = gradients_match_finite_differences, .initial_state = &all.items[i]};

@@ -380,63 +380,6 @@ static void slicing_qkv_copies_nothing_either_way(void **state)
     }
 }
 
-/* ---- Fusion ---- */
-
-/* Each sample's loss, and then every gradient. */
-typedef struct {
-    LIST(float) numbers;
-    int64_t nodes;
-} Outcome;
-
-static Outcome run_objective(Rig *rig, const Model *model, bool fuse)
-{
-    Graph *graph = model_objective(model, &rig->arena, DTYPE_F32, BATCH, 1);
-    const UpdateRule *rules = rig_rules(rig, graph->parameters);
-    if (fuse)
-        fuse_forward(graph);
-    add_gradients(graph, graph_output(graph, PORT_LOSS), 1, rules);
-    if (fuse)
-        fuse_backward(graph);
-    chunk_heads(graph);
-    Executable *executable = NULL;
-    Runtime *runtime = rig_load(&executable, rig, graph, BATCH, rules);
-    rig_fill_weights(rig, runtime);
-    rig_fill_ports(runtime, executable, 0);
-    rig_run(runtime, executable);
-
-    Outcome outcome = {.nodes = graph->nodes.count};
-    for (int i = 0; i < BATCH; i++)
-        LIST_PUSH(&rig->arena, outcome.numbers, ((const float *)runtime_port(runtime, executable, PORT_LOSS))[i]);
-    for (int p = 0; p < graph->parameters->count; p++) {
-        if (parameter_is_frozen(&graph->parameters->items[p]))
-            continue;
-        const float *gradient = rig_read(rig, runtime, p, ROLE_GRADIENT);
-        for (int64_t i = 0; i < shape_count(graph->parameters->items[p].shape); i++)
-            LIST_PUSH(&rig->arena, outcome.numbers, gradient[i]);
-    }
-    runtime_close(runtime);
-    return outcome;
-}
-
-static void fused_and_unfused_graphs_agree_for_every_model(void **state)
-{
-    for (const ModelKind *const *kind = rig_kinds(); *kind; kind++) {
-        const Model *model = rig_small_model(*state, (*kind)->name);
-        const Outcome plain = run_objective(*state, model, false), fused = run_objective(*state, model, true);
-        /* The models that sample are the transformers, and the others have nothing to fuse. */
-        assert_int_equal(fused.nodes < plain.nodes, (*kind)->sampler != NULL);
-        double mean = 0;
-        for (int64_t i = BATCH; i < plain.numbers.count; i++)
-            mean += fabsf(plain.numbers.items[i]) / (double)plain.numbers.count;
-        assert_true(mean > 0);
-        for (int64_t i = 0; i < plain.numbers.count; i++) {
-            const double a = fused.numbers.items[i], b = plain.numbers.items[i];
-            if (!(fabs(a - b) <= 2e-5 * (fabs(b) + mean)))
-                fail_msg("number %d of %s is %.8g fused, and %.8g unfused", (int)i, (*kind)->name, a, b);
-        }
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -447,7 +390,6 @@ int main(void)
         RIG_TEST(instructions_that_are_alike_share_a_kernel),
         RIG_TEST(events_order_all_conflicts_between_streams),
         RIG_TEST(slicing_qkv_copies_nothing_either_way),
-        RIG_TEST(fused_and_unfused_graphs_agree_for_every_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

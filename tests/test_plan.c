@@ -141,6 +141,9 @@ static void auto_takes_no_more_rows_than_are_ample_unless_each_micro_batch_costs
         .model = model, .precision = DTYPE_F32, .training = &(Training){.batch = 18}, .parallel = &parallel};
     assert_int_equal(plan_largest_micro_batch(&backend, &request), 5);
     assert_int_equal(plan_largest_micro_batch(&(Backend){0}, &request), 18);
+    request.model = rig_flow(rig, "{dim: 512, layers: 1, heads: 2, patch: 1}", SHAPE(1, 2, 4));
+    assert_int_equal(plan_largest_micro_batch(&backend, &request), 2);
+    request.model = model;
     request.precision = DTYPE_BF16;
     assert_int_equal(plan_largest_micro_batch(&backend, &request), 9);
     parallel.data = SHARD_GRADIENTS;

@@ -83,6 +83,14 @@ static void celeba_needs_no_files_and_a_layer_has_a_transformers_flops(void **st
     assert_string_equal(listing(scratch, "."), ".stderr, .stdout");
 }
 
+static void a_layer_of_celeba_takes_few_launches_and_little_elementwise_traffic(void **state)
+{
+    json_t *plan = PLAN(*state, repository_path(*state, "configs/celeba_flow.yaml"), "run.device=cuda",
+                        "run.precision=bf16", "train.recompute=none");
+    assert_true(whole_at(plan, "launches") <= 30LL * 12);
+    assert_true(whole_at(plan, "elementwise_bytes") <= 116000LL * 256 * 258 * 12);
+}
+
 static void traffic_is_the_textbooks(void **state)
 {
     Scratch *scratch = with_mlp(state);
@@ -254,6 +262,7 @@ int main(void)
         SCRATCH_TEST(memory_is_sixteen_bytes_a_parameter_beside_the_activations),
         SCRATCH_TEST(flops_are_those_of_the_products_in_any_layout),
         SCRATCH_TEST(celeba_needs_no_files_and_a_layer_has_a_transformers_flops),
+        SCRATCH_TEST(a_layer_of_celeba_takes_few_launches_and_little_elementwise_traffic),
         SCRATCH_TEST(traffic_is_the_textbooks),
         SCRATCH_TEST(the_bubble_is_the_textbooks_for_even_stages),
         SCRATCH_TEST(the_estimate_follows_whatever_is_slowest),

@@ -33,6 +33,8 @@ static const Option run_options[] = {
      .help = "where to compute; auto takes an NVIDIA GPU if one is usable"},
     {"precision", OPTION_CHOICE(RunSettings, hardware.precision, precision_names), .fallback = "auto",
      .help = "of matrix products; auto takes bf16 where the hardware has it"},
+    {"tf32", OPTION_BOOL(RunSettings, hardware.tf32), .fallback = "false",
+     .help = "lets a GPU's fp32 matmuls use tensor cores, which round the operands to 11 bits"},
     {"threads", OPTION_INT(RunSettings, hardware.threads), .fallback = "auto", .min = 1, .max = 1024,
      .automatic = "auto", .help = "CPU threads for each rank; auto takes its share of the cores that it may use"},
     {"time_limit", OPTION_DURATION(RunSettings, time_limit), .fallback = "0",

@@ -14,9 +14,10 @@
 
 /* By name, since a report is made public and other variables may hold secrets. */
 static const char *const variables[] = {
-    "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "FTRAIN_CUDA_LIB",    "FTRAIN_CUDNN",     "NVIDIA_TF32_OVERRIDE",
-    "NCCL_P2P_DISABLE",     "NCCL_IB_DISABLE",      "NCCL_SOCKET_IFNAME", "NCCL_NVLS_ENABLE", "NCCL_ALGO",
-    "DNNL_MAX_CPU_ISA",     "OMP_PROC_BIND",
+    "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING", "FTRAIN_CUDA_LIB",  "FTRAIN_CUDNN",
+    "FTRAIN_CUDA_GRAPHS",   "NVIDIA_TF32_OVERRIDE", "NCCL_P2P_DISABLE", "NCCL_IB_DISABLE",
+    "NCCL_SOCKET_IFNAME",   "NCCL_NVLS_ENABLE",     "NCCL_ALGO",        "DNNL_MAX_CPU_ISA",
+    "OMP_PROC_BIND",
 };
 
 static const char *const libraries[] = {"libcuda.", "libcublasLt.", "libcudnn.", "libnvrtc.", "libdnnl.", "libmpi"};

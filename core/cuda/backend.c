@@ -1,6 +1,7 @@
 /* The CUDA backend's table: memory, streams and events, and the choice of what runs each op.
  * Queueing returns nothing, so the first failure is kept for `await` and `finish`, and nothing is queued after it. */
 #include "core/base/integer.h"
+#include "core/cuda/capture.h"
 #include "core/cuda/device.h"
 #include "core/cuda/entry.h"
 #include "core/cuda/nccl/check.h"
@@ -18,6 +19,7 @@ typedef struct {
     cudaStream_t streams[STREAM_COUNT];
     LIST(Kernel *) kernels;
     LIST(cudaEvent_t) events;
+    GpuGraphs graphs;
     bool failed;
     Error failure;
 } Cuda;
@@ -255,6 +257,29 @@ static void cuda_launch(Backend *backend, Stream stream, const Kernel *kernel, c
                       shape_text(kernel->spec.in[0].shape).text);
 }
 
+/* ---- Captures ---- */
+
+static bool cuda_begin_capture(Backend *backend)
+{
+    Cuda *cuda = (Cuda *)backend;
+    return !cuda->failed && gpu_graphs_begin(&cuda->graphs, cuda->streams[STREAM_COMPUTE]);
+}
+
+/* A launch that failed meanwhile has spoiled only the capture. */
+static Capture *cuda_end_capture(Backend *backend)
+{
+    Cuda *cuda = (Cuda *)backend;
+    const Error *failure = cuda->failed ? &cuda->failure : NULL;
+    cuda->failed = false;
+    return (Capture *)gpu_graphs_end(&cuda->graphs, &cuda->arena, cuda->streams[STREAM_COMPUTE], failure);
+}
+
+static void cuda_replay(Backend *backend, Capture *capture)
+{
+    Cuda *cuda = (Cuda *)backend;
+    ATTEMPT(cuda, cudaGraphLaunch, (cudaGraphExec_t)capture, cuda->streams[STREAM_COMPUTE]);
+}
+
 /* ---- Opening ---- */
 
 /* Nothing that fails here could harm a result, and nobody is left to tell. */
@@ -264,6 +289,7 @@ static void cuda_close(Backend *backend)
     if (cuda->gpu.nccl)
         nccl_abort(&cuda->gpu);
     drain(cuda);
+    gpu_graphs_close(&cuda->graphs);
     for (int64_t i = 0; i < cuda->kernels.count; i++)
         if (cuda->kernels.items[i]->op->release)
             cuda->kernels.items[i]->op->release(cuda->kernels.items[i]->prepared);
@@ -279,13 +305,14 @@ static void cuda_close(Backend *backend)
 static bool set_up(Cuda *cuda, CudaOptions options, Error *error)
 {
     DeviceFacts facts;
-    if (!device_open(&cuda->gpu, &facts, options, error))
+    if (!gpu_graphs_open(&cuda->graphs, error) || !device_open(&cuda->gpu, &facts, options, error))
         return false;
     /* A GPU runs faster on a larger micro-batch, so nothing short of all its memory is ample. */
     cuda->table = (Backend){.name = "cuda",
                             .description = facts.description,
                             .fast_bf16 = gpu_multiplies_bf16(&cuda->gpu),
                             .lacks_bf16 = !gpu_multiplies_bf16(&cuda->gpu),
+                            .tf32 = cuda->gpu.tf32,
                             .asynchronous = true,
                             .total_bytes = facts.total_bytes,
                             .memory_bytes = facts.memory_bytes,
@@ -299,6 +326,9 @@ static bool set_up(Cuda *cuda, CudaOptions options, Error *error)
                             .workspace_bytes = workspace_bytes,
                             .prepare = cuda_prepare,
                             .launch = cuda_launch,
+                            .begin_capture = cuda_begin_capture,
+                            .end_capture = cuda_end_capture,
+                            .replay = cuda_replay,
                             .new_event = cuda_new_event,
                             .record = cuda_record,
                             .wait = cuda_wait,

@@ -12,6 +12,7 @@ typedef struct {
      * `connect` refuses ranks that share. */
     bool distributed;
     bool needs_bf16; /* a GPU that cannot multiply it is refused */
+    bool tf32;       /* for fp32 products, if the GPU has it */
     bool unchecked;  /* leaves the start-up check out, for a caller that wants to find what fails it */
 } CudaOptions;
 

@@ -8,6 +8,7 @@
 
 #include <cublasLt.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* The oldest that the kernels are compiled for: Volta, which CUDA 13 has dropped, or else Turing. */
 enum { VOLTA = 70, TURING = 75, OLDEST_CAPABILITY = CUDART_VERSION < 13000 ? VOLTA : TURING };
@@ -35,6 +36,14 @@ bool gpu_check(cudaError_t status, const char *call, Error *error)
     /* The runtime remembers the status too, and would blame the next launch for it. */
     (void)cudaGetLastError();
     return error_system(error, "%s failed: %s%s", call, cudaGetErrorString(status), remedy_for(status));
+}
+
+bool gpu_read_switch(bool *on, const char *variable, const char *what, Error *error)
+{
+    const char *setting = getenv(variable);
+    *on = !setting || text_equal(setting, "1");
+    return *on || text_equal(setting, "0") ||
+           error_input(error, "%s is \"%s\"; set it to 0 to do without %s, or to 1", variable, setting, what);
 }
 
 /* CUDA writes 13.1 as 13010. */
@@ -88,6 +97,7 @@ bool device_open(Gpu *gpu, DeviceFacts *facts, CudaOptions options, Error *error
         !GPU_CALL(error, cudaGetDeviceProperties, &properties, device))
         return false;
     gpu->capability = 10 * properties.major + properties.minor;
+    gpu->tf32 = options.tf32 && gpu_multiplies_bf16(gpu);
     gpu->multiprocessors = properties.multiProcessorCount;
     if (!check_capability(gpu, properties.name, options, error) || !GPU_CALL(error, cudaSetDevice, device) ||
         !gpu_gemm_open(gpu, error) || !gpu_cudnn_open(gpu, error))

@@ -13,7 +13,7 @@ typedef struct {
 /* The heuristic cannot be told of less, and its kernels fault on less. */
 enum { GEMM_BIAS_ALIGNMENT = 16 };
 
-/* c [m, n] = alpha * a [m, k] * b [k, n], for each of `batch` matrices. Sums are taken in fp32, and never in TF32. */
+/* c [m, n] = alpha * a [m, k] * b [k, n], for each of `batch` matrices. Sums are taken in fp32. */
 typedef struct {
     int64_t m, n, k, batch;
     DType operands, result; /* the result has the operands' type, or F32 */

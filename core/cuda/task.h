@@ -15,6 +15,7 @@ typedef struct {
     Arena *arena;   /* lasts until the backend is closed */
     int capability; /* 90 for sm_90 */
     int multiprocessors;
+    bool tf32; /* as in Backend */
     struct cublasLtContext *cublas;
     struct cudnnContext *cudnn; /* NULL where cuDNN is not used */
     const char *cudnn_device;   /* NULL; or, with no handle, the JSON of an absent device that cuDNN is to plan for */
@@ -22,7 +23,7 @@ typedef struct {
     struct Nccl *nccl; /* while ranks are connected */
 } Gpu;
 
-/* Ampere is the first that does. */
+/* Ampere is the first that does, and the first with TF32. */
 enum { FIRST_BF16_CAPABILITY = 80 };
 
 static inline bool gpu_multiplies_bf16(const Gpu *gpu)
@@ -49,6 +50,8 @@ typedef struct {
 /* Whether a call into the CUDA runtime succeeded. If not, the error names the call, and the remedy if one is known. */
 bool gpu_check(cudaError_t status, const char *call, Error *error);
 #define GPU_CALL(error, function, ...) gpu_check(function(__VA_ARGS__), #function, error)
+/* Reads an environment variable by which a user does without `what`: 0 for that, and 1 or unset to have it. */
+bool gpu_read_switch(bool *on, const char *variable, const char *what, Error *error);
 
 /* Our own kernel for an op; NULL for those below. */
 const GpuOp *gpu_kernel(OpKind op);

@@ -18,6 +18,7 @@ enum { BUFFER_ALIGNMENT = 256 };
 typedef struct Backend Backend;
 typedef struct Kernel Kernel;
 typedef struct Event Event;
+typedef struct Capture Capture;
 
 /* The addresses for one launch. An absent operand is NULL. */
 typedef struct {
@@ -40,6 +41,7 @@ struct Backend {
     bool fast_bf16;       /* the hardware multiplies bf16 */
     bool asynchronous;    /* the host is free while queued work runs */
     bool lacks_bf16;      /* it has no bf16 matmul or attention, not even a slow one */
+    bool tf32;            /* its fp32 products round their operands to TF32 */
     int64_t total_bytes;  /* of the device; for a CPU, of the machine */
     int64_t memory_bytes; /* the most that a plan may take */
     int64_t ample_bytes;  /* the most that it should take, when less would do nearly as well */
@@ -68,6 +70,14 @@ struct Backend {
     /* The kernel lasts until the backend is closed. */
     bool (*prepare)(Backend *backend, const KernelSpec *spec, Kernel **out, Error *error);
     void (*launch)(Backend *backend, Stream stream, const Kernel *kernel, const Operands *operands);
+
+    /* All three are NULL where launches are cheap. Launches on the compute stream between the first two do not run, but
+     * are kept, to be replayed as one. Each must have run before, with the same operands, and nothing else may come
+     * between. The capture lasts until the backend is closed. It is NULL if it could not be made, which is no failure.
+     */
+    bool (*begin_capture)(Backend *backend);
+    Capture *(*end_capture)(Backend *backend);
+    void (*replay)(Backend *backend, Capture *capture);
 
     /* The event lasts until the backend is closed. */
     bool (*new_event)(Backend *backend, Event **out, Error *error);

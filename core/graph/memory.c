@@ -69,15 +69,23 @@ static bool same_spec(const TensorSpec *a, const TensorSpec *b)
     return a->dtype == b->dtype && a->stride == b->stride && shape_equal(a->shape, b->shape);
 }
 
-/* Whether output `slot` may take over a dying buffer: the op must allow it for every input that reads that buffer. */
-static bool may_overwrite(const KernelSpec *spec, const Instruction *instruction, int slot, int buffer)
+static bool is_in(Address address, int buffer)
 {
-    const uint32_t allowed = op_descriptor(spec->op)->in_place[slot];
+    return address.space == SPACE_TEMPORARIES && address.buffer == buffer;
+}
+
+/* Whether a new buffer may take over a dying one. Each input in that must be where an output in this will be, and the
+ * op must allow it. */
+static bool may_overwrite(const KernelSpec *spec, const Instruction *instruction, int buffer, int dying)
+{
+    const uint32_t *allowed = op_descriptor(spec->op)->in_place;
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
-        const Address in = instruction->in[i];
-        if (in.space == SPACE_TEMPORARIES && in.buffer == buffer &&
-            !(allowed >> i & 1 && in.offset == instruction->out[slot].offset &&
-              same_spec(&spec->in[i], &spec->out[slot])))
+        bool is_safe = !is_in(instruction->in[i], dying);
+        for (int slot = 0; slot < OP_MAX_OUTPUTS && !is_safe; slot++)
+            is_safe = is_in(instruction->out[slot], buffer) && allowed[slot] >> i & 1 &&
+                      instruction->in[i].offset == instruction->out[slot].offset &&
+                      same_spec(&spec->in[i], &spec->out[slot]);
+        if (!is_safe)
             return false;
     }
     return true;
@@ -95,7 +103,7 @@ static void place_output(Heap *heap, int64_t index, int slot)
         Life *old = &heap->lives[in.buffer];
         if (in.space == SPACE_TEMPORARIES && old->held && old->last == index &&
             program->buffers.items[in.buffer] == program->buffers.items[buffer] &&
-            may_overwrite(&program->kernels.items[instruction->kernel], instruction, slot, in.buffer)) {
+            may_overwrite(&program->kernels.items[instruction->kernel], instruction, buffer, in.buffer)) {
             life->region = old->region;
             old->held = false;
             return;

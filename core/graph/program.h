@@ -1,7 +1,7 @@
 /* Programs: flat lists of instructions over one arena, which lowering makes from graphs.
  *
  *     device   | state | an executable's variables | its program's temporaries |   | each stream's workspace |
- *     host     | offloaded state | an executable's ports | the next executable's | ...
+ *     host     | offloaded state | an executable's ports | the next executable's | ... | the uploader's pieces |
  *
  * Executables take turns, so they share all that lies between the state and the workspaces. */
 #pragma once

@@ -3,9 +3,14 @@
 
 #include "core/base/host.h"
 #include "core/base/integer.h"
+#include "core/graph/stretch.h"
+#include "core/graph/uploader.h"
 
 #include <assert.h>
 #include <string.h>
+
+/* Captures take some of the driver's memory, which a plan allows for but does not count. */
+enum { MOST_CAPTURED = 1 << 13 };
 
 /* An instruction with all that it needs at hand. */
 typedef struct {
@@ -13,11 +18,14 @@ typedef struct {
     const Kernel *kernel; /* NULL for a transfer */
     int64_t transfer_bytes;
     Operands operands;
+    Capture *capture; /* NULL, or it and those after it */
+    int64_t captured; /* how many that is */
 } Launch;
 
 typedef struct {
     Launch *launches;
     Event **events; /* by number */
+    int64_t runs;
 } BoundProgram;
 
 typedef struct {
@@ -40,6 +48,8 @@ struct Runtime {
     bool failed;                /* while the host stream waited, with this error */
     Error error;
     Timeline *timeline; /* or NULL */
+    Uploader uploader;
+    int64_t captured; /* launches, in all programs */
 };
 
 static int64_t ports_bytes(const Executable *executable)
@@ -73,6 +83,8 @@ ArenaOffsets runtime_offsets(const Backend *backend, const State *state, const E
         for (int64_t p = 0; p < executable->programs.count; p++)
             widen_workspaces(workspaces, backend, executable->programs.items[p]);
     }
+    offsets.uploader_offset = offsets.host_bytes;
+    offsets.host_bytes += uploader_bytes(backend, state->bytes);
     for (Stream stream = 0; stream < STREAM_COUNT; stream++) {
         offsets.workspace_offset[stream] = offsets.device_bytes;
         offsets.device_bytes += round_up(workspaces[stream], BUFFER_ALIGNMENT);
@@ -173,7 +185,9 @@ static bool set_up(Runtime *runtime, const ExecutableList *executables, Error *e
     Backend *backend = runtime->backend;
     if (!backend->allocate(backend, MEMORY_DEVICE, runtime->offsets.device_bytes, &runtime->device, error) ||
         !backend->allocate(backend, MEMORY_HOST, runtime->offsets.host_bytes, &runtime->host, error) ||
-        !new_events(backend, runtime->ended, STREAM_COUNT, error))
+        !new_events(backend, runtime->ended, STREAM_COUNT, error) ||
+        !uploader_open(&runtime->uploader, backend, (char *)runtime->host + runtime->offsets.uploader_offset,
+                       runtime->offsets.host_bytes - runtime->offsets.uploader_offset, error))
         return false;
     for (int64_t i = 0; i < runtime->state->constants.count; i++) {
         const Constant *constant = &runtime->state->constants.items[i];
@@ -271,18 +285,41 @@ static void run_on_host(Runtime *runtime, const Launch *launch, const Operands *
         host->launch(host, STREAM_COMPUTE, launch->kernel, operands);
 }
 
-static void queue(Backend *backend, const Launch *launch, const Operands *operands, Event *const *events)
+/* Returns how many launches it has queued: with `replays`, all of a capture's. */
+static int64_t queue(Backend *backend, const Launch *launch, const Operands *operands, Event *const *events,
+                     bool replays)
 {
     const Instruction *instruction = launch->instruction;
+    const int64_t count = replays && launch->capture ? launch->captured : 1;
     for (Stream other = 0; other < STREAM_COUNT; other++)
         if (instruction->wait[other])
             backend->wait(backend, instruction->stream, events[instruction->wait[other]]);
-    if (launch->kernel)
+    if (count > 1)
+        backend->replay(backend, launch->capture);
+    else if (launch->kernel)
         backend->launch(backend, instruction->stream, launch->kernel, operands);
     else
         backend->copy(backend, instruction->stream, operands->out[0], operands->in[0], launch->transfer_bytes);
-    if (instruction->record)
-        backend->record(backend, instruction->stream, events[instruction->record]);
+    if (instruction[count - 1].record)
+        backend->record(backend, instruction->stream, events[instruction[count - 1].record]);
+    return count;
+}
+
+/* No kernel on the device has a port for an operand, so one capture serves both sets. */
+static void capture_stretches(Runtime *runtime, const Program *program, Launch *launches)
+{
+    Backend *backend = runtime->backend;
+    for (int64_t i = 0; backend->begin_capture && i < program->instructions.count;) {
+        const Stretch stretch = stretch_from(program, i);
+        if (stretch.launch_bound && runtime->captured + stretch.count <= MOST_CAPTURED &&
+            backend->begin_capture(backend)) {
+            for (const Launch *launch = &launches[i]; launch < &launches[i + stretch.count]; launch++)
+                backend->launch(backend, STREAM_COMPUTE, launch->kernel, &launch->operands);
+            launches[i].capture = backend->end_capture(backend);
+            runtime->captured += launches[i].captured = stretch.count;
+        }
+        i += stretch.count;
+    }
 }
 
 void runtime_time(Runtime *runtime, Timeline *timeline)
@@ -327,6 +364,9 @@ void runtime_launch(Runtime *runtime, const Executable *executable, int64_t prog
 {
     const BoundExecutable *bound = find_executable(runtime, executable);
     Event *const *events = bound->programs[program].events;
+    if (bound->programs[program].runs++ == 1)
+        capture_stretches(runtime, executable->programs.items[program], bound->programs[program].launches);
+    runtime->busy |= uploader_flush(&runtime->uploader);
     bool host_is_ahead = runtime->busy; /* of the programs before this one */
     bool host_has_worked = false;
     if (runtime->busy)
@@ -338,7 +378,7 @@ void runtime_launch(Runtime *runtime, const Executable *executable, int64_t prog
         const Operands operands = operands_of(bound, launch);
         const double began = timed ? settle(runtime) : 0;
         if (launch->instruction->stream != STREAM_HOST) {
-            queue(runtime->backend, launch, &operands, events);
+            i += queue(runtime->backend, launch, &operands, events, !timed) - 1;
         } else {
             for (Stream stream = 0; stream < STREAM_COUNT && host_is_ahead; stream++)
                 await_event(runtime, runtime->ended[stream]);
@@ -374,6 +414,7 @@ bool runtime_await(Runtime *runtime, const Executable *executable, Error *error)
 
 bool runtime_finish(Runtime *runtime, Error *error)
 {
+    uploader_flush(&runtime->uploader);
     runtime->busy = false;
     return runtime->backend->finish(runtime->backend, error) && report(runtime, error);
 }
@@ -383,28 +424,34 @@ const State *runtime_state(const Runtime *runtime)
     return runtime->state;
 }
 
-static bool copy_and_wait(Runtime *runtime, Stream stream, int64_t offset, void *to, const void *from, int64_t bytes,
-                          Error *error)
+static bool lies_in_state(const Runtime *runtime, int64_t offset, int64_t bytes)
 {
     const bool host = state_memory(offset) == MEMORY_HOST;
-    assert(offset >= (host ? HOST_STATE : 0) &&
-           offset + bytes <= (host ? HOST_STATE + runtime->state->host_bytes : runtime->state->bytes));
-    if (runtime->busy && !runtime_finish(runtime, error))
-        return false;
-    if (host) {
-        memcpy(to, from, (size_t)bytes);
-        return true;
-    }
-    runtime->backend->copy(runtime->backend, stream, to, from, bytes);
-    return runtime_finish(runtime, error);
+    return offset >= (host ? HOST_STATE : 0) &&
+           offset + bytes <= (host ? HOST_STATE + runtime->state->host_bytes : runtime->state->bytes);
 }
 
 bool runtime_write(Runtime *runtime, int64_t offset, const void *from, int64_t bytes, Error *error)
 {
-    return copy_and_wait(runtime, STREAM_UPLOAD, offset, in_state(runtime, offset), from, bytes, error);
+    assert(lies_in_state(runtime, offset, bytes));
+    if (runtime->busy && !runtime_finish(runtime, error))
+        return false;
+    if (state_memory(offset) == MEMORY_DEVICE)
+        return uploader_put(&runtime->uploader, in_state(runtime, offset), from, bytes, error);
+    memcpy(in_state(runtime, offset), from, (size_t)bytes);
+    return true;
 }
 
 bool runtime_read(Runtime *runtime, int64_t offset, void *to, int64_t bytes, Error *error)
 {
-    return copy_and_wait(runtime, STREAM_DOWNLOAD, offset, to, in_state(runtime, offset), bytes, error);
+    assert(lies_in_state(runtime, offset, bytes));
+    runtime->busy |= uploader_flush(&runtime->uploader);
+    if (runtime->busy && !runtime_finish(runtime, error))
+        return false;
+    if (state_memory(offset) == MEMORY_HOST) {
+        memcpy(to, in_state(runtime, offset), (size_t)bytes);
+        return true;
+    }
+    runtime->backend->copy(runtime->backend, STREAM_DOWNLOAD, to, in_state(runtime, offset), bytes);
+    return runtime_finish(runtime, error);
 }

@@ -10,7 +10,8 @@ typedef LIST(const Executable *) ExecutableList;
 
 /* Where the parts of the arena lie, and so how large it is. */
 typedef struct {
-    int64_t executables_offset, workspace_offset[STREAM_COUNT], device_bytes, host_bytes;
+    int64_t executables_offset, workspace_offset[STREAM_COUNT], device_bytes;
+    int64_t uploader_offset, host_bytes;
 } ArenaOffsets;
 
 /* Exactly what runtime_open will allocate. */
@@ -54,6 +55,7 @@ typedef struct {
 void runtime_time(Runtime *runtime, Timeline *timeline);
 
 const State *runtime_state(const Runtime *runtime);
-/* Copy between any host memory and the state, at a byte offset, and wait until that is done. */
+/* Copy between any host memory and the state, at a byte offset. That memory is the caller's when they return, though a
+ * write may still be on its way. All that is asked of the runtime later comes after it. */
 bool runtime_write(Runtime *runtime, int64_t offset, const void *from, int64_t bytes, Error *error);
 bool runtime_read(Runtime *runtime, int64_t offset, void *to, int64_t bytes, Error *error);

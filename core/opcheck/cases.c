@@ -408,6 +408,7 @@ const OpRow op_rows[] = {
      .settings = {AT("B2 H3 W7 D21 T17 N9", STEP(7)), AT("B1 H1 W1 D1 T1 N1", STEP(1)),
                   AT("B3 H2 W24 D48 T5 N1", STEP(24)), AT("B1 H2 W64 D128 T70 N70", STEP(64)),
                   AT("B1 H1 W130 D130 T40 N33", STEP(130)), AT("B1 H3 W4 D12 T300 N258", STEP(4)),
+                  AT("B1 H2 W8 D16 T300 N128", STEP(8)), AT("B2 H1 W8 D8 T300 N129", STEP(8)),
                   LARGE("B2 H2 W128 D256 T1024 N1001", STEP(128)), LARGE("B70 H3 W16 D48 T33 N17", STEP(16)),
                   LARGE("B1 H2 W264 D528 T40 N33", STEP(264))},
      TYPICAL("B128 H6 W128 D768 T1024 N512", STEP(128))},

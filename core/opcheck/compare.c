@@ -3,17 +3,18 @@
 
 #include "core/opcheck/opcheck.h"
 
-/* As shares of a result's largest element. Matrix products in BF16 may round what they pass from one to the next. */
+/* As shares of a result's largest element. Matrix products in BF16 or TF32 may round what they pass on. */
 static const double FP32_LIMIT = 1e-4, BF16_PRODUCT_LIMIT = 2e-2;
 /* Inputs are of about 1, so a result that is smaller than this may be all that is left of terms that cancel. */
 static const double LEAST_SIZE = 0.1;
 
-static double share_allowed(const Problem *problem)
+static double share_allowed(const Problem *problem, const Backend *subject)
 {
     /* Its angles reach thousands of radians, and so lose three digits. */
     if (problem->op == OP_SINUSOID)
         return 20 * FP32_LIMIT;
-    return op_descriptor(problem->op)->flops && problem->in[0].dtype == DTYPE_BF16 ? BF16_PRODUCT_LIMIT : FP32_LIMIT;
+    const bool rounds = problem->in[0].dtype == DTYPE_BF16 || subject->tf32;
+    return op_descriptor(problem->op)->flops && rounds ? BF16_PRODUCT_LIMIT : FP32_LIMIT;
 }
 
 /* Two results that are close can round to neighbours. Returns the largest difference beyond that, as a share of what is
@@ -36,8 +37,8 @@ static bool judge(Comparison *comparison, const Problem *got, Problem *expected,
 {
     for (int slot = 0; slot < SLOT_COUNT; slot++)
         if (problem_writes(expected, slot) && dtype_is_float(expected->slot[slot].dtype))
-            comparison->worst =
-                fmax(comparison->worst, give_slack(&expected->slot[slot], &got->slot[slot], share_allowed(expected)));
+            comparison->worst = fmax(comparison->worst, give_slack(&expected->slot[slot], &got->slot[slot],
+                                                                   share_allowed(expected, comparison->subject)));
     return problem_compare(got, expected, error);
 }
 

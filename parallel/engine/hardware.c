@@ -50,6 +50,7 @@ static bool open_gpu(Backend **out, const Hardware *hardware, World *world, Erro
     const CudaOptions options = {.device = info.local_rank,
                                  .distributed = info.size > 1,
                                  .needs_bf16 = hardware->precision == PRECISION_BF16,
+                                 .tf32 = hardware->tf32,
                                  .unchecked = hardware->unchecked};
     const bool opened = cuda_open(out, options, error);
     if (!opened && wanted == DEVICE_CUDA)
@@ -81,6 +82,8 @@ bool hardware_open(Backend **out, Hardware *hardware, World *world, Error *error
     if (!hardware->announced) {
         ranks_print(world, *out ? world_rank_info(world).local_rank : NO_GPU);
         warn_if_bound(world, share, hardware->threads);
+        if (hardware->tf32 && world_any(world, !*out || !(*out)->tf32))
+            warning("run.tf32 has no effect on a CPU, or on a GPU before sm_80");
     }
     hardware->announced = true;
     hardware->threads = hardware->threads == OPTION_AUTO ? share : hardware->threads;

@@ -14,6 +14,7 @@ static inline DType precision_dtype(PrecisionChoice precision)
 typedef struct {
     DeviceChoice device;
     PrecisionChoice precision;
+    bool tf32;
     int64_t threads; /* or OPTION_AUTO */
     bool unchecked;  /* as in CudaOptions */
     bool announced;  /* it has been opened before in this launch */

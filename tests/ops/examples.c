@@ -165,6 +165,12 @@ static Value adjacent_rotation(Graph *graph)
     return rope(x, fixed(graph, SHAPE(TOKENS, 2, HEAD / 2)), (Rope){.head_width = HEAD, .adjacent = true});
 }
 
+static Value adjacent_rotation_of_rows(Graph *graph)
+{
+    const Value x = normalised(source(graph, "a", WIDTH), 0);
+    return rope(x, fixed(graph, SHAPE(TOKENS, 2, HEAD / 2)), (Rope){.head_width = HEAD, .adjacent = true});
+}
+
 static Value layer_norms(Graph *graph)
 {
     return turned(normalised(silu(normalised(source(graph, "a", WIDTH), 0)), HEAD), false);
@@ -336,6 +342,7 @@ static const Example examples[] = {
     EXAMPLE(patches),
     EXAMPLE(rotations),
     EXAMPLE(adjacent_rotation),
+    EXAMPLE(adjacent_rotation_of_rows),
     EXAMPLE(layer_norms),
     EXAMPLE(rms_norms),
     EXAMPLE(weighted_norms),
@@ -401,14 +408,26 @@ static Value op_case(Graph *graph, const Variant *variant)
     return CONCAT(0, sum, sum);
 }
 
+static bool has_gradient(const OpRow *row)
+{
+    const bool biased = row->op == OP_ATTENTION && row->in[ATTENTION_BIAS].typing != TYPING_ABSENT;
+    const bool modulated = row->op == OP_NORM && row->settings->attributes.norm.rows.tokens;
+    return op_descriptor(row->op)->gradient && !biased && !modulated;
+}
+
+/* A row that asks for a rounded result repeats another in all else. */
+static bool is_in_fp32(const Variant *variant)
+{
+    return variant_spec(variant).out[0].dtype != DTYPE_BF16;
+}
+
 /* At each row's first setting, with all its options. A loss has only the first, since the rest make it its gradient. */
 static void add_op_cases(Examples *all, Arena *arena)
 {
     for (const OpRow *row = op_rows; row < op_rows + op_row_count; row++) {
         Variant variant = variant_full(row, row->settings, DTYPE_F32);
         variant.options &= row->out[0].option ? 1U : ~0U;
-        const bool biased = row->op == OP_ATTENTION && row->in[ATTENTION_BIAS].typing != TYPING_ABSENT;
-        if (op_descriptor(row->op)->gradient && is_learned(&variant, 0) && !biased && !row->settings->large)
+        if (has_gradient(row) && is_learned(&variant, 0) && is_in_fp32(&variant) && !row->settings->large)
             LIST_PUSH(arena, *all,
                       (Example){text_format(arena, "%s, row %d", op_descriptor(row->op)->name, (int)(row - op_rows)),
                                 .variant = variant});

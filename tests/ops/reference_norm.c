@@ -86,7 +86,8 @@ void reference_norm(const Call *call)
     for (int64_t r = 0; r < shape_rows(in->shape); r++) {
         Number *row = load_row(call, &in[NORM_X], r);
         for (int64_t i = 0; i < width; i++)
-            row[i] = plus(row[i], rounded(get_or(&in[NORM_ADDEND], r * width + i, 0) * factor_for(call, NORM_GATE, r, i, 1)));
+            row[i] = plus(row[i],
+                          rounded(get_or(&in[NORM_ADDEND], r * width + i, 0) * factor_for(call, NORM_GATE, r, i, 1)));
         put_row(&call->out[NORM_TOTAL], r, row, width);
 
         for (int64_t i = 0; how->kind != NORM_CLAMP && i < width; i += group)

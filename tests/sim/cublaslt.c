@@ -16,6 +16,7 @@ typedef struct {
     uint32_t epilogue;
     int32_t bias_type; /* -1 for that of D */
     const void *bias;
+    bool tf32;
 } Description;
 
 typedef struct {
@@ -122,8 +123,10 @@ cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out, cublasComputeType_t compute, cudaDataType_t scale)
 {
-    REQUIRE(compute == CUBLAS_COMPUTE_32F && scale == CUDA_R_32F, "sums and scales must be plain fp32");
-    const Description description = {{CUBLAS_OP_N, CUBLAS_OP_N}, CUBLASLT_EPILOGUE_DEFAULT, .bias_type = -1};
+    const bool tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    REQUIRE((compute == CUBLAS_COMPUTE_32F || tf32) && scale == CUDA_R_32F, "sums and scales must be fp32");
+    const Description description = {
+        {CUBLAS_OP_N, CUBLAS_OP_N}, CUBLASLT_EPILOGUE_DEFAULT, .bias_type = -1, .tf32 = tf32};
     return create(out, &description, sizeof description);
 }
 
@@ -297,6 +300,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         REQUIRE(product.bias, "the epilogue has no bias");
     }
     memcpy(product.address, (const void *[]){a, b, c, d}, sizeof product.address);
+    product.tf32 = description->tf32;
+    REQUIRE(!product.tf32 || product.matrix[SIM_A].type == CUDA_R_32F, "TF32 is for operands in fp32");
     product.alpha = *(const float *)alpha;
     product.beta = *(const float *)beta;
     product.workspace = workspace;

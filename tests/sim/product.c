@@ -26,6 +26,16 @@ static float element(cudaDataType type, const void *array, int64_t index)
     return type == CUDA_R_32F ? ((const float *)array)[index] : bf16_to_float(((const uint16_t *)array)[index]);
 }
 
+static float operand(const SimProduct *product, cudaDataType type, const void *array, int64_t index)
+{
+    union {
+        float number;
+        uint32_t bits;
+    } x = {element(type, array, index)};
+    x.bits &= product->tf32 ? 0xffffe000U : ~0U;
+    return x.number;
+}
+
 /* Lays out A or B in panels of `height` of its m or n lines. Within a panel, the `depth` elements of a line lie
  * `height` apart. */
 static void pack(float *out, const SimProduct *product, int which, int64_t item, int64_t height, int64_t depth)
@@ -37,12 +47,12 @@ static void pack(float *out, const SimProduct *product, int which, int64_t item,
         if (columns_are_lines) {
             float *line = out + column / height * height * depth + column % height;
             for (int64_t row = 0; row < matrix->rows; row++)
-                line[row * height] = element(matrix->type, stored, row);
+                line[row * height] = operand(product, matrix->type, stored, row);
             continue;
         }
         for (int64_t first = 0; first < matrix->rows; first += height)
             for (int64_t row = first; row < int_min(first + height, matrix->rows); row++)
-                out[first * depth + column * height + row - first] = element(matrix->type, stored, row);
+                out[first * depth + column * height + row - first] = operand(product, matrix->type, stored, row);
     }
 }
 

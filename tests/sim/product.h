@@ -17,7 +17,7 @@ enum { SIM_A, SIM_B, SIM_C, SIM_D, SIM_MATRICES };
 typedef struct {
     SimMatrix matrix[SIM_MATRICES];
     const void *address[SIM_MATRICES], *bias;
-    bool transposed[2];
+    bool transposed[2], tf32;
     float alpha, beta;
     void *workspace;
     size_t workspace_bytes;

@@ -5,7 +5,6 @@
 #include "core/cuda/entry.h"
 #include "tests/sim/memory.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* What the build renames the product's entry point to. */
@@ -64,8 +63,6 @@ static void launch(Backend *backend, Stream stream, const Kernel *kernel, const 
     sim_scope = scope;
     product.launch(backend, stream, kernel->inner, operands);
     sim_scope = (SimScope){0};
-    if (spec->op == OP_CONTROL && sim_setting("SIM_SHOW_STEPS", 0))
-        fprintf(stderr, "simulator: steps under way: %d\n", sim_queued_for(descriptor->name));
 }
 
 static void close_backend(Backend *backend)

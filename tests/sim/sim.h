@@ -28,8 +28,6 @@ void sim_enqueue(cudaStream_t stream, void (*run)(const void *data), const void 
  * told if the host is in a call that cannot return before then. */
 typedef bool SimAdvance(void *data, bool host_blocks);
 void sim_enqueue_shared(cudaStream_t stream, SimAdvance *advance, const void *data, size_t bytes);
-/* How much of the work that is queued and not done is for the op of this name. */
-int sim_queued_for(const char *op);
 /* Runs all that is queued. */
 void sim_drain(void);
 

@@ -1,9 +1,10 @@
-/* Streams and events. A stream is a queue whose work runs as late as it may, when the host or another stream waits for
- * it; but the one of a backend's streams that SIM_EAGER numbers runs its work at once. */
+/* Streams, events and graphs. A stream is a queue whose work runs as late as it may, when the host or another stream
+ * waits for it; but the one of a backend's streams that SIM_EAGER numbers runs its work at once. */
 #include "core/graph/backend.h"
 #include "tests/sim/memory.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,11 +22,18 @@ typedef struct Item {
     void (*run)(const void *data); /* a wait has neither this nor `advance` */
     SimAdvance *advance;
     SimScope scope;
+    size_t bytes;
     max_align_t data[];
 } Item;
 
+/* A graph that can be launched is a copy of one. */
+struct CUgraph_st {
+    Item *first, *last;
+};
+
 struct CUstream_st {
     bool live, eager;
+    cudaGraph_t capture; /* that its work goes to instead; or NULL */
     Item *first, *last;
     int64_t queued, done;
 };
@@ -43,6 +51,8 @@ static void check_live(const struct CUstream_st *stream)
 static struct CUevent_st end_of(cudaStream_t stream)
 {
     check_live(stream);
+    if (stream->capture)
+        sim_fail("a stream is waited for, or has an event recorded, while it is captured");
     return (struct CUevent_st){stream, stream->queued};
 }
 
@@ -82,40 +92,52 @@ static void reach(struct CUevent_st point, bool host_blocks)
     sim_scope = hosts;
 }
 
-static void append(cudaStream_t stream, Item header, const void *data, size_t bytes)
+static void link_copy(Item **first, Item **last, const Item *header, const void *data)
 {
-    check_live(stream);
-    Item *item = malloc(sizeof *item + bytes);
+    Item *item = malloc(sizeof *item + header->bytes);
     if (!item)
         sim_fail("the host has no room for more queued work");
-    *item = header;
-    memcpy(item->data, data, bytes);
-    *(stream->first ? &stream->last->next : &stream->first) = item;
-    stream->last = item;
+    *item = *header;
+    item->next = NULL;
+    memcpy(item->data, data, header->bytes);
+    *(*first ? &(*last)->next : first) = item;
+    *last = item;
+}
+
+static bool ends_step(const Item *item)
+{
+    return item->scope.op && strcmp(item->scope.op, "control") == 0;
+}
+
+static void append(cudaStream_t stream, const Item *header, const void *data)
+{
+    check_live(stream);
+    if (stream->capture) {
+        if (!header->run)
+            sim_fail("waits and collectives are not simulated in a capture");
+        link_copy(&stream->capture->first, &stream->capture->last, header, data);
+        return;
+    }
+    link_copy(&stream->first, &stream->last, header, data);
     stream->queued++;
+    if (ends_step(header) && sim_setting("SIM_SHOW_STEPS", 0)) {
+        int steps = 0;
+        for (const Item *item = stream->first; item; item = item->next)
+            steps += ends_step(item);
+        fprintf(stderr, "simulator: steps under way: %d\n", steps);
+    }
+    if (stream->eager && (header->run || header->advance))
+        reach(end_of(stream), false);
 }
 
 void sim_enqueue(cudaStream_t stream, void (*run)(const void *data), const void *data, size_t bytes)
 {
-    append(stream, (Item){.run = run, .scope = sim_scope}, data, bytes);
-    if (stream->eager)
-        reach(end_of(stream), false);
+    append(stream, &(Item){.run = run, .scope = sim_scope, .bytes = bytes}, data);
 }
 
 void sim_enqueue_shared(cudaStream_t stream, SimAdvance *advance, const void *data, size_t bytes)
 {
-    append(stream, (Item){.advance = advance, .scope = sim_scope}, data, bytes);
-    if (stream->eager)
-        reach(end_of(stream), false);
-}
-
-int sim_queued_for(const char *op)
-{
-    int count = 0;
-    for (const struct CUstream_st *stream = streams; stream < streams + MAX_STREAMS; stream++)
-        for (const Item *item = stream->first; item; item = item->next)
-            count += item->scope.op && strcmp(item->scope.op, op) == 0;
-    return count;
+    append(stream, &(Item){.advance = advance, .scope = sim_scope, .bytes = bytes}, data);
 }
 
 void sim_drain(void)
@@ -215,7 +237,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
         sim_fail("cudaStreamWaitEvent's flags %#x are not simulated", flags);
     if (sim_call_fails())
         return sim_status(cudaErrorUnknown);
-    append(stream, (Item){.after = *event}, "", 0);
+    append(stream, &(Item){.after = *event}, "");
     return cudaSuccess;
 }
 
@@ -227,4 +249,65 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     return query(*event);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
+{
+    (void)end_of(stream);
+    if (mode != cudaStreamCaptureModeThreadLocal)
+        sim_fail("only a capture that is confined to its thread is simulated");
+    stream->capture = calloc(1, sizeof *stream->capture);
+    return stream->capture ? cudaSuccess : sim_status(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    while (graph->first) {
+        Item *item = graph->first;
+        graph->first = item->next;
+        free(item);
+    }
+    free(graph);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *out)
+{
+    if (!stream->capture)
+        sim_fail("a capture is ended that was not begun");
+    *out = stream->capture;
+    stream->capture = NULL;
+    if (!sim_setting("SIM_SPOILED_CAPTURES", 0))
+        return cudaSuccess;
+    cudaGraphDestroy(*out);
+    *out = NULL;
+    return sim_status(cudaErrorStreamCaptureInvalidated);
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t graph, unsigned long long flags)
+{
+    if (flags != 0)
+        sim_fail("a graph's flags %#llx are not simulated", flags);
+    cudaGraph_t copy = calloc(1, sizeof *copy);
+    for (const Item *item = graph->first; copy && item; item = item->next)
+        link_copy(&copy->first, &copy->last, item, item->data);
+    *out = (cudaGraphExec_t)copy;
+    return copy ? cudaSuccess : sim_status(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph)
+{
+    return cudaGraphDestroy((cudaGraph_t)graph);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream)
+{
+    if (sim_call_fails())
+        return sim_status(cudaErrorUnknown);
+    int count = 0;
+    for (const Item *item = ((cudaGraph_t)graph)->first; item; item = item->next, count++)
+        append(stream, item, item->data);
+    if (sim_setting("SIM_SHOW_GRAPHS", 0))
+        fprintf(stderr, "simulator: a graph of %d kernels\n", count);
+    return cudaSuccess;
 }

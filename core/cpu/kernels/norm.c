@@ -36,8 +36,9 @@ typedef struct {
 
 static Rotation rotation_of(const Task *task, int slot, Rope rope)
 {
-    return (Rotation){task->operands->in[slot], task->spec->in[slot].shape.dim[0], rope.head_width / 2,
-                      row_width(task->spec), rope.inverse ? -1 : 1, rope.adjacent};
+    return (Rotation){task->operands->in[slot], task->spec->in[slot].shape.dim[0],
+                      rope.head_width / 2,      row_width(task->spec),
+                      rope.inverse ? -1 : 1,    rope.adjacent};
 }
 
 static void rotate_halves(const Rotation *rotation, const float *angles, Row to, Row from)

@@ -3,8 +3,6 @@
 
 #include "core/cuda/cudnn/frontend.h"
 
-#include <stdlib.h>
-
 struct CudnnChoice {
     bool wants_cudnn;
     Error absence;                /* why there is no cuDNN, if it is wanted */
@@ -13,11 +11,11 @@ struct CudnnChoice {
 
 bool gpu_cudnn_open(Gpu *gpu, Error *error)
 {
-    const char *setting = getenv("FTRAIN_CUDNN");
-    if (setting && !text_equal(setting, "0") && !text_equal(setting, "1"))
-        return error_input(error, "FTRAIN_CUDNN is \"%s\"; set it to 0 to do without cuDNN, or to 1", setting);
+    bool wanted = false;
+    if (!gpu_read_switch(&wanted, "FTRAIN_CUDNN", "cuDNN", error))
+        return false;
     gpu->cudnn_choice = ARENA_NEW(gpu->arena, struct CudnnChoice, 1);
-    gpu->cudnn_choice->wants_cudnn = gpu_multiplies_bf16(gpu) && (!setting || text_equal(setting, "1"));
+    gpu->cudnn_choice->wants_cudnn = gpu_multiplies_bf16(gpu) && wanted;
     /* A run in fp32 loses nothing by a failure, so it is told only when an op in bf16 is prepared. */
     if (gpu->cudnn_choice->wants_cudnn && !cudnn_open(&gpu->cudnn, &gpu->cudnn_choice->absence))
         gpu->cudnn = NULL;

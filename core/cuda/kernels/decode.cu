@@ -1,11 +1,19 @@
-/* Attention for one new token, with a block for each head of each sample. Each cached key and value is used once, so
- * this is bound by reading them. The block is rows of `across` threads, and each row takes a token at a time. */
+/* Attention for one new token. Each cached key and value is used once, so this is bound by reading them, and a few
+ * sequences have too few heads to keep a GPU reading. So, as in Flash-Decoding, a block takes only a split of a head's
+ * keys, and a second kernel joins the splits. A block is rows of `across` threads, and each takes a token at a time. */
 #include "core/cuda/kernels/kernel.cuh"
 
 enum { Q, K, V, POSITION, KEYS, VALUES };
 
 struct Heads {
-    Matrix y, q, k, v, keys, values;
+    Matrix q, k, v, keys, values;
+};
+
+/* What the first kernel leaves, as in DecodeSpace. A split's weights are relative to its own top score. */
+struct Splits {
+    size_t count; /* for each head */
+    float *scores, *totals;
+    Matrix sums;
 };
 
 /* The block's own head, out of a matrix with a row for each sample. Every row of the result is that head. */
@@ -16,7 +24,7 @@ DEVICE_INLINE Matrix own_head(Matrix matrix, unsigned heads, size_t width)
 
 DEVICE_INLINE Matrix own_cache(Matrix cache, size_t room)
 {
-    return {address_of(cache, blockIdx.x * room, 0), cache.stride, cache.bf16};
+    return {address_of(cache, blockIdx.x * room + (size_t)blockIdx.y * SPLIT_KEYS, 0), cache.stride, cache.bf16};
 }
 
 /* Stores each token's score, and returns the highest. */
@@ -68,37 +76,69 @@ DEVICE_INLINE Real sum_values(Span span, const float *weights, Matrix values, si
     return sum_down(sum, across);
 }
 
-static __global__ void attend(Heads all, Shape cache, const int32_t *position, float *all_scores, unsigned across)
+static __global__ void attend(Heads all, Shape cache, const int32_t *position, Splits splits, unsigned across)
 {
-    const size_t heads = cache.dim[1], room = cache.dim[2], width = cache.dim[3], tokens = *position + 1;
+    const size_t heads = cache.dim[1], room = cache.dim[2], width = cache.dim[3];
+    const size_t seen = *position + 1, before = (size_t)blockIdx.y * SPLIT_KEYS;
+    if (seen <= before)
+        return;
+    const bool is_last = seen - before <= SPLIT_KEYS;
+    const size_t tokens = is_last ? seen - before : (size_t)SPLIT_KEYS, split = blockIdx.x * splits.count + blockIdx.y;
     const Matrix keys = own_cache(all.keys, room), values = own_cache(all.values, room);
-    for (size_t at = threadIdx.x * PACK; at < width; at += blockDim.x * PACK) {
+    for (size_t at = threadIdx.x * PACK; is_last && at < width; at += blockDim.x * PACK) {
         const Span span = span_of(tokens - 1, at, width);
         const auto [key, value] = load_each(span, own_head(all.k, heads, width), own_head(all.v, heads, width)).packs;
         store(keys, span, key);
         store(values, span, value);
     }
-    float *scores = all_scores + blockIdx.x * room;
+    float *scores = splits.scores + split * SPLIT_KEYS;
     __syncthreads();
     const float top = score_keys(scores, own_head(all.q, heads, width), keys, tokens, width, across);
     __syncthreads();
     const float total = weigh(scores, tokens, top);
+    if (threadIdx.x == 0) {
+        splits.totals[2 * split] = top;
+        splits.totals[2 * split + 1] = total;
+    }
     __syncthreads();
     for (size_t first = 0; first < width; first += across * PACK) {
         const Span span = span_of(0, first + threadIdx.x % across * PACK, width);
         const Real sum = sum_values(span, scores, values, tokens, across);
         if (threadIdx.x < across)
-            store(own_head(all.y, heads, width), span, sum * (1 / total));
+            store(splits.sums, in_row(span, split), sum);
     }
+}
+
+/* The sweep has a row for each head of each sample, as does y. */
+static __global__ void join_splits(Sweep sweep, Matrix y, const int32_t *position, Splits splits)
+{
+    const Span span = own_span(sweep);
+    const size_t first = span.row * splits.count, end = first + *position / SPLIT_KEYS + 1;
+    float top = -INFINITY, total = 0;
+    for (size_t split = first; split < end; split++)
+        top = fmaxf(top, splits.totals[2 * split]);
+    Real sum = 0;
+    for (size_t split = first; split < end; split++) {
+        const float share = __expf(splits.totals[2 * split] - top);
+        total += share * splits.totals[2 * split + 1];
+        sum += load(splits.sums, in_row(span, split)) * share;
+    }
+    store(y, span, sum * (1 / total));
 }
 
 void queue_cached_attention(const GpuTask *task)
 {
     const Shape cache = task->spec->in[KEYS].shape;
-    const unsigned across = power_of_two_from(divide_up(cache.dim[3], PACK), WARP);
-    const unsigned threads = power_of_two_from(int_max(WARP, across * divide_up(cache.dim[2], AHEAD)), BLOCK);
-    const Heads all = {output(task, 0), input(task, Q),    input(task, K),
-                       input(task, V),  input(task, KEYS), input(task, VALUES)};
-    launch(attend, cache.dim[0] * cache.dim[1], threads, task->stream, all, cache, input_array<int32_t>(task, POSITION),
-           (float *)task->operands->workspace, across);
+    const size_t heads = cache.dim[0] * cache.dim[1], width = cache.dim[3];
+    const DecodeSpace space = decode_space(cache);
+    float *workspace = (float *)task->operands->workspace;
+    const Splits splits = {(size_t)space.splits, workspace, workspace + space.totals,
+                           floats(workspace + space.sums, width)};
+    const unsigned across = power_of_two_from(divide_up(width, PACK), WARP);
+    const unsigned threads =
+        power_of_two_from(int_max(WARP, across * divide_up(int_min(cache.dim[2], SPLIT_KEYS), AHEAD)), BLOCK);
+    const Heads all = {input(task, Q), input(task, K), input(task, V), input(task, KEYS), input(task, VALUES)};
+    const int32_t *position = input_array<int32_t>(task, POSITION);
+    launch(attend, dim3(heads, space.splits), threads, task->stream, all, cache, position, splits, across);
+    launch_sweep(join_splits, task, sweep_over(heads, width), with_width(output(task, 0), width), position, splits);
 }

@@ -411,7 +411,9 @@ static __global__ void __launch_bounds__(WIDE_BLOCK)
 
 template <bool WEIGHTED> static auto normalise_gradient_for(const RowPlan &plan, Form form)
 {
-    const decltype(&normalise_gradient<FORM_ANY, WEIGHTED>) by_form[] = {normalise_gradient<FORM_ANY, WEIGHTED>, normalise_gradient<FORM_HEADS, WEIGHTED>, normalise_gradient<FORM_STREAM, WEIGHTED>};
+    const decltype(&normalise_gradient<FORM_ANY, WEIGHTED>) by_form[] = {normalise_gradient<FORM_ANY, WEIGHTED>,
+                                                                         normalise_gradient<FORM_HEADS, WEIGHTED>,
+                                                                         normalise_gradient<FORM_STREAM, WEIGHTED>};
     return plan.steps > 1 ? normalise_gradient<FORM_ANY, WEIGHTED, true> : by_form[form];
 }
 
@@ -438,13 +440,15 @@ void queue_norm_gradient(const GpuTask *task)
                           .dscale = floats(partials_for(task, NORM_DSCALE), width),
                           .dshift = floats(partials_for(task, NORM_DSHIFT), width),
                           .dbias = floats(partials_for(task, NORM_DBIAS), width)};
-    const decltype(&clamp_gradient<FORM_ANY>) clamps[] = {clamp_gradient<FORM_ANY>, clamp_gradient<FORM_HEADS>, clamp_gradient<FORM_STREAM>};
+    const decltype(&clamp_gradient<FORM_ANY>) clamps[] = {clamp_gradient<FORM_ANY>, clamp_gradient<FORM_HEADS>,
+                                                          clamp_gradient<FORM_STREAM>};
     const Form form = form_of(plan, op);
     if (how->kind == NORM_CLAMP)
         launch_rows(clamps[form], task, plan, op, input_array<float>(task, NORM_ALPHA));
     else
-        launch_rows(op.scales.data ? normalise_gradient_for<true>(plan, form) : normalise_gradient_for<false>(plan, form), task,
-                    plan, op, how->kind == NORM_LAYER, (float)how->epsilon);
+        launch_rows(op.scales.data ? normalise_gradient_for<true>(plan, form)
+                                   : normalise_gradient_for<false>(plan, form),
+                    task, plan, op, how->kind == NORM_LAYER, (float)how->epsilon);
     for (int slot = NORM_DALPHA; slot <= NORM_DBIAS; slot++)
         finish_sum(task, slot, partials_for(task, slot), slot == NORM_DALPHA ? plan.blocks : plan.parts);
 }

@@ -93,7 +93,8 @@ static inline RowPlan row_plan(const KernelSpec *spec)
     plan.half_packs = divide_up(plan.half, PACK);
     plan.team = team;
     plan.steps = divide_up(packs, team);
-    plan.threads = reduces ? block_of_teams(team, (int64_t)plan.parts * plan.groups) : block_of_teams(1, plan.parts * across);
+    plan.threads =
+        reduces ? block_of_teams(team, (int64_t)plan.parts * plan.groups) : block_of_teams(1, plan.parts * across);
     plan.blocks = divide_up(plan.parts * across, plan.threads);
     return plan;
 }
@@ -106,7 +107,8 @@ static inline int64_t norm_partials_offset(const KernelSpec *spec, int slot)
     int64_t offset = 0;
     for (int before = NORM_DALPHA; before < slot; before++)
         if (spec->out[before].dtype != DTYPE_NONE)
-            offset += round_up(before == NORM_DALPHA ? plan.blocks : (int64_t)plan.parts * plan.groups * plan.group, PACK);
+            offset +=
+                round_up(before == NORM_DALPHA ? plan.blocks : (int64_t)plan.parts * plan.groups * plan.group, PACK);
     return offset;
 }
 
@@ -131,6 +133,25 @@ static inline EmbeddingSpace embedding_space(const KernelSpec *spec)
     return space;
 }
 
+/* ---- CACHED_ATTENTION ---- */
+
+/* The keys that one block takes. The batch has no say, so a sample is the same in a batch of any size. */
+enum { SPLIT_KEYS = 128 };
+
+/* Offsets in floats. Each split of each head has a score for each key, its top and total, and a row of sums. */
+typedef struct {
+    int64_t splits; /* of a head */
+    int64_t totals, sums, end;
+} DecodeSpace;
+
+static inline DecodeSpace decode_space(Shape cache)
+{
+    const int64_t splits = divide_up(cache.dim[2], SPLIT_KEYS), all = cache.dim[0] * cache.dim[1] * splits;
+    const int64_t sums = round_up(all * (SPLIT_KEYS + 2), PACK);
+    const DecodeSpace space = {splits, all * SPLIT_KEYS, sums, sums + all * cache.dim[3]};
+    return space;
+}
+
 /* For any op that `gpu_kernel` has. */
 static inline int64_t kernel_workspace_bytes(const KernelSpec *spec)
 {
@@ -143,8 +164,7 @@ static inline int64_t kernel_workspace_bytes(const KernelSpec *spec)
     /* Each part's sums and squares, and then their totals. */
     case OP_GROUP_NORM: return (column_sum_parts(spec) + 1) * 2 * shape_width(spec->in[0].shape) * real;
     case OP_NORM_GRADIENT: return norm_partials_offset(spec, NORM_DBIAS + 1) * real;
-    /* A score for each place in the cache of keys. */
-    case OP_CACHED_ATTENTION: return shape_rows(spec->in[4].shape) * real;
+    case OP_CACHED_ATTENTION: return decode_space(spec->in[4].shape).end * real;
     default: return 0;
     }
 }
