@@ -75,8 +75,8 @@ demo:
 	@scripts/packages.sh install build demo
 	+@$(FETCH)
 	@$(MAKE) $(PARALLEL) all
-	$(BUILD)/ftrain train configs/fashion_flow.yaml
-	$(BUILD)/ftrain sample runs/fashion_flow --count 100 --out runs/fashion_flow/samples.png
+	$(BUILD)/ftrain train configs/fashion_dit.yaml
+	$(BUILD)/ftrain sample runs/fashion_dit --count 100 --out runs/fashion_dit/samples.png
 
 test:
 	@scripts/packages.sh install build test

@@ -1,5 +1,5 @@
-# A small DiT that learns Fashion-MNIST in a minute or two on two cores, with the recipes that helped there.
-# docs/dit.md has what each of them adds.
+# The demo: a small DiT that learns Fashion-MNIST in about half a minute on two cores, with the recipes that helped
+# there. docs/dit.md has what each of them adds.
 #
 #     ftrain train configs/fashion_dit.yaml
 #     ftrain sample configs/fashion_dit.yaml
@@ -26,18 +26,18 @@ optim:
   clip: 1
 
 schedule:
-  warmup: 100
-  warmdown: 1000
+  warmup: 45
+  warmdown: 450
 
 train:
   batch: 32
-  steps: 2000
+  steps: 900
 
 checkpoint:
-  every: 500
+  every: 300
 
 preview:  # few and small, to leave the time for training
-  every: 500
+  every: 300
   count: 16
   samplers: [{cfg: 2, steps: 20}]
 

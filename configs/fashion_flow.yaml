@@ -1,4 +1,4 @@
-# The demo: a small flow-matching DiT that learns Fashion-MNIST in minutes on two cores.
+# A small flow-matching DiT that learns Fashion-MNIST in minutes on two cores.
 #
 #     ftrain train configs/fashion_flow.yaml
 #     ftrain sample configs/fashion_flow.yaml

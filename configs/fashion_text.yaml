@@ -17,10 +17,14 @@ data:
   size: 28
 
 schedule:
+  warmup: 100
   warmdown: 2000
 
 train:
   steps: 4000
+
+checkpoint:
+  every: 500
 
 preview:
   every: 1000

@@ -9,6 +9,7 @@ and a speed-up the median of their ratios. In a round of training, a side takes 
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -27,6 +28,7 @@ from twin.rival import Job, Rival
 
 CASES = Path(__file__).resolve().parent / "bench_cases"
 STEPS = 2
+BUSY_STEPS = {"flow_small": 12, "flow_base": 2}
 # The case, the number of samples, and how they are drawn. Guidance needs a model that has a null condition.
 SAMPLINGS = [
     ("flow_small", 32, ["sample.steps=20", "sample.cfg=3"]),
@@ -136,8 +138,45 @@ def ranks_table(options: argparse.Namespace) -> None:
                 print_row(case, mode, *cells)
 
 
+@contextmanager
+def busy_core() -> Iterator[None]:
+    """Confines this process and its children to two cores, and has another process spin on those."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            yield
+        finally:
+            spinner.kill()
+            os.sched_setaffinity(0, allowed)
+
+
+def busy_table(options: argparse.Namespace) -> None:
+    """Every step counts here, since waiting for a core is what is measured."""
+    print_head("Case", "One thread", "Two threads", "Speed-up", "Its range", "Same bits as when idle")
+    for case, steps in ((case, steps) for case, steps in BUSY_STEPS.items() if case in options.cases):
+        with contest(options, case, []) as row:
+
+            def turn(threads: int, row: Contest = row, steps: int = steps) -> tuple[float, bytes]:
+                row.train(f"run.threads={threads}", f"train.steps={1 + steps}")
+                return statistics.mean(row.step_seconds()), (row.checkpoint / "model.safetensors").read_bytes()
+
+            _, idle = turn(2)
+            with busy_core():
+                rounds = [(turn(1)[0], *turn(2)) for _ in range(options.rounds)]
+        ones, twos, weights = zip(*rounds, strict=True)
+        ratios = sorted(one / two for one, two in zip(ones, twos, strict=True))
+        print_row(
+            case,
+            *(f"{1000 * statistics.median(side):,.0f} ms" for side in (ones, twos)),
+            f"**{statistics.median(ratios):.2f}**",
+            f"{ratios[0]:.2f} to {ratios[-1]:.2f}",
+            "yes" if all(each == idle for each in weights) else "NO",
+        )
+
+
 def main() -> None:
-    tables = {"step": step_table, "sampling": sampling_table, "ranks": ranks_table}
+    tables = {"step": step_table, "sampling": sampling_table, "ranks": ranks_table, "busy": busy_table}
     cases = sorted(path.stem for path in CASES.glob("*.yaml"))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", nargs="?", choices=tables, help="default: all")

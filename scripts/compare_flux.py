@@ -5,7 +5,7 @@
     python scripts/compare_flux.py t5 blocks vae
 
 t5      the T5 encoder, on the weights of google/flan-t5-small, which it downloads
-blocks  one double and one single block at the real width, for one step at 1024 x 1024
+blocks  one double and one single block at the real width, for one step at 1024 x 1024; the median of three turns
 vae     the decoder at its real channel counts, at 256 x 256
 
 All is in fp32 on one thread. Times are user time: ftrain's whole process, but only diffusers' own call.
@@ -15,6 +15,7 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,6 +34,7 @@ from compare_tokenizers import PROMPTS
 
 SETTINGS = ("run.device=cpu", "run.precision=fp32", "run.threads=1")
 TOLERANCE = 1e-4
+BLOCK_ROUNDS = 3
 
 
 def distance(got: Tensor, wanted: Tensor) -> float:
@@ -66,6 +68,7 @@ def compare_t5(build: Path, folder: Path) -> bool:
 def time_ftrain(build: Path, folder: Path, noise: Tensor, out: Path) -> float:
     save_file({"noise": noise}, folder / "noise.safetensors")
     flags = ["--size", random_flux.CELL * noise.shape[-1], "--steps", 1, "--inputs", folder / "noise.safetensors"]
+    out.unlink(missing_ok=True)
     command = [build / "ftrain", "sample", folder, "--prompt", random_flux.PROMPT, *flags, "--out", out, *SETTINGS]
     before = os.times().children_user
     subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
@@ -77,12 +80,18 @@ def compare_blocks(build: Path, folder: Path) -> bool:
     made = random_flux.pipeline(denoiser, random_flux.small_autoencoder())
     random_flux.save(made, folder)
     noise = random_flux.draw_noise(1024, 1024)
-    ours = time_ftrain(build, folder, noise, folder / "got.safetensors")
-    before = os.times().user
-    wanted = random_flux.denoise(made, noise, steps=1)
-    theirs = os.times().user - before
+    ours, theirs = [], []
+    for _ in range(BLOCK_ROUNDS):
+        ours.append(time_ftrain(build, folder, noise, folder / "got.safetensors"))
+        before = os.times().user
+        wanted = random_flux.denoise(made, noise, steps=1)
+        theirs.append(os.times().user - before)
+    speed_up = statistics.median(their / our for our, their in zip(ours, theirs, strict=True))
     error = distance(load_file(folder / "got.safetensors")["samples"] - noise, wanted - noise)
-    print(f"blocks: the velocity's relative error is {error:.1e}; ftrain took {ours:.1f} s, diffusers {theirs:.1f} s")
+    print(
+        f"blocks: the velocity's relative error is {error:.1e}; ftrain took {statistics.median(ours):.1f} s, "
+        f"diffusers {statistics.median(theirs):.1f} s, a speed-up of {speed_up:.2f}"
+    )
     return error <= TOLERANCE
 
 
