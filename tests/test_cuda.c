@@ -246,6 +246,10 @@ static void training_from_graphs_gives_the_bits_of_single_launches(void **state)
     setenv("SIM_SPOILED_CAPTURES", "1", 1);
     assert_failed(FTRAIN(scratch, "train", "tiny.yaml"), 0, "launched one by one", "CaptureInvalidated");
     assert_as_if_unbroken(scratch);
+    remove_path(scratch, "run");
+    setenv("SIM_SPOILED_CAPTURES", "2", 1);
+    assert_failed(FTRAIN(scratch, "train", "tiny.yaml"), 0, "launched one by one", "EXECUTION_FAILED");
+    assert_as_if_unbroken(scratch);
 }
 
 static void a_gpt_decodes_from_graphs(void **state)

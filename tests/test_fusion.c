@@ -133,12 +133,46 @@ static void linears_are_joined_only_where_their_parameters_lie_side_by_side(void
     }
 }
 
+/* ---- Variables ---- */
+
+/* Each chance to fuse or join has a change of its operand in the middle. */
+static Outcome run_with_assignments(Rig *rig, bool fuse)
+{
+    Graph *graph = graph_new(&rig->arena, DTYPE_F32, ARENA_NEW(&rig->arena, Parameters, 1));
+    const Value x = input(graph, "x", DTYPE_F32, SHAPE(BATCH, 3, UPDATE_GRAIN));
+    const Value m = input(graph, "m", DTYPE_F32, SHAPE(BATCH, UPDATE_GRAIN));
+    const Value kept = variable(graph, "kept", DTYPE_F32, value_shape(x));
+    const Norm how = {.kind = NORM_RMS, .epsilon = 1e-5};
+    assign(kept, x);
+    const Value normed = normalise(kept, how);
+    assign(kept, multiply(x, x));
+    Value y = modulate(normed, m, m);
+    const Value gated = add_gated(kept, m, y);
+    assign(kept, x);
+    y = normalise(gated, how);
+    const Value sum = add(kept, y);
+    assign(kept, multiply(x, x));
+    y = normalise(sum, how);
+    const Value first = linear(child(root(graph), "a"), kept, (Linear){.out = UPDATE_GRAIN});
+    assign(kept, y);
+    const Value second = linear(child(root(graph), "b"), kept, (Linear){.out = UPDATE_GRAIN});
+    graph_add_output(graph, PORT_LOSS, squared_error(first, second));
+    return run_graph(rig, graph, NULL, fuse);
+}
+
+static void no_work_moves_past_a_change_of_a_variable(void **state)
+{
+    const Outcome plain = run_with_assignments(*state, false), fused = run_with_assignments(*state, true);
+    assert_same_numbers(&fused, &plain, "the graph with assignments");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(fused_and_unfused_graphs_agree_for_every_model),
         RIG_TEST(a_dit_without_a_gradient_gates_and_modulates_within_its_norms),
         RIG_TEST(linears_are_joined_only_where_their_parameters_lie_side_by_side),
+        RIG_TEST(no_work_moves_past_a_change_of_a_variable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -256,7 +256,8 @@ static const KernelSet *choose_kernels(Isa widest, OneDnnFeatures features, cons
     return &kernels_portable;
 }
 
-/* Intel's cores have the instruction too, but their AMX units, which only oneDNN uses, are what they are fast with. */
+/* AMD's cores multiply pairs of bf16 at twice their peak in fp32. Intel's have the instruction, but are not known to
+ * gain by it. */
 static bool multiplies_pairs(CpuOptions options, OneDnnFeatures features)
 {
 #ifdef __x86_64__

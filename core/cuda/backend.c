@@ -262,7 +262,8 @@ static void cuda_launch(Backend *backend, Stream stream, const Kernel *kernel, c
 static bool cuda_begin_capture(Backend *backend)
 {
     Cuda *cuda = (Cuda *)backend;
-    return !cuda->failed && gpu_graphs_begin(&cuda->graphs, cuda->streams[STREAM_COMPUTE]);
+    cuda->gpu.capturing = !cuda->failed && gpu_graphs_begin(&cuda->graphs, cuda->streams[STREAM_COMPUTE]);
+    return cuda->gpu.capturing;
 }
 
 /* A launch that failed meanwhile has spoiled only the capture. */
@@ -270,7 +271,7 @@ static Capture *cuda_end_capture(Backend *backend)
 {
     Cuda *cuda = (Cuda *)backend;
     const Error *failure = cuda->failed ? &cuda->failure : NULL;
-    cuda->failed = false;
+    cuda->failed = cuda->gpu.capturing = false;
     return (Capture *)gpu_graphs_end(&cuda->graphs, &cuda->arena, cuda->streams[STREAM_COMPUTE], failure);
 }
 

@@ -32,14 +32,15 @@ cudaGraphExec_t gpu_graphs_end(GpuGraphs *graphs, Arena *arena, cudaStream_t str
     Error error;
     cudaGraph_t graph = NULL;
     cudaGraphExec_t runnable = NULL;
+    /* Uploading takes the memory that the first launch would. */
     const bool made = GPU_CALL(&error, cudaStreamEndCapture, stream, &graph) && !failure &&
-                      GPU_CALL(&error, cudaGraphInstantiateWithFlags, &runnable, graph, 0);
+                      GPU_CALL(&error, cudaGraphInstantiateWithFlags, &runnable, graph, 0) &&
+                      GPU_CALL(&error, cudaGraphUpload, runnable, stream);
     if (graph)
         (void)cudaGraphDestroy(graph);
-    if (!made) {
+    if (runnable)
+        LIST_PUSH(arena, graphs->made, runnable);
+    if (!made)
         give_up(graphs, failure ? failure : &error);
-        return NULL;
-    }
-    LIST_PUSH(arena, graphs->made, runnable);
-    return runnable;
+    return made ? runnable : NULL;
 }

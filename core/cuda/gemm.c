@@ -10,7 +10,7 @@ enum { MOST_ALGORITHMS = 3 };
 
 struct GpuGemm {
     GemmShape shape;
-    cublasLtHandle_t handle;
+    const Gpu *gpu;
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t a, b, c;
     cublasLtMatrixLayout_t row; /* the second bias, seen as a matrix whose rows all lie in one place; or NULL */
@@ -106,7 +106,7 @@ static bool choose_algorithm(GpuGemm *gemm, Error *error)
         return false;
     const bool ok =
         state_limits(gemm, limits, error) &&
-        CALL(cublasLtMatmulAlgoGetHeuristic, gemm->handle, gemm->operation, gemm->b, gemm->a,
+        CALL(cublasLtMatmulAlgoGetHeuristic, gemm->gpu->cublas, gemm->operation, gemm->b, gemm->a,
              gemm->row ? gemm->row : gemm->c, gemm->c, limits, MOST_ALGORITHMS, gemm->offers, &gemm->offered) &&
         (gemm->offered > 0 || error_system(error, "cuBLASLt has no algorithm for it")) &&
         check(gemm->offers[0].state, "cublasLtMatmulAlgoGetHeuristic", error);
@@ -126,7 +126,7 @@ bool gpu_gemm_prepare(GpuGemm **out, const Gpu *gpu, const GemmShape *shape, Err
     assert(!shape->c.transposed && !(shape->second_bias && shape->accumulate) && shape->batch <= INT32_MAX);
     GpuGemm *gemm = ARENA_NEW(gpu->arena, GpuGemm, 1);
     *gemm = (GpuGemm){.shape = *shape,
-                      .handle = gpu->cublas,
+                      .gpu = gpu,
                       .workspace_bytes = gemm_workspace_bytes(shape->m * shape->n * shape->k * shape->batch)};
     if (!describe_matrices(gemm, error) || !describe_operation(gemm, gpu, error) || !choose_algorithm(gemm, error)) {
         gpu_gemm_release(gemm);
@@ -168,10 +168,12 @@ bool gpu_gemm_launch(GpuGemm *gemm, GemmOperands operands, cudaStream_t stream, 
     cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
     /* The scalars and the description are read before the call returns, so the next launch may change them. */
     while (is_refusal(status) && !gpu_gemm_is_refused(gemm)) {
-        status = cublasLtMatmul(gemm->handle, gemm->operation, &shape->alpha, operands.b, gemm->b, operands.a, gemm->a,
-                                &beta, gemm->row ? operands.second_bias : operands.c, gemm->row ? gemm->row : gemm->c,
-                                operands.c, gemm->c, &gemm->offers[gemm->refused].algo, operands.workspace,
-                                gemm->workspace_bytes, stream);
+        status = cublasLtMatmul(gemm->gpu->cublas, gemm->operation, &shape->alpha, operands.b, gemm->b, operands.a,
+                                gemm->a, &beta, gemm->row ? operands.second_bias : operands.c,
+                                gemm->row ? gemm->row : gemm->c, operands.c, gemm->c, &gemm->offers[gemm->refused].algo,
+                                operands.workspace, gemm->workspace_bytes, stream);
+        if (gemm->gpu->capturing)
+            break;
         gemm->refused += is_refusal(status);
     }
     return check(status, "cublasLtMatmul", error) || name_product(shape, error);

@@ -15,7 +15,8 @@ typedef struct {
     Arena *arena;   /* lasts until the backend is closed */
     int capability; /* 90 for sm_90 */
     int multiprocessors;
-    bool tf32; /* as in Backend */
+    bool tf32;      /* as in Backend */
+    bool capturing; /* so a library that refuses a launch may only be refusing the capture */
     struct cublasLtContext *cublas;
     struct cudnnContext *cudnn; /* NULL where cuDNN is not used */
     const char *cudnn_device;   /* NULL; or, with no handle, the JSON of an absent device that cuDNN is to plan for */

@@ -19,13 +19,22 @@ static Node *producer(const Fusion *fusion, Value value, OpKind op)
     return index >= 0 && fusion->nodes[index].op == op ? &fusion->nodes[index] : NULL;
 }
 
-static bool is_read_between(const Node *after, const Node *before, Value value)
+bool changes_between(const Node *after, const Node *before)
 {
     for (const Node *node = after + 1; node < before; node++)
-        for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
-            if (node->in[slot].id == value.id)
-                return true;
+        if (op_descriptor(node->op)->changes)
+            return true;
     return false;
+}
+
+/* Whether the work of `early`, of which `result` is an output or is absent, can wait until just before `late`. */
+static bool can_wait(const Node *early, const Node *late, Value result)
+{
+    for (const Node *node = early + 1; node < late && value_exists(result); node++)
+        for (int slot = 0; slot < OP_MAX_INPUTS; slot++)
+            if (node->in[slot].id == result.id)
+                return false;
+    return !changes_between(early, late);
 }
 
 /* Whether `last` needs the first output of `first`, by way of any nodes between them. */
@@ -59,7 +68,7 @@ static void residual_into_norm(const Fusion *fusion, Node *norm)
     const Value total = norm->in[NORM_X];
     Node *add = producer(fusion, total, OP_ADD);
     if (!add || add->attributes.add.weight_a != 1 || add->attributes.add.weight_b != 1 ||
-        value_dtype(add->in[0]) != DTYPE_F32 || is_read_between(add, norm, total))
+        value_dtype(add->in[0]) != DTYPE_F32 || !can_wait(add, norm, total))
         return;
     norm->in[NORM_X] = add->in[0];
     norm->in[NORM_ADDEND] = add->in[1];
@@ -78,7 +87,7 @@ static Node *norm_before(const Fusion *fusion, const Node *node)
 static void rope_into_norm(const Fusion *fusion, Node *rope)
 {
     Node *norm = rope->op == OP_ROPE ? norm_before(fusion, rope) : NULL;
-    if (!norm || fusion->uses.producer[rope->in[1].id] > norm - fusion->nodes)
+    if (!norm || fusion->uses.producer[rope->in[1].id] > norm - fusion->nodes || changes_between(norm, rope))
         return;
     const int64_t group = norm->attributes.norm.group, head = rope->attributes.rope.head_width;
     if (rope->attributes.rope.adjacent ? group != head : group % head != 0)
@@ -107,7 +116,7 @@ static void gate_into_norm(const Fusion *fusion, Node *norm)
     const Value total = norm->in[NORM_X];
     Node *gate = producer(fusion, total, OP_AFFINE);
     if (!gate || !value_exists(gate->in[AFFINE_BASE]) || value_exists(gate->in[AFFINE_SHIFT]) ||
-        gate->attributes.affine.offset != 0 || value_dtype(total) != DTYPE_F32 || is_read_between(gate, norm, total) ||
+        gate->attributes.affine.offset != 0 || value_dtype(total) != DTYPE_F32 || !can_wait(gate, norm, total) ||
         !adopt_rows(norm, gate))
         return;
     norm->in[NORM_X] = gate->in[AFFINE_BASE];
@@ -123,8 +132,8 @@ static void norm_into_modulation(const Fusion *fusion, Node *affine)
     if (!norm || norm->block != affine->block || value_exists(norm->in[NORM_SCALE]))
         return;
     const Value total = norm->out[NORM_TOTAL], shift = affine->in[AFFINE_SHIFT];
-    if ((value_exists(total) && is_read_between(norm, affine + 1, total)) ||
-        (value_exists(shift) && value_dtype(shift) != DTYPE_F32) || !adopt_rows(norm, affine))
+    if (!can_wait(norm, affine + 1, total) || (value_exists(shift) && value_dtype(shift) != DTYPE_F32) ||
+        !adopt_rows(norm, affine))
         return;
     norm->in[NORM_SCALE] = affine->in[AFFINE_SCALE];
     norm->in[NORM_SHIFT] = shift;

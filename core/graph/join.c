@@ -67,7 +67,7 @@ static void join_siblings(const Joining *joining, Node *first)
     const Node *end = joining->nodes.items + joining->nodes.count;
     Node all = *first;
     for (Node *other = first + 1; other < end && other->block == first->block; other++) {
-        if (!is_next_sibling(joining, &all, other))
+        if (!is_next_sibling(joining, &all, other) || changes_between(first, other))
             continue;
         const int64_t start = value_extent(all.in[WEIGHT], 0);
         all.in[WEIGHT] = joined(all.in[WEIGHT], other->in[WEIGHT]);

@@ -5,6 +5,9 @@
 
 /* ---- On a graph ---- */
 
+/* Whether a node between the two changes an input, such as a variable. No work may be moved past one that does. */
+bool changes_between(const Node *after, const Node *before);
+
 /* Has linears of one input share a product, wherever their parameters lie side by side in `state`, which must hold all
  * of them. A parameter's value may from then on cover those that follow it, and so may its gradient's. */
 void join_linears(Graph *graph, const State *state);

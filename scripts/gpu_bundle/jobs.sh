@@ -15,7 +15,7 @@ median() {
     sort -g | awk '{ sorted[NR] = $1 } END { print sorted[int((NR + 1) / 2)] }'
 }
 
-# ---- The demo, on real pictures ----
+# ---- fashion_flow.yaml, on real pictures ----
 
 # demo RUN OVERRIDE...
 demo() {
@@ -49,7 +49,7 @@ stage_fashion() {
     local first=20 whole=(2000 600 0.4) count=100
     [[ -z $small ]] || first=3 whole=(24 8 0.95) count=10
     check "the first $first steps on Fashion-MNIST in bf16, against the CPU" demo_follows_cpu $first
-    check "the demo learns, across a resume" demo_learns "${whole[@]}"
+    check "fashion_flow.yaml learns, across a resume" demo_learns "${whole[@]}"
     check "its samples with guidance are in fashion.png" quietly "$FTRAIN" sample run run.device=cuda --cfg 3 \
         --count $count ${small:+--steps 2} --out "$out/fashion.png"
 }

@@ -77,6 +77,7 @@ const char *cublasLtGetStatusName(cublasStatus_t status)
     case CUBLAS_STATUS_SUCCESS: return "CUBLAS_STATUS_SUCCESS";
     case CUBLAS_STATUS_ALLOC_FAILED: return "CUBLAS_STATUS_ALLOC_FAILED";
     case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
+    case CUBLAS_STATUS_EXECUTION_FAILED: return "CUBLAS_STATUS_EXECUTION_FAILED";
     default: return "CUBLAS_STATUS_INTERNAL_ERROR";
     }
 }
@@ -309,7 +310,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     check_addresses(&product, &algorithm.preference);
     if (algorithm.place < sim_setting("SIM_REFUSED_ALGORITHMS", 0))
         return CUBLAS_STATUS_NOT_SUPPORTED;
-    if (product.bias && sim_setting("SIM_REFUSED_EPILOGUES", 0))
+    if ((product.bias && sim_setting("SIM_REFUSED_EPILOGUES", 0)) ||
+        (sim_is_captured(stream) && sim_setting("SIM_SPOILED_CAPTURES", 0) == 2))
         return CUBLAS_STATUS_EXECUTION_FAILED;
     if (sim_call_fails())
         return CUBLAS_STATUS_INTERNAL_ERROR;

@@ -28,6 +28,7 @@ void sim_enqueue(cudaStream_t stream, void (*run)(const void *data), const void 
  * told if the host is in a call that cannot return before then. */
 typedef bool SimAdvance(void *data, bool host_blocks);
 void sim_enqueue_shared(cudaStream_t stream, SimAdvance *advance, const void *data, size_t bytes);
+bool sim_is_captured(cudaStream_t stream);
 /* Runs all that is queued. */
 void sim_drain(void);
 

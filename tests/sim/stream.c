@@ -140,6 +140,11 @@ void sim_enqueue_shared(cudaStream_t stream, SimAdvance *advance, const void *da
     append(stream, &(Item){.advance = advance, .scope = sim_scope, .bytes = bytes}, data);
 }
 
+bool sim_is_captured(cudaStream_t stream)
+{
+    return stream->capture != NULL;
+}
+
 void sim_drain(void)
 {
     for (cudaStream_t stream = streams; stream < streams + MAX_STREAMS; stream++)
@@ -277,7 +282,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *out)
         sim_fail("a capture is ended that was not begun");
     *out = stream->capture;
     stream->capture = NULL;
-    if (!sim_setting("SIM_SPOILED_CAPTURES", 0))
+    if (sim_setting("SIM_SPOILED_CAPTURES", 0) == 0)
         return cudaSuccess;
     cudaGraphDestroy(*out);
     *out = NULL;
@@ -293,6 +298,12 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *out, cudaGraph_t grap
         link_copy(&copy->first, &copy->last, item, item->data);
     *out = (cudaGraphExec_t)copy;
     return copy ? cudaSuccess : sim_status(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cudaGraphUpload(cudaGraphExec_t graph, cudaStream_t stream)
+{
+    (void)end_of(stream);
+    return graph ? cudaSuccess : sim_status(cudaErrorInvalidResourceHandle);
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph)
