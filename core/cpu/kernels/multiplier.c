@@ -242,6 +242,9 @@ static void multiply_stretch(const Multiplication *p, Range depth, float *scratc
                 pack_strip(strip, matrix_at(p->a, row, depth.begin), pass.rows, pass.depth);
                 pass.next_a = fetch_of(block_at(p->a, row + pass.rows, depth.begin),
                                        int_min(TILE_HEIGHT, p->m - row - pass.rows), pass.depth, tiles);
+            } else if (!p->a_transposed && row + TILE_HEIGHT < p->m) {
+                pass.next_a =
+                    fetch_of((Block){strip + STRIP_FLOATS, DTYPE_F32, STRIP_STRIDE}, TILE_HEIGHT, pass.depth, tiles);
             }
             (p->a_transposed ? multiply_turned_strip : multiply_plain_strip)(&pass);
         }

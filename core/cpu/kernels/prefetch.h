@@ -1,5 +1,5 @@
-/* Copying from main memory would leave the arithmetic idle. So each tile of a product first asks for a few lines of
- * what is to be copied next. */
+/* Waiting for main memory, or for the third cache, would leave the arithmetic idle. So each tile of a product first
+ * asks for a few lines of what is to be read next. */
 #pragma once
 
 #include "core/cpu/kernels/vector.h"
