@@ -237,10 +237,10 @@ static double cached(Element element)
 
 /* As fuse_inference makes them. The rows are as in PER_SAMPLE. */
 #define MODULATED(how, ...) .attributes.norm = {how, 0, 1e-5, .rows = {__VA_ARGS__}}
-#define MODULATED_NORM(STREAMED, BRANCH, scale) {                                                                                        \
-    OP_NORM, .in = {STREAMED("RD"), BRANCH("RD", .option = 1), [NORM_SCALE] = F32(scale), F32(scale, .option = 2),           \
+#define MODULATED_NORM(STREAMED, BRANCH, scale) {                                                                      \
+    OP_NORM, .in = {STREAMED("RD"), BRANCH("RD", .option = 1), [NORM_SCALE] = F32(scale), F32(scale, .option = 2),     \
                     [NORM_GATE] = F32("BD", .option = 1)},                                                             \
-    .out = {BRANCH("RD"), F32("RD", .option = 1)},                                                                       \
+    .out = {BRANCH("RD"), F32("RD", .option = 1)},                                                                     \
     .settings = {AT("B3 R9 D23", MODULATED(NORM_LAYER, 4, 5, 1)), AT("B1 R1 D1", MODULATED(NORM_RMS, 1, 0, 0)),        \
                  AT("B5 R17 D72", MODULATED(NORM_RMS, 3, 0, 1)), LARGE("B3 R90 D768", MODULATED(NORM_LAYER, 30, 0, 1)),\
                  LARGE("B2 R6 D4099", MODULATED(NORM_LAYER, 3, 0, 1))}}
