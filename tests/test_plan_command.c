@@ -89,6 +89,7 @@ static void a_layer_of_celeba_takes_few_launches_and_little_elementwise_traffic(
                         "run.precision=bf16", "train.recompute=none");
     assert_true(whole_at(plan, "launches") <= 30LL * 12);
     assert_true(whole_at(plan, "elementwise_bytes") <= 116000LL * 256 * 258 * 12);
+    json_decref(plan);
 }
 
 static void traffic_is_the_textbooks(void **state)
