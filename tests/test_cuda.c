@@ -221,22 +221,14 @@ static void a_launch_that_cublaslt_refuses_goes_another_way(void **state)
     assert_contains(error.message, "NOT_SUPPORTED");
 }
 
-static int graphs_launched(const char *said)
-{
-    int count = 0;
-    for (; (said = strstr(said, "a graph of ")); said++)
-        count++;
-    return count;
-}
-
 static void training_from_graphs_gives_the_bits_of_single_launches(void **state)
 {
     Scratch *scratch = simulated(state);
     setenv("SIM_SHOW_GRAPHS", "1", 1);
-    assert_true(graphs_launched(FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=whole").err) >= 5);
+    assert_true(occurrences(FTRAIN_OK(scratch, "train", "tiny.yaml", "run.dir=whole").err, "a graph of ") >= 5);
 
     setenv("FTRAIN_CUDA_GRAPHS", "0", 1);
-    assert_int_equal(graphs_launched(FTRAIN_OK(scratch, "train", "tiny.yaml").err), 0);
+    assert_int_equal(occurrences(FTRAIN_OK(scratch, "train", "tiny.yaml").err, "a graph of "), 0);
     assert_as_if_unbroken(scratch);
     remove_path(scratch, "run");
     setenv("FTRAIN_CUDA_GRAPHS", "no", 1);
@@ -260,7 +252,7 @@ static void a_gpt_decodes_from_graphs(void **state)
     setenv("SIM_SHOW_GRAPHS", "1", 1);
     const char *said = FTRAIN_OK(scratch, "sample", "run", "run.device=cuda", "--count=1", "--out=a.safetensors").err;
     /* The network and the pick, for each of five tokens but the first. */
-    assert_int_equal(graphs_launched(said), 2 * 4);
+    assert_int_equal(occurrences(said, "a graph of "), 2 * 4);
     setenv("FTRAIN_CUDA_GRAPHS", "0", 1);
     FTRAIN_OK(scratch, "sample", "run", "run.device=cuda", "--count=1", "--out=b.safetensors");
     assert_true(same_bytes(scratch, "a.safetensors", "b.safetensors"));

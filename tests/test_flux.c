@@ -54,14 +54,6 @@ static const char *caption(Scratch *scratch, const char *name, const char *key)
     return text_format(&scratch->arena, "%.*s", length - header, chunk + 4 + header);
 }
 
-static int occurrences(const char *text, const char *part)
-{
-    int count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
 /* ---- Against diffusers ---- */
 
 static void every_layout_draws_what_diffusers_does(void **state)

@@ -21,14 +21,6 @@ static const char *rows_with(Scratch *scratch, const char *first, const char *se
     return rows_listed(scratch, open_data(data_at("tensors", scratch_path(scratch, "seen.safetensors"))));
 }
 
-static int count_lines(const char *text)
-{
-    int count = 0;
-    for (; (text = strchr(text, '\n')); text++)
-        count++;
-    return count;
-}
-
 /* ---- Folders ---- */
 
 static void folders_that_may_be_no_classes_are_pointed_out_and_stay_classes(void **state)
@@ -145,8 +137,8 @@ static void many_skipped_files_take_a_few_lines_unless_all_are_asked_for(void **
     assert_contains(summed.out, "skipped photos/x00.ogg and 59 more: it is not a picture (30 .ogg and 30 .txt)\n");
     assert_contains(summed.out, "skipped photos/x00.jpg and 29 more: the file is empty\n");
     assert_contains(summed.err, "--all");
-    assert_int_equal(count_lines(FTRAIN_OK(scratch, "data", "a.yaml", "data.max_skipped=1", "--all").out),
-                     count_lines(summed.out) + 3 * EACH - 2);
+    assert_int_equal(occurrences(FTRAIN_OK(scratch, "data", "a.yaml", "data.max_skipped=1", "--all").out, "\n"),
+                     occurrences(summed.out, "\n") + 3 * EACH - 2);
 }
 
 static void a_doubted_picture_is_named_at_every_start_until_its_scale_is_given(void **state)

@@ -68,11 +68,11 @@ static bool set_bias(const GpuGemm *gemm, const void *bias, Error *error)
     return SET(MatmulDesc, gemm->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, const void *, bias);
 }
 
-static bool describe_operation(GpuGemm *gemm, const Gpu *gpu, Error *error)
+static bool describe_operation(GpuGemm *gemm, Error *error)
 {
     const GemmShape *shape = &gemm->shape;
     const cublasComputeType_t compute =
-        gpu->tf32 && shape->operands == DTYPE_F32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+        gemm->gpu->tf32 && shape->operands == DTYPE_F32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     if (!CALL(cublasLtMatmulDescCreate, &gemm->operation, compute, CUDA_R_32F) ||
         !SET(MatmulDesc, gemm->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
              shape->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) ||
@@ -128,7 +128,7 @@ bool gpu_gemm_prepare(GpuGemm **out, const Gpu *gpu, const GemmShape *shape, Err
     *gemm = (GpuGemm){.shape = *shape,
                       .gpu = gpu,
                       .workspace_bytes = gemm_workspace_bytes(shape->m * shape->n * shape->k * shape->batch)};
-    if (!describe_matrices(gemm, error) || !describe_operation(gemm, gpu, error) || !choose_algorithm(gemm, error)) {
+    if (!describe_matrices(gemm, error) || !describe_operation(gemm, error) || !choose_algorithm(gemm, error)) {
         gpu_gemm_release(gemm);
         return name_product(shape, error);
     }

@@ -144,7 +144,7 @@ static bool reads_result(const Instruction *reader, const Instruction *writer)
 {
     for (int out = 0; out < OP_MAX_OUTPUTS; out++)
         for (int in = 0; in < OP_MAX_INPUTS && writer->out[out].space == SPACE_TEMPORARIES; in++)
-            if (reader->in[in].space == SPACE_TEMPORARIES && reader->in[in].buffer == writer->out[out].buffer)
+            if (is_in(reader->in[in], writer->out[out].buffer))
                 return true;
     return false;
 }

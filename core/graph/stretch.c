@@ -5,11 +5,6 @@ static const double QUICK_BYTES = 64e6, QUICK_FLOPS = 10e9;
 
 enum { FEWEST_KERNELS = 4 };
 
-static bool computes(const Program *program, const Instruction *instruction)
-{
-    return instruction->stream == STREAM_COMPUTE && program->kernels.items[instruction->kernel].op != OP_TRANSFER;
-}
-
 static bool waits(const Instruction *instruction)
 {
     for (int stream = 0; stream < PROGRAM_STREAMS; stream++)
@@ -23,7 +18,7 @@ Stretch stretch_from(const Program *program, int64_t first)
     const Instruction *begin = program->instructions.items + first, *at = begin;
     const Instruction *end = program->instructions.items + program->instructions.count;
     double work = 0; /* in quick kernels */
-    for (; at < end && computes(program, at) && (at == begin || (!waits(at) && !at[-1].record)); at++) {
+    for (; at < end && at->stream == STREAM_COMPUTE && (at == begin || (!waits(at) && !at[-1].record)); at++) {
         const KernelSpec *spec = &program->kernels.items[at->kernel];
         const OpDescriptor *op = op_descriptor(spec->op);
         work += fmax((double)kernel_bytes(spec) / QUICK_BYTES, op->flops ? op->flops(spec) / QUICK_FLOPS : 0);

@@ -31,3 +31,11 @@ void check_refused(bool succeeded, const Error *error, const char *const *parts,
         check_contains(error->message, *parts, file, line);
     _assert_int_equal(error->fault, FAULT_INPUT, file, line);
 }
+
+int occurrences(const char *text, const char *part)
+{
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}

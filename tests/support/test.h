@@ -23,3 +23,6 @@
 void check_ok(bool succeeded, const Error *error, const char *file, int line);
 void check_contains(const char *text, const char *part, const char *file, int line);
 void check_refused(bool succeeded, const Error *error, const char *const *parts, const char *file, int line);
+
+/* How often `part` stands in `text`. */
+int occurrences(const char *text, const char *part);
