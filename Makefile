@@ -1,5 +1,5 @@
 # make                 builds build/ftrain. It installs nothing, and names any package that is missing.
-# make stb             fetches stb_image.h into deps/, where no package has it; under conda, make does so by itself
+# make stb             fetches stb's headers into deps/, where no package has them; under conda, make does so by itself
 # make demo            installs what it needs, trains on Fashion-MNIST and draws samples
 # make test            installs what it needs, builds the tests and runs them
 # make install         puts ftrain under PREFIX, /usr/local by default; `make uninstall` takes it away
@@ -106,7 +106,7 @@ $(BUILD)/bench/bin/python: scripts/requirements-bench.txt
 	$(BUILD)/bench/bin/pip install --disable-pip-version-check -r $<
 
 stb:
-	@scripts/stb_image.sh
+	@scripts/stb.sh
 
 docs: $(BUILD)/ftrain
 	scripts/keys_page.sh $< >$(BUILD)/keys.md
@@ -149,7 +149,7 @@ $(BUILD)/%.a: $(BUILD)/stamps/members
 
 $(BUILD)/obj/cmd/common/build.o tidy/cmd/common/build.c: private ALL_CPPFLAGS += $(BUILD_FACTS)
 $(BUILD)/obj/cmd/common/build.o: $(BUILD)/stamps/facts
-$(BUILD)/obj/cmd/train/log/embedded.o: cmd/train/log/report.html scripts/send_to_wandb.py
+$(BUILD)/obj/cmd/common/embedded.o: $(wildcard cmd/*/*.html cmd/*/*/*.html) scripts/send_to_wandb.py
 
 $(BUILD)/obj/%.o: %.c $(BUILD)/stamps/packages
 	@mkdir -p $(@D)

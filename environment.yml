@@ -31,7 +31,7 @@ dependencies:
   - libutf8proc
   - pcre2
   - libsentencepiece
-  # To fetch stb_image.h, which conda-forge lacks
+  # To fetch stb's headers, which conda-forge lacks
   - curl
   # For the tests
   - cmocka

@@ -1,5 +1,6 @@
 /* ftrain doctor: describes the machine, and tests and times every kernel and collective on it. */
 #include "cmd/doctor/doctor.h"
+#include "cmd/common/unread.h"
 
 #include "cmd/common/settings.h"
 #include "core/cpu/cpu.h"
@@ -178,6 +179,7 @@ static bool run_doctor(Invocation *call, Error *error)
     Settings settings;
     if (!settings_read(&settings, (Config){.arena = call->arena, .sections = settings_sections}, call, error))
         return false;
+    unread_warn(call);
     const char *pattern = invocation_flag(call, "--op");
     Doctor doctor = {.world = call->world,
                      .hardware = settings.run.hardware,
@@ -212,4 +214,5 @@ const Command doctor_command = {
                "a failure, and then exits 1. Paste its output into a bug report.",
     .flags = doctor_flags,
     .run = run_doctor,
+    .reads = (const char *const[]){"!run.precision", READS_HARDWARE, NULL},
 };

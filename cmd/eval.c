@@ -3,6 +3,7 @@
 #include "cmd/common/encoder.h"
 #include "cmd/common/networks.h"
 #include "cmd/common/text_encoder.h"
+#include "cmd/common/unread.h"
 #include "cmd/common/validation.h"
 #include "cmd/train/metrics.h"
 
@@ -68,9 +69,11 @@ static const Flag eval_flags[] = {
 const Command eval_command = {
     .name = "eval",
     .operand = "SOURCE",
-    .summary = "Score a run, a checkpoint or a run's config on the whole validation set.",
+    .summary = "Give the loss of a run, a checkpoint, a run's config or an export on the whole validation set.",
     .details = "Prints a line of JSON: step, val_samples, val_loss and, for a classifier, val_accuracy.\n"
                "data.val_path=PATH names another set.",
     .flags = eval_flags,
     .run = run_eval,
+    .reads = (const char *const[]){"!data.shuffle", "!data.flip", "!data.repeats", "data.*", "align.*", "sample.ema",
+                                   READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
 };

@@ -1,7 +1,9 @@
-/* ftrain export: writes a checkpoint's weights alone, as the `state_dict` of the model's PyTorch class, or its LoRA. */
+/* ftrain export: writes a checkpoint's weights as the `state_dict` of the model's PyTorch class, or its LoRA. */
 #include "cmd/common/outputs.h"
 #include "cmd/common/trained.h"
+#include "cmd/common/unread.h"
 #include "cmd/export/write.h"
+#include "core/io/weights.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -14,10 +16,12 @@ static bool read_dtype(DType *out, const Invocation *call, Error *error)
            error_input(error, "--dtype is '%s'; use fp32 or bf16", name);
 }
 
-static bool check_ending(const char *path, Error *error)
+static bool check_operands(const Invocation *call, Error *error)
 {
-    return text_ends_with(path, ".safetensors") ||
-           error_input(error, "an export is a safetensors file, so end %s in .safetensors", path);
+    if (export_has_config(call->operand))
+        return error_input(error, "%s is an export already; name its run, or a checkpoint", call->operand);
+    return text_ends_with(call->output, ".safetensors") ||
+           error_input(error, "an export is a safetensors file, so end %s in .safetensors", call->output);
 }
 
 /* The first release did not sign its exports, so one of those is known by its lone note and the model's names. */
@@ -63,7 +67,7 @@ static bool choose_parameters(Export *export, Arena *arena, const Trained *train
 {
     const Model *model = export->model;
     const Lora *lora = model_trained_lora(model);
-    if (export->merges && !lora)
+    if (export->origin.merged && !lora)
         return error_input(error, "%s has no LoRA to merge, and its export is whole as it is; leave out --merge",
                            trained->folder);
     if (model->main->frozen && !lora)
@@ -71,7 +75,7 @@ static bool choose_parameters(Export *export, Arena *arena, const Trained *train
                            model->main->name, trained->folder);
     for (int64_t i = 0; i < model->parameters.count; i++)
         if (model->parameters.items[i].component == model->main &&
-            model->parameters.items[i].lora == (export->merges ? NULL : lora))
+            model->parameters.items[i].lora == (export->origin.merged ? NULL : lora))
             LIST_PUSH(arena, export->parameters, model->parameters.items[i]);
     return true;
 }
@@ -85,10 +89,11 @@ static bool check_base(Trained *trained, const Invocation *call, Error *error)
 static bool run_export(Invocation *call, Error *error)
 {
     Trained trained;
-    Export export = {&trained.model, .merges = invocation_flag(call, "--merge")};
-    if (!read_dtype(&export.dtype, call, error) || !check_ending(call->output, error) ||
+    Export export = {&trained.model,
+                     .origin = {&trained.settings, &trained.checkpoint, .merged = invocation_flag(call, "--merge")}};
+    if (!read_dtype(&export.dtype, call, error) || !check_operands(call, error) ||
         !trained_open(&trained, call, error) || !choose_parameters(&export, call->arena, &trained, error) ||
-        (export.merges && !check_base(&trained, call, error)))
+        (export.origin.merged && !check_base(&trained, call, error)))
         return false;
     if (!world_is_root(call->world))
         return true;
@@ -99,6 +104,7 @@ static bool run_export(Invocation *call, Error *error)
                                 .seed = (uint64_t)trained.settings.run.seed,
                                 .unused = trained.model.kind->unused,
                                 .remedy = "restore the checkpoint"};
+    export.origin.averaged = text_equal(path_name(export.run.path), EMA_FILE);
     if (!export_write(&export, call->arena, target, error))
         return false;
     describe_export(call, &trained, &export.parameters, export.run.path);
@@ -118,9 +124,12 @@ const Command export_command = {
     .name = "export",
     .operand = "SOURCE",
     .output = "OUT",
-    .summary = "Write the weights of a run or a checkpoint to a safetensors file, for PyTorch.",
+    .summary = "Write the model of a run or a checkpoint to one safetensors file, for ftrain or PyTorch.",
     .details = "The file is the whole state_dict of the model's original class, so it loads with strict=True.\n"
-               "A LoRA's run gives the LoRA, as diffusers and ComfyUI load it.",
+               "A LoRA's run gives the LoRA, as diffusers and ComfyUI load it. The metadata has the config and the\n"
+               "class names, so sample, eval and score take the file in place of its run.",
     .flags = export_flags,
     .run = run_export,
+    .reads = (const char *const[]){"!sample.out", "!sample.force", "sample.*", "score.encoder", "run.precision",
+                                   READS_NETWORKS, NULL},
 };

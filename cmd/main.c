@@ -9,8 +9,9 @@
 
 #include <string.h>
 
-static const Command *const commands[] = {&train_command,  &sample_command, &eval_command, &score_command,
-                                          &export_command, &plan_command,   &data_command, &doctor_command};
+static const Command *const commands[] = {&train_command, &sample_command,  &eval_command,
+                                          &score_command, &compare_command, &export_command,
+                                          &plan_command,  &data_command,    &doctor_command};
 
 static void print_overview(FILE *out, Arena *arena)
 {

@@ -1,6 +1,7 @@
 /* ftrain plan: builds the programs of a launch without making it, and reports what they would need and do. */
 #include "cmd/common/contradictions.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/idle.h"
 #include "cmd/common/init.h"
 #include "cmd/common/loras.h"
 #include "cmd/common/networks.h"
@@ -66,6 +67,7 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
                                      &(Checkpoint){0}, call, error))
         return false;
     warn_of_contradictions(settings, last_step);
+    warn_of_idle_keys(call, settings, model);
     warn_of_small_buckets(planning->dataset, settings->train.batch);
     planning->parallel = settings->parallel;
     planning->request = (PlanRequest){.model = model,
@@ -82,19 +84,17 @@ static bool describe_launch(Planning *planning, const Invocation *call, Error *e
 /* parallel.auto takes the best among those that keep what is set. Otherwise the table is advice, and keeps nothing. */
 static void search(Planning *planning, PlanReport *report)
 {
-    Parallel varied = planning->parallel;
-    Training training = planning->training;
-    if (!varied.automatic) {
-        varied = NOT_PARALLEL;
-        varied.open = ~0U;
-        training.micro_batch = training.recompute = OPTION_AUTO;
-    }
-    PlanRequest request = planning->request;
-    request.parallel = &varied;
-    request.training = &training;
+    const Target *target = &planning->target;
+    const PlanRequest *request = &planning->request;
     report->searched = true;
-    report->layouts = layouts_search(planning->arena, planning->target.backend, &request, &planning->target.machine);
-    if (varied.automatic && report->layouts.count > 0)
+    if (!planning->parallel.automatic) {
+        report->layouts = layouts_search_freely(planning->arena, target->backend, request, &target->machine);
+        return;
+    }
+    report->layouts = layouts_search(planning->arena, target->backend, request, &target->machine);
+    report->held_back_by =
+        layouts_warn_if_held_back(planning->arena, target->backend, request, &target->machine, report->layouts.items);
+    if (report->layouts.items)
         planning->parallel = report->layouts.items[0].parallel;
 }
 
@@ -127,7 +127,8 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
                            .target = target,
                            .request = request,
                            .model = request->model->kind->name,
-                           .parameters = model_own_size(request->model)};
+                           .parameters = model_own_size(request->model),
+                           .steps = planning->last_step};
     for (int64_t i = 0; request->training && i < request->model->parameters.count; i++)
         report->trained +=
             request->training->rules[i].frozen ? 0 : shape_count(request->model->parameters.items[i].shape);
@@ -142,9 +143,11 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
         report->problem = text_copy(planning->arena, error->message);
     }
     const bool estimates = report->searched || target->described;
-    const Forecast forecast =
+    report->forecast =
         forecast_make(planning->arena, target->backend, request, choice, estimates ? &target->machine : NULL);
-    report->forecast = forecast;
+    report->model_flops = estimates && request->training
+                              ? forecast_model_flops(planning->arena, target->backend, request)
+                              : report->forecast.flops;
     return true;
 }
 
@@ -223,7 +226,8 @@ static bool run_plan(Invocation *call, Error *error)
 }
 
 static const Flag plan_flags[] = {
-    {"--ranks", "N", .help = "how many ranks the launch has; by default 1"},
+    {"--ranks", "N", .help = "how many ranks the launch has in all; by default 1, or with --nodes one for each GPU"},
+    {"--nodes", "N", .help = "how many machines share them; by default as many as the hardware needs"},
     {"--memory", "SIZE", .help = "of each rank's device, such as 80GiB"},
     {"--hardware", "NAME", .key = "parallel.hardware"},
     {"--model", "FOLDER", .key = "model.path",
@@ -239,9 +243,9 @@ const Command plan_command = {
     .name = "plan",
     .operand = "CONFIG",
     .summary = "Show the memory, traffic and FLOPs of a launch, without making it.",
-    .details =
-        "It needs no GPU and no mpirun. With --memory or --hardware it also estimates the time of a step, and ranks\n"
-        "the layouts that fit.",
+    .details = "It needs no GPU and no mpirun. With --memory or --hardware it also estimates the time of a step and of "
+               "the run,\n"
+               "and the share of peak (MFU), and ranks the layouts that fit.",
     .flags = plan_flags,
     .run = run_plan,
 };

@@ -7,6 +7,7 @@
 #include "cmd/common/process.h"
 #include "cmd/common/progress.h"
 #include "cmd/common/request.h"
+#include "cmd/common/unread.h"
 #include "cmd/sample/conditions.h"
 #include "cmd/sample/options.h"
 #include "cmd/sample/prompts.h"
@@ -181,8 +182,9 @@ static void describe_generation(Generator *generator)
                                write_samples, generator, .waits = is_prompted(generator)},
                      .planned = announce_segment,
                      .ready = begin_segment};
-    generator->record = (Record){&generator->request, &generator->generation, &generator->prompts.texts,
-                                 ARENA_NEW(generator->arena, int64_t, world_rank_info(world).size)};
+    generator->record =
+        (Record){&generator->request, &generator->generation, &generator->prompts.texts, &generator->conditions,
+                 ARENA_NEW(generator->arena, int64_t, world_rank_info(world).size)};
 }
 
 /* In the run folder, or else here. */
@@ -209,7 +211,8 @@ static bool open_sink(Generator *generator, Error *error)
         .period = conditions_period(&generator->conditions),
         .frames = options->trajectory ? range_length(flow_steps(&trained->model, options)) + 1 : 0,
         .rule = output_rule(arena, &trained->settings, sample->force),
-        .caption = is_prompted(generator) ? record_caption : NULL,
+        .caption = record_caption,
+        .cells = record_cells,
         .context = &generator->record};
     const char *results = NULL;
     return sink_open(&generator->sink, arena, request, error) &&
@@ -294,10 +297,11 @@ static const Flag sample_flags[] = {
 const Command sample_command = {
     .name = "sample",
     .operand = "SOURCE",
-    .summary = "Generate from a run folder, a checkpoint folder, a config or a published model's folder.",
+    .summary = "Generate from a run folder, a checkpoint, a config, an export or a published model's folder.",
     .details =
         "Prints the path written, which by default is a new grid in the run folder. Each flag is short for a key\n"
         "under 'sample', whose default comes from the run's config.",
     .flags = sample_flags,
     .run = run_sample,
+    .reads = (const char *const[]){"sample.*", READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
 };

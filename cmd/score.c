@@ -5,12 +5,16 @@
 #include "cmd/common/loras.h"
 #include "cmd/common/networks.h"
 #include "cmd/common/prepare.h"
+#include "cmd/common/unread.h"
+#include "cmd/export/metadata.h"
 #include "cmd/sample/options.h"
 #include "cmd/score/scorer.h"
 #include "cmd/train/metrics.h"
+#include "core/base/json.h"
 #include "core/io/manifest.h"
 #include "data/file_store.h"
 
+#include <errno.h>
 #include <string.h>
 #include <strings.h>
 
@@ -129,11 +133,15 @@ static bool open_encoder(Scoring *scoring, Error *error)
     config = config ? config : config_of(call->arena, call->operand);
     Networks networks;
     if (!refuse_sampling_keys(call, error) ||
-        !(config ? settings_load(settings, call->arena, config, call, error)
-                 : settings_read(settings, (Config){call->arena, settings_sections, NULL}, call, error)) ||
+        !(config
+              ? settings_load(settings, call->arena, config, call, error)
+              : settings_read(settings, (Config){.arena = call->arena, .sections = settings_sections}, call, error)) ||
         !agree_on_settings(call->world, settings, error) ||
         !networks_find(&networks, call->arena, settings, WANTS_SCORER, error))
         return false;
+    unread_warn(call);
+    if (invocation_sets(call, "parallel", NULL))
+        warning("the keys under parallel have no effect, since nothing is sampled; the ranks share the pictures");
     settings->parallel = NOT_PARALLEL;
     return model_open(&trained->model, call->arena, &dinov2_kind, networks.scorer, &(Schema){.source = ""}, error);
 }
@@ -156,7 +164,7 @@ static bool open_sides(Scoring *scoring, Error *error)
 {
     const Invocation *call = scoring->call;
     Scorer *scorer = &scoring->scorer;
-    const bool draws = is_run(call->arena, call->operand);
+    const bool draws = is_run(call->arena, call->operand) || export_has_config(call->operand);
     if (!file_store_exists(call->operand))
         return error_input(error, "%s %s", call->operand, path_absence(call->arena, call->operand));
     if (!(draws ? open_run : open_encoder)(scoring, error) ||
@@ -180,6 +188,29 @@ static bool encode_start(Scoring *scoring, Error *error)
            encoder_encode_start(&encoder, &trained->model, options, error);
 }
 
+/* For `ftrain compare`, with what was asked for beyond the run's own settings. The score stands without it. */
+static void keep_score(const Scoring *scoring, const MetricsText *text)
+{
+    const Invocation *call = scoring->call;
+    const Trained *trained = &scoring->trained;
+    Arena *arena = call->arena;
+    NameList given = {0};
+    for (const Option *option = settings_option("sample.count"); option->key; option++)
+        if (invocation_sets(call, "sample", option->key))
+            LIST_PUSH(
+                arena, given,
+                text_format(arena, "sample.%s=%s", option->key, option_text(arena, option, &trained->settings.sample)));
+    if (call->output || invocation_sets(call, "data", "path"))
+        LIST_PUSH(arena, given, text_format(arena, "reference %s", picture_set_source(scoring->scorer.reference)));
+    const MetricsLine line = metrics_parse(text->text);
+    json_object_set_new(line.values, "with", json_name(arena, text_join(arena, given.items, given.count, ", ")));
+    const char *path = path_join(arena, trained->run, SCORES_FILE), *json = json_text(arena, line.values, 0);
+    FILE *file = fopen(path, "ae");
+    const bool written = file && fprintf(file, "%s\n", json) > 0;
+    if (!(file && fclose(file) == 0 && written))
+        warning("cannot add the score to %s: %s", path, strerror(errno));
+}
+
 static bool score(Scoring *scoring, Error *error)
 {
     Invocation *call = scoring->call;
@@ -199,8 +230,12 @@ static bool score(Scoring *scoring, Error *error)
     if (!scorer_learn_reference(scorer, &scoring->engine, NULL, error) ||
         !scorer_run(scorer, &scoring->engine, NULL, &scores, error))
         return false;
-    if (world_is_root(call->world))
-        fputs(metrics_score_text(trained->checkpoint.step, &scores, trained->settings.score.encoder).text, stdout);
+    if (world_is_root(call->world)) {
+        const MetricsText line = metrics_score_text(trained->checkpoint.step, &scores, trained->settings.score.encoder);
+        fputs(line.text, stdout);
+        if (trained->run)
+            keep_score(scoring, &line);
+    }
     return engine_disconnect(&scoring->engine, error);
 }
 
@@ -230,8 +265,12 @@ const Command score_command = {
     .summary = "Measure how far samples lie from real pictures, in DINOv2's features.",
     .details =
         "Each side is a folder or an archive of pictures, a `tensors` file, or a config, for its training data.\n"
-        "SAMPLES may be a run or a checkpoint, which is sampled; REFERENCE is then its data by default.\n"
-        "Prints a line of JSON: fd, kd, precision, recall, density, coverage, samples, reference_samples and encoder.",
+        "SAMPLES may be a run, a checkpoint or an export, which is sampled; REFERENCE is then its data by default.\n"
+        "Prints a line of JSON: fd, kd, precision, recall, density, coverage, samples, reference_samples and encoder.\n"
+        "A run folder also keeps it, for 'ftrain compare'.",
     .flags = score_flags,
     .run = run_score,
+    .reads = (const char *const[]){"!sample.out", "!sample.force", "!sample.trajectory", "!sample.tiled", "sample.*",
+                                   "!score.every", "score.*", "!data.shuffle", "!data.flip", "!data.crop",
+                                   "!data.repeats", "data.*", READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
 };

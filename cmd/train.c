@@ -2,6 +2,7 @@
 #include "cmd/common/agreement.h"
 #include "cmd/common/contradictions.h"
 #include "cmd/common/guides.h"
+#include "cmd/common/idle.h"
 #include "cmd/common/init.h"
 #include "cmd/common/loras.h"
 #include "cmd/common/prepare.h"
@@ -33,9 +34,6 @@ static bool read_settings(Trainer *trainer, const Invocation *call, Error *error
     const ModelKind *kind = model_kinds[trainer->settings.model.kind];
     if (!kind->objective)
         return error_input(error, "model.kind=%s cannot be trained; 'ftrain sample' draws from it", kind->name);
-    const OptimSettings *optim = &trainer->settings.optim;
-    if (optim->kind == OPTIMIZER_ADAMW && !optim_has_muon(optim) && optim->momentum != 0)
-        warning("optim.momentum is for sgd and muon; adamw takes its momentum from optim.betas");
     return networks_find(&trainer->networks, trainer->arena, &trainer->settings,
                          networks_for_training(&trainer->settings), error);
 }
@@ -290,6 +288,7 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
     if (!prepare(trainer, call, error))
         return false;
     warn_of_contradictions(&trainer->settings, trainer->last_step);
+    warn_of_idle_keys(call, &trainer->settings, &trainer->model);
     trainer_print_banner(trainer);
     if (!share_outputs(trainer, error) || !open_log(trainer, error) || !trainer_loop(trainer, error))
         return false;

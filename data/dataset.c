@@ -74,6 +74,11 @@ const Option data_options[] = {
 bool dataset_note_unsplit(Dataset *dataset, const DataOptions *options, DataSplit split, Error *error)
 {
     dataset->unsplit = true;
+    if (split == DATA_VALIDATION && dataset->shape == 0 && options->val_path && options->path &&
+        path_same(options->val_path, options->path))
+        warning(
+            "data.val_path is the training set, so its loss cannot show overfitting; name another set, or hold some "
+            "out with data.val_fraction");
     return split == DATA_TRAIN || options->val_path || options->val_fraction > 0 ||
            error_input(error,
                        "%s is not split, so there is nothing to validate on; name another set in data.val_path, or "

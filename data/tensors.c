@@ -2,8 +2,8 @@
  * are handed on to numpy.c. */
 #include "data/reader.h"
 
-#include "core/base/escape.h"
 #include "core/base/integer.h"
+#include "core/base/json.h"
 #include "core/base/names.h"
 #include "core/config/number.h"
 #include "data/npy_file.h"
@@ -179,14 +179,7 @@ int64_t tensors_write_names(Metadatum out[2], Arena *arena, const Schema *schema
 
 Metadatum tensors_names(Arena *arena, const char *column, const char *const *names, int64_t count)
 {
-    json_t *list = json_array();
-    for (int64_t i = 0; i < count; i++)
-        json_array_append_new(list, json_string(escape_bytes(arena, names[i])));
-    const size_t length = json_dumpb(list, NULL, 0, JSON_COMPACT);
-    char *text = ARENA_NEW(arena, char, length + 1);
-    json_dumpb(list, text, length, JSON_COMPACT);
-    json_decref(list);
-    return (Metadatum){names_key(column), text};
+    return (Metadatum){names_key(column), json_text(arena, json_names(arena, names, count), JSON_COMPACT)};
 }
 
 /* False if they are there, but not as a list of texts. */

@@ -85,3 +85,15 @@ Forecast forecast_make(Arena *arena, const Backend *backend, const PlanRequest *
         plan_free(plans[i]);
     return forecast;
 }
+
+double forecast_model_flops(Arena *arena, const Backend *backend, const PlanRequest *request)
+{
+    Training training = *request->training;
+    training.shapes.count = int_min(1, training.shapes.count);
+    const PlanRequest alone = {.model = request->model, .precision = request->precision, .training = &training};
+    double flops[2];
+    for (training.batch = 1; training.batch <= 2; training.batch++)
+        flops[training.batch - 1] =
+            forecast_make(arena, backend, &alone, (PlanChoice){.micro_batch = training.batch}, NULL).flops;
+    return (flops[1] - flops[0]) * (double)request->training->batch;
+}

@@ -31,3 +31,6 @@ Tally plan_tally_shape(const Plan *plan, int64_t shape);
 /* `machine` may be NULL. */
 Forecast forecast_make(Arena *arena, const Backend *backend, const PlanRequest *request, PlanChoice choice,
                        const Machine *machine);
+/* The FLOPs that a step of training cannot do without: those of one device that recomputes nothing, less the
+ * optimizer's. */
+double forecast_model_flops(Arena *arena, const Backend *backend, const PlanRequest *request);

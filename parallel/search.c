@@ -120,10 +120,67 @@ Candidates layouts_search(Arena *arena, const Backend *backend, const PlanReques
     return search.found;
 }
 
+Candidates layouts_search_freely(Arena *arena, const Backend *backend, const PlanRequest *request,
+                                 const Machine *machine)
+{
+    Parallel parallel = NOT_PARALLEL;
+    parallel.open = ~0U;
+    Training training = *request->training;
+    training.micro_batch = training.recompute = OPTION_AUTO;
+    PlanRequest unbound = *request;
+    unbound.parallel = &parallel;
+    unbound.training = &training;
+    return layouts_search(arena, backend, &unbound, machine);
+}
+
+NameList layouts_warn_if_held_back(Arena *arena, const Backend *backend, const PlanRequest *request,
+                                   const Machine *machine, const Candidate *chosen)
+{
+    const Parallel *given = request->parallel;
+    const Training *training = request->training;
+    NameList keys = {0};
+    if (given->open == (1U << LAYOUT_KEYS) - 1 && training->micro_batch == OPTION_AUTO &&
+        training->recompute == OPTION_AUTO)
+        return keys;
+    const Candidates all = layouts_search_freely(arena, backend, request, machine);
+    if (all.count == 0 || (chosen && chosen->forecast.seconds <= 1.01 * all.items[0].forecast.seconds))
+        return keys;
+    const Candidate *best = &all.items[0];
+    const char *remedy = "";
+    for (int key = 0; key < LAYOUT_KEYS; key++) {
+        const Option *option = &parallel_options[key];
+        const char *wanted = option_text(arena, option, &best->parallel);
+        if (given->open >> key & 1 || text_equal(option_text(arena, option, given), wanted))
+            continue;
+        LIST_PUSH(arena, keys, text_format(arena, "parallel.%s", option->key));
+        remedy = text_format(arena, "%s parallel.%s=%s", remedy, option->key, wanted);
+    }
+    const PlanChoice *choice = &best->forecast.choice;
+    const bool holds[] = {training->micro_batch != OPTION_AUTO && training->micro_batch != choice->micro_batch,
+                          training->recompute != OPTION_AUTO && training->recompute != choice->recompute};
+    for (int i = 0; i < COUNT_OF(holds); i++) {
+        if (!holds[i])
+            continue;
+        LIST_PUSH(arena, keys, i == 0 ? "train.micro_batch" : "train.recompute");
+        remedy = text_format(arena, "%s %s=auto", remedy, keys.items[keys.count - 1]);
+    }
+    if (keys.count)
+        warning(
+            "parallel.auto keeps the keys that are set, and %s hold%s it back from a layout that %s; take %s out, or "
+            "give%s",
+            text_join(arena, keys.items, keys.count, " and "), keys.count == 1 ? "s" : "",
+            chosen ? text_format(arena, "is estimated to be %.2f times as fast",
+                                 chosen->forecast.seconds / best->forecast.seconds)
+                   : "works",
+            keys.count == 1 ? "it" : "them", remedy);
+    return keys;
+}
+
 bool layouts_best(Candidate *out, Arena *arena, const Backend *backend, const PlanRequest *request,
                   const Machine *machine, Error *error)
 {
     const Candidates found = layouts_search(arena, backend, request, machine);
+    layouts_warn_if_held_back(arena, backend, request, machine, found.items);
     if (found.count > 0) {
         *out = found.items[0];
         return true;

@@ -40,7 +40,7 @@ finds_mpi() {
 }
 
 finds_stb() {
-    links stb/stb_image.h -idirafter "$(dirname "$0")/../deps/stb"
+    links stb/stb_image.h -include stb/stb_easy_font.h -lm -idirafter "$(dirname "$0")/../deps/stb"
 }
 
 tidy_finds_openmp() {
@@ -131,7 +131,7 @@ find_missing() {
 refuse() {
     echo "These packages are missing: ${missing[*]}" >&2
     echo "$1" >&2
-    [[ " ${missing[*]} " != *" libstb-dev "* ]] || echo "Where no package has stb_image.h, 'make stb' fetches it." >&2
+    [[ " ${missing[*]} " != *" libstb-dev "* ]] || echo "Where no package has stb, 'make stb' fetches its headers." >&2
     exit 1
 }
 
@@ -155,7 +155,7 @@ if [[ $# -lt 2 || ($1 != check && $1 != install) ]]; then
 fi
 # conda-forge has no stb, and its compilers do not see the system's.
 if [[ -n ${CONDA_TOOLCHAIN_BUILD:-} && " ${*:2} " == *" build "* ]] && ! finds_stb >/dev/null 2>&1; then
-    "$(dirname "$0")/stb_image.sh"
+    "$(dirname "$0")/stb.sh"
 fi
 find_missing "${@:2}"
 if [ "${#missing[@]}" = 0 ]; then

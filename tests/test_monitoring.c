@@ -1,5 +1,5 @@
 /* The ways to watch a run: the report, the metrics of the machine, TensorBoard, W&B and traces. */
-#include "cmd/train/log/curve.h"
+#include "cmd/common/page/curve.h"
 #include "tests/support/mpirun.h"
 #include "tests/support/tiny.h"
 

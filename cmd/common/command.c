@@ -62,11 +62,16 @@ static bool parse_flag(Invocation *call, const Command *command, char *const **n
     return true;
 }
 
+static bool takes_many(const Command *command)
+{
+    return text_ends_with(command->operand, "...");
+}
+
 /* Sweeps give their folders names such as lr=0.1, so an "=" does not settle it. */
 static bool is_override(const Invocation *call, const Command *command, const char *argument)
 {
-    const bool is_operand =
-        (!call->operand || (command->output && !call->output)) && (path_is_file(argument) || path_is_folder(argument));
+    const bool is_operand = (!call->operand || takes_many(command) || (command->output && !call->output)) &&
+                            (path_is_file(argument) || path_is_folder(argument));
     return argument[strcspn(argument, "=/")] == '=' && !is_operand;
 }
 
@@ -86,19 +91,21 @@ static bool parse_word(Invocation *call, const Command *command, const char *arg
         call->output = path_expand(call->arena, argument);
         return true;
     }
-    if (call->operand)
+    if (call->operand && !takes_many(command))
         return error_input(error,
                            "unexpected argument '%s': %s takes one %s, and an override is section.key=value without "
                            "spaces, or in quotes",
                            argument, command->name, command_operands(command).text);
-    call->operand = path_expand(call->arena, argument);
-    path_refresh(call->operand);
+    const char *path = path_expand(call->arena, argument);
+    path_refresh(path);
+    LIST_PUSH(call->arena, call->operands, path);
+    call->operand = call->operands.items[0];
     return true;
 }
 
 bool invocation_parse(Invocation *out, Arena *arena, const Command *command, char *const *arguments, Error *error)
 {
-    *out = (Invocation){.arena = arena};
+    *out = (Invocation){.arena = arena, .command = command};
     for (char *const *next = arguments; *next; next++)
         if (!(**next == '-' ? parse_flag(out, command, &next, error) : parse_word(out, command, *next, error)))
             return false;
@@ -106,7 +113,8 @@ bool invocation_parse(Invocation *out, Arena *arena, const Command *command, cha
         return error_input(error, "%s needs %s, the file to write, after %s; see 'ftrain %s --help'", command->name,
                            command->output, command->operand, command->name);
     return !*command->operand || (out->operand && *out->operand) ||
-           error_input(error, "%s needs a %s; see 'ftrain %s --help'", command->name, command->operand, command->name);
+           error_input(error, "%s needs a %.*s; see 'ftrain %s --help'", command->name,
+                       (int)strcspn(command->operand, "."), command->operand, command->name);
 }
 
 const char *invocation_flag(const Invocation *call, const char *name)
@@ -121,10 +129,16 @@ bool invocation_sets(const Invocation *call, const char *section, const char *ke
 {
     for (int64_t i = 0; i < call->overrides.count; i++) {
         const Branch *given = tree_find(call->overrides.items[i], section);
-        if (given && tree_find(given->value, key))
+        if (given && (!key || tree_find(given->value, key)))
             return true;
     }
     return false;
+}
+
+bool invocation_overrides(const Invocation *call, const char *name)
+{
+    const size_t dot = strcspn(name, ".");
+    return invocation_sets(call, text_format(call->arena, "%.*s", (int)dot, name), name + dot + 1);
 }
 
 Label command_operands(const Command *command)

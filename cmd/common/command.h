@@ -24,29 +24,36 @@ typedef struct {
 typedef struct {
     Arena *arena; /* lasts until the program ends */
     World *world;
+    const struct Command *command; /* NULL where one source is opened on behalf of another */
     const char *operand, *output;
+    NameList operands;            /* all of them, for a command that takes any number */
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
     LIST(GivenFlag) flags;        /* those without a key, and those that repeat */
     bool stopped_early;           /* set by the command: there is more to do, and a checkpoint to do it from */
 } Invocation;
 
-typedef struct {
-    const char *name, *operand;    /* the operand is "" if it takes none */
+typedef struct Command {
+    const char *name, *operand;    /* the operand is "" if it takes none, and ends in "..." if any number */
     const char *output;            /* what help calls a second operand, in brackets if it is optional; or NULL */
     const char *summary, *details; /* a line, and a few more for its own help */
     const Flag *flags;
     bool (*run)(Invocation *call, Error *error);
+    /* Globs for the keys that it reads, then NULL: see unread.h. The first that matches decides, and one that starts
+     * with "!" decides against. NULL for all keys. */
+    const char *const *reads;
 } Command;
 
 extern const Command train_command, sample_command, eval_command, score_command, export_command, plan_command,
-    data_command, doctor_command;
+    data_command, doctor_command, compare_command;
 
 /* `arguments` are those after the command's name, and end with NULL. Flags and overrides may come in any order. */
 bool invocation_parse(Invocation *out, Arena *arena, const Command *command, char *const *arguments, Error *error);
 /* The last value given for a flag without a key; "" if it takes no value; NULL if it was not given. */
 const char *invocation_flag(const Invocation *call, const char *name);
-/* Whether an override or a flag gives this key. */
+/* Whether an override or a flag gives this key, or with NULL any of the section. */
 bool invocation_sets(const Invocation *call, const char *section, const char *key);
+/* The same for a whole name, such as "train.steps". */
+bool invocation_overrides(const Invocation *call, const char *name);
 
 /* "SOURCE OUT" */
 Label command_operands(const Command *command);

@@ -1,4 +1,4 @@
-/* Those of the schedule, of the groups, of train.init, of the LoRA and of the batch. The data's own are in
+/* Those of the schedule, of the groups and of the batch. The data's own are in
  * data/dataset.c. */
 #include "cmd/common/contradictions.h"
 
@@ -45,15 +45,6 @@ void warn_of_contradictions(const Settings *settings, int64_t last_step)
     const TrainSettings *train = &settings->train;
     warn_of_schedule(&settings->schedule, last_step);
     warn_of_groups(&settings->optim);
-    if (!train->init && (train->init_skip.count || train->init_key))
-        warning("train.%s has no effect, since train.init is not set, and all weights start fresh",
-                train->init_key ? "init_key" : "init_skip");
-    if (settings->lora.rank == 0 && (settings->lora.alpha != OPTION_AUTO || settings->lora.targets.count != 1 ||
-                                     !text_equal(settings->lora.targets.items[0], "auto")))
-        warning("lora.%s has no effect, since lora.rank is 0, and all weights are trained",
-                settings->lora.alpha != OPTION_AUTO ? "alpha" : "targets");
-    if (settings->preview.prompts.count && !settings->data.text)
-        warning("preview.prompts has no effect, since this model reads no text");
     if (train->micro_batch > train->batch)
         warning("train.micro_batch=%" PRId64 " is more than train.batch=%" PRId64
                 ", which is the whole of a step, on all ranks",

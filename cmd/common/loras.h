@@ -6,11 +6,12 @@
 typedef enum {
     LORA_FROM_START,      /* its base, and any file that it starts from, are found and checked */
     LORA_FROM_CHECKPOINT, /* its base is the one that the checkpoint names, unless train.init has been changed */
+    LORA_FROM_EXPORT,     /* the same, and its weights are in the file that the checkpoint was read from */
     LORA_ONLY_SIZES,
 } LoraUse;
 
 /* Opens the model again with that of the `lora` section, if it has a rank. `saved` may be NULL but for
- * LORA_FROM_CHECKPOINT. All ranks call it together. */
+ * the two that name it. All ranks call it together. */
 bool loras_add_trained(Model *model, const Settings *settings, LoraUse use, const Checkpoint *saved, World *world,
                        Error *error);
 /* Likewise with each of sample.lora. */

@@ -1,6 +1,7 @@
 /* From a published model's folder, or a config that names it, to its settings. */
 #include "cmd/common/pretrained.h"
 
+#include "cmd/common/unread.h"
 #include "models/models.h"
 
 static const Branch *find_key(const Config *config, const char *section, const char *key)
@@ -57,6 +58,7 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
                                   "with a LoRA, give --lora FILE");
     if (!out->sample.ema)
         return error_input(error, "%s cannot use --no-ema; leave it out", kind->name);
+    unread_warn(call);
     if (!find_key(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
         out->parallel.tp = OPTION_AUTO;
     return true;

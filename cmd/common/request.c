@@ -62,7 +62,7 @@ static bool has_default_samplers(Arena *arena, const PreviewSettings *preview)
     Settings defaults;
     Error impossible;
     const Option *option = settings_option("preview.samplers");
-    return settings_read(&defaults, (Config){arena, settings_sections, NULL}, NULL, &impossible) &&
+    return settings_read(&defaults, (Config){.arena = arena, .sections = settings_sections}, NULL, &impossible) &&
            text_equal(option_text(arena, option, preview), option_text(arena, option, &defaults.preview));
 }
 
@@ -71,14 +71,10 @@ int64_t request_preview_count(const Settings *settings)
     return int_max(settings->preview.count, settings->data.text ? settings->preview.prompts.count : 0);
 }
 
-bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
-                      int64_t done, int64_t last, Error *error)
+static bool add_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
+                         Error *error)
 {
     const PreviewSettings *preview = &settings->preview;
-    /* Encoders are not loaded while training, so a model with any has previews only if they have read its data. */
-    if (!model->sampler || (model->sampler != model->segments.items[0] && !settings->data.text) ||
-        preview->every == 0 || last / preview->every == done / preview->every)
-        return true;
     const bool drops_guided = !model->traits.has_null && has_default_samplers(arena, preview);
     for (int64_t i = 0; i < preview->samplers.count; i++) {
         const PreviewSampler *sampler = &preview->samplers.items[i];
@@ -95,6 +91,26 @@ bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Setting
                   drawing_request(all, arena, model,
                                   (Sampling){options, request_preview_count(settings), .batch = OPTION_AUTO}));
     }
+    return true;
+}
+
+bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
+                      int64_t done, int64_t last, Error *error)
+{
+    const PreviewSettings *preview = &settings->preview;
+    /* Encoders are not loaded while training, so a model with any has previews only if they have read its data. */
+    if (!model->sampler || (model->sampler != model->segments.items[0] && !settings->data.text) ||
+        preview->every == 0 || done >= last)
+        return true;
+    const int64_t before = all->count;
+    if (add_previews(out, all, arena, settings, model, error))
+        return true;
+    if (last / preview->every > done / preview->every)
+        return false;
+    /* Nobody need mend previews for a run that is too short for any but the last. */
+    warning("the last step has no preview: %s", error->message);
+    all->count = before;
+    out->count = 0;
     return true;
 }
 

@@ -11,7 +11,7 @@ bool request_shapes(ModelShapes *out, const Model *model, const Dataset *dataset
 bool request_training(Training *out, Arena *arena, const Settings *settings, const Model *model, Error *error);
 /* How many pictures each sampler of a preview draws. */
 int64_t request_preview_count(const Settings *settings);
-/* Adds the samplers of the previews to `all`, if any falls after step `done` and no later than `last`. */
+/* Adds the samplers of the previews to `all`, if there are any after step `done`. The `last` step has one. */
 bool request_previews(Drawings *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
                       int64_t done, int64_t last, Error *error);
 /* For `sample.count` samples from drawn noise. Refuses a key under `sample` that the model cannot use. */

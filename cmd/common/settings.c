@@ -185,7 +185,8 @@ static const Option preview_sampler_options[] = {
 };
 
 static const Option preview_options[] = {
-    {"every", OPTION_INT(PreviewSettings, every), .fallback = "100", .help = "steps between previews; 0 for none"},
+    {"every", OPTION_INT(PreviewSettings, every), .fallback = "100",
+     .help = "steps between previews, with one more at the last step; 0 for none"},
     {"count", OPTION_INT(PreviewSettings, count), .fallback = "16", .min = 1, .max = 1024,
      .help = "pictures from each sampler"},
     {"samplers", OPTION_LIST(PreviewSettings, samplers, .type = TYPE_MAP, .inner = preview_sampler_options),
@@ -346,6 +347,8 @@ bool settings_read(Settings *out, Config config, const Invocation *call, Error *
         config_apply(&config, call->overrides.items[i]);
     if (!config_read(&config, out, error))
         return false;
+    if (call)
+        config_warn_of_resets(&config, out);
     const Branch *parallel = tree_find(config.tree, "parallel");
     for (int key = 0; key < LAYOUT_KEYS && out->parallel.automatic; key++)
         out->parallel.open |= (unsigned)!tree_find(parallel->value, parallel_options[key].key) << key;

@@ -4,37 +4,35 @@
 #include "cmd/common/agreement.h"
 #include "cmd/common/loras.h"
 #include "cmd/common/pretrained.h"
+#include "cmd/common/unread.h"
+#include "cmd/export/metadata.h"
 #include "core/base/host.h"
+#include "core/graph/lora.h"
 #include "core/io/manifest.h"
 #include "core/io/weights.h"
 
 #include <inttypes.h>
 
-/* The parts of a named config that may have been edited since it was trained. Either may be NULL. */
+/* A named config, which may have been edited since it was trained. Zeroed, none was named. */
 typedef struct {
+    const Settings *settings; /* with the overrides */
     const Tree *sample;
-    const char *val_path;
 } Edits;
 
 /* A config stands for its run folder, and a checkpoint's for that checkpoint. */
 static bool follow_config(Trained *trained, Edits *edits, const Invocation *call, Error *error)
 {
     Config config;
-    Settings settings;
-    if (text_ends_with(call->operand, ".safetensors"))
-        return error_input(error,
-                           "%s has only tensors; name the checkpoint folder that holds it, or a published model's "
-                           "folder and then the file as model.transformer or --lora",
-                           call->operand);
+    Settings *settings = ARENA_NEW(call->arena, Settings, 1);
     if (!settings_open(&config, call->arena, call->operand, error) ||
-        !settings_load(&settings, call->arena, call->operand, call, error))
+        !settings_load(settings, call->arena, call->operand, call, error))
         return false;
     const Branch *sample = tree_find(config.tree, "sample");
-    *edits = (Edits){sample ? tree_pair(call->arena, *sample) : NULL, settings.data.val_path};
+    *edits = (Edits){settings, sample ? tree_pair(call->arena, *sample) : NULL};
     const char *beside = path_parent(call->arena, call->operand);
     const bool is_checkpoints = text_equal(path_name(call->operand), CONFIG_FILE) &&
                                 path_is_file(path_join(call->arena, beside, MANIFEST_FILE));
-    trained->run = is_checkpoints && !invocation_sets(call, "run", "dir") ? beside : settings.run.dir;
+    trained->run = is_checkpoints && !invocation_sets(call, "run", "dir") ? beside : settings->run.dir;
     path_refresh(trained->run);
     if (!path_is_folder(trained->run))
         return error_input(error, "%s has not been trained: there is no %s; run 'ftrain train' on it, or give run.dir",
@@ -61,48 +59,89 @@ static bool keep_hardware(Config *config, const Trained *trained, World *world, 
     return true;
 }
 
+/* What the weights have fixed. */
+static bool check_same_model(const Trained *trained, const Settings *saved, const Invocation *call, Error *error)
+{
+    const Settings *now = &trained->settings;
+    const char *changes = settings_model_changes(call->arena, saved, now, &trained->checkpoint);
+    if (*changes)
+        return error_input(error, "%s holds a different model:%s\nLeave out the overrides of model keys.",
+                           trained->folder, changes);
+    return !trained->exported || now->sample.ema == saved->sample.ema ||
+           error_input(error, "%s holds only the %s weights; for the others, export its run again", trained->folder,
+                       saved->sample.ema ? "averaged" : "plain");
+}
+
+/* Before the overrides. */
+static bool open_config(Config *config, Trained *trained, Edits edits, const Invocation *call, Error *error)
+{
+    Arena *arena = call->arena;
+    if (trained->exported)
+        return export_read(config, &trained->checkpoint, arena, trained->folder, error);
+    if (!checkpoint_verify(trained->folder, call->world, error) ||
+        !checkpoint_read(&trained->checkpoint, arena, trained->folder, error) ||
+        !settings_open(config, arena, path_join(arena, trained->folder, CONFIG_FILE), error) ||
+        !keep_hardware(config, trained, call->world, error))
+        return false;
+    if (edits.sample)
+        config_apply(config, edits.sample);
+    if (edits.settings && edits.settings->data.val_path)
+        settings_set(config, "data.val_path", edits.settings->data.val_path, call->operand);
+    if (edits.settings)
+        settings_set(config, "run.dir", edits.settings->run.dir, call->operand);
+    return true;
+}
+
 static bool read_settings(Trained *trained, Edits edits, const Invocation *call, Error *error)
 {
     Config config;
-    Settings saved;
-    if (!settings_open(&config, call->arena, path_join(call->arena, trained->folder, CONFIG_FILE), error) ||
-        !settings_read(&saved, config, NULL, error))
+    Settings saved, recorded;
+    if (!open_config(&config, trained, edits, call, error) || !settings_read(&saved, config, NULL, error) ||
+        !settings_read(&trained->settings, config, call, error))
         return false;
-    if (!keep_hardware(&config, trained, call->world, error))
-        return false;
-    if (edits.sample)
-        config_apply(&config, edits.sample);
-    if (edits.val_path)
-        settings_set(&config, "data.val_path", edits.val_path, call->operand);
-    if (!settings_read(&trained->settings, config, call, error))
+    recorded = saved;
+    if (edits.settings &&
+        !settings_load(&recorded, call->arena, path_join(call->arena, trained->folder, CONFIG_FILE), NULL, error))
         return false;
     /* Other pictures are no part of the run, and are read as they would be for a new one. */
     DataOptions *data = &trained->settings.data;
     data->first_rules =
         trained->checkpoint.first_rules &&
         !(text_equal(data_kind_names[data->kind], "images") &&
-          *settings_changes(call->arena, &saved, &trained->settings, (const char *[]){"data.val_path", NULL}));
-    const char *changes = settings_model_changes(call->arena, &saved, &trained->settings, &trained->checkpoint);
-    return !*changes || error_input(error, "%s holds a different model:%s\nLeave out the overrides of model keys.",
-                                    trained->folder, changes);
+          *settings_changes(call->arena, &recorded, &trained->settings, (const char *[]){"data.val_path", NULL}));
+    if (!check_same_model(trained, &saved, call, error) || !unread_check(call, &saved, &trained->settings, error))
+        return false;
+    if (edits.settings)
+        unread_warn_of_edits(call, &recorded, edits.settings, trained->folder);
+    return true;
+}
+
+static bool find_source(Trained *out, Edits *edits, const Invocation *call, Error *error)
+{
+    *out = (Trained){.run = call->operand};
+    const bool is_folder = path_is_folder(out->run);
+    if (!is_folder && text_ends_with(out->run, ".safetensors")) {
+        *out = (Trained){.folder = call->operand, .exported = true};
+        return path_is_file(out->folder) ||
+               error_input(error, "%s %s", out->folder, path_absence(call->arena, out->folder));
+    }
+    const bool is_config = path_is_file(out->run) || (text_ends_with(out->run, ".yaml") && !is_folder);
+    if ((is_config && !follow_config(out, edits, call, error)) ||
+        !checkpoint_find(&out->folder, call->arena, out->run, error))
+        return false;
+    if (path_same(out->folder, out->run))
+        out->run = NULL;
+    return true;
 }
 
 bool trained_open(Trained *out, const Invocation *call, Error *error)
 {
-    Arena *arena = call->arena;
-    *out = (Trained){.run = call->operand};
     Edits edits = {0};
-    const bool is_config = path_is_file(out->run) || (text_ends_with(out->run, ".yaml") && !path_is_folder(out->run));
-    if ((is_config && !follow_config(out, &edits, call, error)) ||
-        !checkpoint_find(&out->folder, arena, out->run, error))
-        return false;
-    if (path_same(out->folder, out->run))
-        out->run = NULL;
-    return checkpoint_verify(out->folder, call->world, error) &&
-           checkpoint_read(&out->checkpoint, arena, out->folder, error) && read_settings(out, edits, call, error) &&
+    return find_source(out, &edits, call, error) && read_settings(out, edits, call, error) &&
            agree_on_settings(call->world, &out->settings, error) &&
-           settings_open_model(&out->model, arena, &out->settings, &out->checkpoint.data, error) &&
-           loras_add_trained(&out->model, &out->settings, LORA_FROM_CHECKPOINT, &out->checkpoint, call->world, error);
+           settings_open_model(&out->model, call->arena, &out->settings, &out->checkpoint.data, error) &&
+           loras_add_trained(&out->model, &out->settings, out->exported ? LORA_FROM_EXPORT : LORA_FROM_CHECKPOINT,
+                             &out->checkpoint, call->world, error);
 }
 
 bool trained_open_any(Trained *out, const Invocation *call, Error *error)
@@ -118,6 +157,8 @@ bool trained_open_any(Trained *out, const Invocation *call, Error *error)
 
 const char *trained_weights(Arena *arena, const Trained *trained)
 {
+    if (trained->exported)
+        return trained->folder;
     const char *ema = path_join(arena, trained->folder, EMA_FILE);
     if (trained->settings.sample.ema && path_is_file(ema))
         return ema;
@@ -142,15 +183,33 @@ bool trained_check_frozen(Trained *trained, const Invocation *call, const Weight
     return frozen_check(&frozen, &trained->checkpoint.frozen, trained->folder, error);
 }
 
+/* An export has the main component, or its LoRA, which then names the file itself. */
+static bool take_from_export(WeightSource *own, const Trained *trained, Arena *arena, const PlanRequest *request,
+                             Error *error)
+{
+    const WeightSources needed = engine_sources(arena, request, (WeightSource){0});
+    for (int64_t i = 0; i < needed.count; i++) {
+        const Component *component = needed.items[i].component;
+        if (component && !component->frozen && !component->main)
+            return error_input(error, "%s lacks the model's %s, which was trained too; name its run", trained->folder,
+                               component->name);
+    }
+    own->path = model_trained_lora(&trained->model) ? NULL : own->path;
+    own->component = trained->model.main;
+    own->remedy = "export its run again";
+    return true;
+}
+
 bool trained_check_weights(WeightSources *out, Trained *trained, const Invocation *call, const PlanRequest *request,
                            Error *error)
 {
     if (trained->folder && !trained->weights)
         trained->weights = trained_weights(call->arena, trained);
-    *out = engine_sources(call->arena, request,
-                          (WeightSource){.path = trained->weights,
-                                         .seed = (uint64_t)trained->settings.run.seed,
-                                         .unused = trained->model.kind->unused});
+    WeightSource own = {trained->weights, .seed = (uint64_t)trained->settings.run.seed,
+                        .unused = trained->model.kind->unused};
+    if (trained->exported && !take_from_export(&own, trained, call->arena, request, error))
+        return false;
+    *out = engine_sources(call->arena, request, own);
     return check_weights(call->world, &trained->model, out, error) &&
            (!trained->folder || trained_check_frozen(trained, call, out, error));
 }

@@ -1,11 +1,12 @@
-/* A trained model, loaded from what a user names: a run folder, a checkpoint folder, or a run's config. */
+/* A trained model, loaded from what a user names: a run folder, a checkpoint folder, a run's config or an export. */
 #pragma once
 
 #include "cmd/common/settings.h"
 
 typedef struct {
-    const char *folder; /* the checkpoint's; NULL for a published model, which has none */
-    const char *run;    /* NULL if the user named a checkpoint */
+    const char *folder; /* the checkpoint's, or the export; NULL for a published model, which has none */
+    const char *run;    /* NULL if the user named one of those */
+    bool exported;
     Checkpoint checkpoint;
     Settings settings; /* the checkpoint's; over them a named config's `sample` and `data.val_path`; over that the
                           overrides */

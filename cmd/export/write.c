@@ -76,7 +76,7 @@ static bool read_factor(const float **out, Writing *writing, Arena *arena, const
 
 static bool read_sum(Sum *sum, Writing *writing, Arena *arena, Error *error)
 {
-    if (!writing->export->merges)
+    if (!writing->export->origin.merged)
         return read_trained(&sum->weights, writing, sum->parameter->name, error);
     const char *layer = lora_layer_of(arena, sum->parameter);
     sum->rank = layer ? lora_rank(writing->lora, layer) : 0;
@@ -104,7 +104,7 @@ static bool write_file(Writing *writing, Arena *arena, const char *path, Error *
 {
     const Export *export = writing->export;
     const Model *model = export->model;
-    const bool is_lora = writing->lora && !export->merges;
+    const bool is_lora = writing->lora && !export->origin.merged;
     /* A pipeline's LoRA says which of its networks each layer is in. */
     const char *prefix = is_lora && model->kind->pretrained ? text_format(arena, "%s.", model->main->name) : "";
     Extras extras = {0};
@@ -120,11 +120,16 @@ static bool write_file(Writing *writing, Arena *arena, const char *path, Error *
                   (StoredTensor){extras.items[i].name, export->dtype, extras.items[i].shape, extras.items[i].values});
 
     /* transformers and others look for the first before they load a file. */
-    Metadatum notes[4] = {{"format", "pt"}, {EXPORTED_BY, "ftrain"}};
-    const int64_t note_count = 2 + (is_lora ? 0 : tensors_write_names(notes + 2, arena, &model->data));
-    bool written =
-        folder_create(path_parent(arena, path), error) &&
-        safetensors_create(&writing->writer, path, (Contents){tensors.items, tensors.count, notes, note_count}, error);
+    Metadata notes = {0};
+    LIST_PUSH(arena, notes, (Metadatum){"format", "pt"});
+    LIST_PUSH(arena, notes, (Metadatum){EXPORTED_BY, "ftrain"});
+    Metadatum names[2];
+    for (int64_t i = is_lora ? 0 : tensors_write_names(names, arena, &model->data); i-- > 0;)
+        LIST_PUSH(arena, notes, names[i]);
+    bool written = export_metadata(&notes, arena, export->origin, error) &&
+                   folder_create(path_parent(arena, path), error) &&
+                   safetensors_create(&writing->writer, path,
+                                      (Contents){tensors.items, tensors.count, notes.items, notes.count}, error);
     for (int64_t i = 0; written && i < tensors.count; i++)
         written = write_tensor(writing, i, &tensors.items[i], error);
     return written && safetensors_commit(&writing->writer, error);
@@ -135,9 +140,10 @@ bool export_write(const Export *export, Arena *arena, const char *path, Error *e
     const Model *model = export->model;
     const WeightSource base = component_weights(model->main, export->run.seed);
     Writing writing = {export, .lora = model_trained_lora(model)};
-    const bool written = weight_files_open(&writing.run, &model->parameters, &export->run, error) &&
-                         (!export->merges || weight_files_open(&writing.base, &model->parameters, &base, error)) &&
-                         write_file(&writing, arena, path, error);
+    const bool written =
+        weight_files_open(&writing.run, &model->parameters, &export->run, error) &&
+        (!export->origin.merged || weight_files_open(&writing.base, &model->parameters, &base, error)) &&
+        write_file(&writing, arena, path, error);
     safetensors_discard(&writing.writer);
     weight_files_close(&writing.run);
     weight_files_close(&writing.base);

@@ -1,7 +1,7 @@
 /* A plan, for scripts. Sizes are in bytes. */
 #include "cmd/plan/report.h"
 
-#include <jansson.h>
+#include "core/base/json.h"
 
 static json_t *tally_json(const Tally *tally)
 {
@@ -18,7 +18,7 @@ static json_t *tally_json(const Tally *tally)
 }
 
 /* What a layout is and does, with the figures of its fullest rank. */
-static json_t *forecast_json(const Parallel *parallel, const Forecast *forecast)
+static json_t *forecast_json(const PlanReport *report, const Parallel *parallel, const Forecast *forecast)
 {
     json_t *object = json_pack(
         "{s:{s:s, s:I, s:b, s:I, s:b, s:I, s:I, s:s}, s:I, s:I, s:f, s:f, s:o}", "parallel", "data",
@@ -27,6 +27,10 @@ static json_t *forecast_json(const Parallel *parallel, const Forecast *forecast)
         "pipeline", pipeline_names[parallel->pipeline], "micro_batch", forecast->choice.micro_batch,
         "recomputed_blocks", forecast->choice.recompute, "flops_per_step", forecast->flops, "bubble", forecast->bubble,
         "estimated_step_ms", forecast->seconds > 0 ? json_real(1000 * forecast->seconds) : json_null());
+    const bool timed = forecast->seconds > 0;
+    json_object_set_new(object, "total_seconds",
+                        timed && report->steps ? json_real(forecast->seconds * (double)report->steps) : json_null());
+    json_object_set_new(object, "mfu", timed ? json_real(report_mfu(report, forecast)) : json_null());
     json_object_update_new(object, tally_json(&forecast->tallies[forecast->fullest]));
     return object;
 }
@@ -57,16 +61,16 @@ bool report_print_json(const PlanReport *report, Error *error)
         "hardware", report->forecast.seconds > 0 ? target->machine.name : NULL, "allowance_bytes",
         target->memory_bytes ? json_integer(target->memory_bytes - target->backend->memory_bytes) : json_null(), "fits",
         !report->problem, "problem", report->problem);
-    const Machine *machine = &target->machine;
-    const double tflops = target->hardware.precision == PRECISION_BF16 ? machine->bf16_tflops : machine->fp32_tflops;
-    json_object_set_new(top, "peak_flops_per_s", report->forecast.seconds > 0 ? json_real(1e12 * tflops) : json_null());
-    json_object_update_new(top, forecast_json(report->request->parallel, &report->forecast));
+    json_object_set_new(top, "nodes", json_integer(target->nodes));
+    json_object_set_new(top, "peak_flops_per_s",
+                        report->forecast.seconds > 0 ? json_real(report_peak_flops(report)) : json_null());
+    json_object_update_new(top, forecast_json(report, report->request->parallel, &report->forecast));
     json_t *stages = json_array(), *layouts = report->searched ? json_array() : json_null();
     for (int i = 0; i < report->forecast.ranks; i++)
         json_array_append_new(stages, tally_json(&report->forecast.tallies[i]));
     for (int64_t i = 0; i < report->layouts.count; i++) {
         const Candidate *candidate = &report->layouts.items[i];
-        json_t *layout = forecast_json(&candidate->parallel, &candidate->forecast);
+        json_t *layout = forecast_json(report, &candidate->parallel, &candidate->forecast);
         json_object_set_new(layout, "overrides", json_string(report_overrides(report, candidate)));
         json_array_append_new(layouts, layout);
     }
@@ -78,6 +82,9 @@ bool report_print_json(const PlanReport *report, Error *error)
         json_object_set_new(top, "text_encoding", encoding_json("captions", &report->captions));
     if (report->request->training) {
         const PlanDisk *disk = &report->disk;
+        json_object_set_new(top, "held_back_by",
+                            json_names(report->arena, report->held_back_by.items, report->held_back_by.count));
+        json_object_set_new(top, "steps", json_integer(report->steps));
         json_object_set_new(top, "trained_parameters", json_integer(report->trained));
         json_object_set_new(top, "disk",
                             json_pack("{s:I, s:I, s:I}", "checkpoint_bytes", disk->checkpoint_bytes, "checkpoints",

@@ -33,6 +33,8 @@ typedef struct {
     const PlanRequest *request; /* with the layout that is shown */
     const char *model;
     int64_t parameters, trained;
+    int64_t steps;      /* of the whole run; 0 for sampling */
+    double model_flops; /* of a step, with nothing recomputed or repeated, and without the optimizer's */
     Forecast forecast;
     const PlanSegment *segments;
     int64_t segment_count;
@@ -41,6 +43,7 @@ typedef struct {
     const char *problem; /* why that does not fit, or NULL */
     bool searched;
     Candidates layouts;
+    NameList held_back_by; /* the keys that keep parallel.auto from a faster layout */
 } PlanReport;
 
 /* To a report on training: the encoding that comes first, and the disk. */
@@ -51,6 +54,12 @@ bool report_print_json(const PlanReport *report, Error *error);
 
 /* Lists the programs of each rank along the pipeline. */
 void report_print_graph(const PlanReport *report);
+
+/* One rank's, in the run's precision. */
+double report_peak_flops(const PlanReport *report);
+/* Model FLOPs utilisation: the share of all ranks' peak that `model_flops` take, in a step of a forecast with a time.
+ */
+double report_mfu(const PlanReport *report, const Forecast *forecast);
 
 /* What to add to the command line to get a candidate. */
 const char *report_overrides(const PlanReport *report, const Candidate *candidate);

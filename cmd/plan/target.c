@@ -12,6 +12,8 @@
 #define GIB ((double)(1 << 30))
 #define NO_LIMIT (INT64_MAX / 4)
 
+enum { MOST_RANKS = 1 << 20 };
+
 static bool parse_memory(int64_t *out, const char *text, Error *error)
 {
     static const struct {
@@ -32,15 +34,42 @@ static bool parse_memory(int64_t *out, const char *text, Error *error)
     return error_input(error, "--memory %s is not an amount of memory; write it as in 80GiB or 500MB", text);
 }
 
+/* Leaves 0 if the flag, such as "--ranks", is not given. */
+static bool parse_count(int *out, const Invocation *call, const char *flag, Error *error)
+{
+    const char *text = invocation_flag(call, flag);
+    int64_t count = 0;
+    if (text && !(number_parse_whole(&count, text) && count >= 1 && count <= MOST_RANKS))
+        return error_input(error, "%s %s is not a number of %s; give a whole number from 1 to %d", flag, text, flag + 2,
+                           MOST_RANKS);
+    *out = (int)count;
+    return true;
+}
+
 static bool parse_flags(Target *target, const Invocation *call, Error *error)
 {
-    const char *ranks = invocation_flag(call, "--ranks"), *memory = invocation_flag(call, "--memory");
-    int64_t count = world_rank_info(call->world).size;
-    if (ranks && !(number_parse_whole(&count, ranks) && count >= 1 && count <= 1 << 20))
-        return error_input(error, "--ranks %s is not a number of ranks; give a whole number from 1 to %d", ranks,
-                           1 << 20);
-    target->ranks = (int)count;
-    return !memory || parse_memory(&target->memory_bytes, memory, error);
+    const char *memory = invocation_flag(call, "--memory");
+    return parse_count(&target->ranks, call, "--ranks", error) && parse_count(&target->nodes, call, "--nodes", error) &&
+           (!memory || parse_memory(&target->memory_bytes, memory, error));
+}
+
+/* Either number follows from the other, by the GPUs that the description's machine has. A CPU takes a rank for each
+ * node; without a description or --nodes, its ranks are taken to share this machine. */
+static bool place_ranks(Target *target, const Invocation *call, bool named, Error *error)
+{
+    Machine *machine = &target->machine;
+    const bool gpu = target->hardware.device == DEVICE_CUDA;
+    if (!target->ranks)
+        target->ranks = target->nodes ? (int)int_min(target->nodes * (gpu ? machine->per_machine : 1), MOST_RANKS)
+                                      : world_rank_info(call->world).size;
+    if (target->nodes && target->ranks % target->nodes != 0)
+        return error_input(error,
+                           "--ranks %d does not divide among --nodes %d; it counts the ranks of all nodes, so use %d",
+                           target->ranks, target->nodes, (int)round_up(target->ranks, target->nodes));
+    if (target->nodes || (!named && !gpu))
+        machine->per_machine = target->ranks / int_max(1, target->nodes);
+    target->nodes = (int)divide_up(target->ranks, machine->per_machine);
+    return true;
 }
 
 static int64_t gpu_workspace_bytes(const Backend *backend, const KernelSpec *spec)
@@ -60,13 +89,10 @@ static bool choose_device(Target *target, const char *named, Error *error)
                        device_names[*device], named, device_names[described]);
 }
 
-/* Without a description, ranks on a CPU are taken to share this machine. */
 static bool open_cpu(Target *target, bool named, Error *error)
 {
-    Machine *machine = &target->machine;
+    const Machine *machine = &target->machine;
     const bool gpu = target->hardware.device == DEVICE_CUDA;
-    if (!named && !gpu)
-        machine->per_machine = target->ranks;
     const int64_t sharers = int_min(target->ranks, machine->per_machine);
     if (target->hardware.threads == OPTION_AUTO)
         target->hardware.threads = named && !gpu ? machine->threads : int_max(1, host_cores() / sharers);
@@ -89,7 +115,7 @@ bool target_open(Target *out, const Invocation *call, const Settings *settings, 
         return false;
     const bool gpu = out->hardware.device == DEVICE_CUDA;
     if ((!named && !machine_load(&out->machine, call->arena, gpu ? "a100" : "cpu", error)) ||
-        !open_cpu(out, named, error))
+        !place_ranks(out, call, named, error) || !open_cpu(out, named, error))
         return false;
     if (gpu) {
         out->memory_bytes = !out->memory_bytes && named ? (int64_t)(GIB * out->machine.memory_gib) : out->memory_bytes;
@@ -106,6 +132,9 @@ bool target_open(Target *out, const Invocation *call, const Settings *settings, 
     const bool fast_bf16 = named ? out->machine.fast_bf16 : out->backend->fast_bf16;
     if (out->hardware.precision == PRECISION_AUTO)
         out->hardware.precision = fast_bf16 ? PRECISION_BF16 : PRECISION_FP32;
+    if (out->hardware.tf32 && (!gpu || out->described))
+        warning("run.tf32 has no effect on %s",
+                gpu ? "the estimates, which take fp32 matmuls at their full precision" : "a CPU");
     return true;
 }
 

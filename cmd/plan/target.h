@@ -5,7 +5,7 @@
 #include "parallel/machine.h"
 
 typedef struct {
-    int ranks;
+    int ranks, nodes;
     Hardware hardware;    /* with nothing left as auto */
     Machine machine;      /* as named, or else the likeliest that is built in */
     bool described;       /* the user named the hardware, or its memory */
@@ -14,7 +14,7 @@ typedef struct {
     Backend gpu;
 } Target;
 
-/* From --ranks, --memory and the settings. The target must not be moved. Close it even after a failure. */
+/* From --ranks, --nodes, --memory and the settings. The target must not be moved. Close it even after a failure. */
 bool target_open(Target *out, const Invocation *call, const Settings *settings, Error *error);
 /* For a launch that is evidently not meant for this machine. */
 void target_lift_limits(Target *target);

@@ -26,7 +26,8 @@ static void print_setting(const PlanReport *report)
     if (target->described && target->hardware.device == DEVICE_CPU && !report->settings->parallel.hardware &&
         report->settings->run.hardware.device == DEVICE_AUTO)
         printf("          as on this machine; run.device=cuda plans for GPUs\n");
-    printf("layout    %d rank%s: %s\n", target->ranks, target->ranks == 1 ? "" : "s",
+    printf("layout    %d rank%s%s: %s\n", target->ranks, target->ranks == 1 ? "" : "s",
+           target->nodes > 1 ? text_format(report->arena, " on %d nodes", target->nodes) : "",
            layout_text(request->parallel, target->ranks).text);
     if (request->training && request->training->shapes.count > 1)
         printf("shapes    %" PRId64 ": memory is for all of them, and a step's work for the first\n",
@@ -54,6 +55,17 @@ static void print_memory(const Forecast *forecast)
     }
 }
 
+double report_peak_flops(const PlanReport *report)
+{
+    const Machine *machine = &report->target->machine;
+    return 1e12 * (report->target->hardware.precision == PRECISION_BF16 ? machine->bf16_tflops : machine->fp32_tflops);
+}
+
+double report_mfu(const PlanReport *report, const Forecast *forecast)
+{
+    return report->model_flops / (forecast->seconds * report->target->ranks * report_peak_flops(report));
+}
+
 static void print_work(const PlanReport *report)
 {
     const Forecast *forecast = &report->forecast;
@@ -72,9 +84,12 @@ static void print_work(const PlanReport *report)
     if (forecast->ranks > 1)
         printf("bubble    %.1f%% of the time, by the schedule alone\n", 100 * forecast->bubble);
     if (forecast->seconds > 0)
-        printf("estimate  %s on %s%s\n", seconds_text(forecast->seconds).text,
-               escape_line(report->arena, report->target->machine.name),
+        printf("estimate  %s on %s, at %.3g%% of its peak (MFU)%s\n", seconds_text(forecast->seconds).text,
+               escape_line(report->arena, report->target->machine.name), 100 * report_mfu(report, forecast),
                report->settings->parallel.hardware ? "" : "; --hardware names other hardware");
+    if (forecast->seconds > 0 && report->steps)
+        printf("the run   %s for %" PRId64 " steps, without encoding, saves, validation, previews and scores\n",
+               seconds_text(forecast->seconds * (double)report->steps).text, report->steps);
     if (report->problem)
         printf("\nIt does not fit: %s\n", report->problem);
 }

@@ -42,6 +42,14 @@ Label seconds_text(double seconds)
     Label label;
     if (seconds < 0.9995)
         snprintf(label.text, sizeof label.text, "%.3g ms", 1000 * seconds);
+    else if (seconds >= 600)
+        snprintf(label.text, sizeof label.text, "%.1f %s",
+                 seconds / (seconds < 7200     ? 60
+                            : seconds < 172800 ? 3600
+                                               : 86400),
+                 seconds < 7200     ? "min"
+                 : seconds < 172800 ? "h"
+                                    : "days");
     else
         snprintf(label.text, sizeof label.text, "%.*f s", seconds < 9.995 ? 2 : seconds < 99.95, seconds);
     return label;

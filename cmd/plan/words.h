@@ -11,5 +11,5 @@ const char *memory_text(Arena *arena, const PlanMemory *memory);
 const char *work_text(Arena *arena, const Tally *tally);
 /* "1.2 TFLOP" */
 Label flops_text(double flops);
-/* "35.2 ms" */
+/* "35.2 ms", "4.5 h" */
 Label seconds_text(double seconds);

@@ -267,3 +267,25 @@ bool conditions_fill(const Conditions *conditions, const Batch *batch, Error *er
     }
     return true;
 }
+
+const char *condition_text(Arena *arena, const Batch *batch, int64_t row)
+{
+    const Schema *schema = batch->schema;
+    const int labels = schema_index(schema, "labels"), cond = schema_index(schema, "cond");
+    if (labels >= 0) {
+        const int32_t label = ((const int32_t *)batch->columns[labels])[row];
+        return schema->class_names && label < schema->classes ? schema->class_names[label]
+                                                              : text_format(arena, "%" PRId32, label);
+    }
+    if (cond < 0)
+        return NULL;
+    const int64_t width = shape_count(schema->columns[cond].shape);
+    const float *values = (const float *)batch->columns[cond] + row * width;
+    NameList on = {0};
+    for (int64_t i = 0; i < width; i++) {
+        const char *name = schema->attribute_names ? schema->attribute_names[i] : text_format(arena, "%" PRId64, i);
+        if (values[i] != 0)
+            LIST_PUSH(arena, on, values[i] == 1 ? name : text_format(arena, "%s=%g", name, values[i]));
+    }
+    return text_join(arena, on.items, on.count, ", ");
+}

@@ -28,3 +28,7 @@ void conditions_close(Conditions *conditions);
 bool conditions_fill(const Conditions *conditions, const Batch *batch, Error *error);
 /* After how many samples the classes repeat; 0 if they do not. */
 int64_t conditions_period(const Conditions *conditions);
+
+/* A row's class, by name or else by number; or the attributes that are on, as "Smiling, Young". NULL if the batch has
+ * neither. */
+const char *condition_text(Arena *arena, const Batch *batch, int64_t row);

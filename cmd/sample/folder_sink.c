@@ -4,7 +4,8 @@
 
 typedef struct {
     Sink sink;
-    const char *labels, *header;
+    const char *labels;
+    LabelsHeader header;
     bool begun;
 } FolderSink;
 
@@ -17,18 +18,21 @@ static bool folder_begin(Sink *sink, Error *error)
 {
     FolderSink *self = (FolderSink *)sink;
     self->begun = folder_create(sink->request.path, error);
-    return self->begun && labels_begin(self->labels, self->header, numbers_of(&sink->request), error);
+    return self->begun && labels_begin(self->labels, &self->header, numbers_of(&sink->request), error);
 }
 
 static bool folder_write(Sink *sink, const Batch *given, const void *samples, Error *error)
 {
+    const SinkRequest *request = &sink->request;
     bool written = true;
     for (int64_t row = 0; written && row < given->count; row++) {
         Arena arena = {0};
-        written = sink_write_picture(sink, picture_from_row(&arena, &sink->request.subject, samples, row),
-                                     path_join(&arena, sink->request.path, picture_name(given->first + row).text),
-                                     given->first + row, 1, error) &&
-                  labels_add(((FolderSink *)sink)->labels, given, row, error);
+        written =
+            sink_write_picture(sink, picture_from_row(&arena, &request->subject, samples, row),
+                               path_join(&arena, request->path, picture_name(given->first + row).text),
+                               given->first + row, 1, error) &&
+            labels_add(((FolderSink *)sink)->labels, given, row,
+                       request->cells ? request->cells(request->context, &arena, given->first + row) : NULL, error);
         arena_free(&arena);
     }
     return written;
@@ -72,9 +76,9 @@ bool folder_sink_open(Sink **out, Arena *arena, SinkRequest request, Error *erro
 {
     FolderSink *self = ARENA_NEW(arena, FolderSink, 1);
     self->sink = (Sink){request, arena, folder_begin, folder_write, .finish = folder_finish, .close = folder_close};
-    self->header = labels_header(arena, request.conditions);
+    self->header = labels_header(arena, request.conditions, request.cells);
     const OutputFile labels = {"--out", path_join(arena, request.path, LABELS_FILE), "a list with the same columns",
-                               labels_has_header, self->header};
+                               labels_has_header, &self->header};
     path_refresh(request.path);
     if (!check_pictures(&request, error) || !output_check(&self->labels, arena, &request.rule, labels, error))
         return false;

@@ -46,20 +46,38 @@ static void put_name(Arena *arena, Buffer *buffer, const char *name)
     put(arena, buffer, quote);
 }
 
-const char *labels_header(Arena *arena, const Schema *conditions)
+const char *const labels_settings[] = {"seed", "solver", "steps", "cfg", "guidance", "temperature", "top_k", "prompt"};
+
+static void put_settings(Arena *arena, Buffer *buffer, const char *const *settings)
+{
+    for (int i = 0; settings && i < LABELS_SETTINGS; i++)
+        put_name(arena, buffer, settings[i]);
+    put(arena, buffer, "\n");
+}
+
+static const char *conditions_header(Arena *arena, const Schema *conditions)
 {
     if (schema_find(conditions, "labels"))
-        return conditions->class_names ? "file,label,name\n" : "file,label\n";
+        return conditions->class_names ? "file,label,name" : "file,label";
     const Column *cond = schema_find(conditions, "cond");
     Buffer header = {0};
     put(arena, &header, "file");
     for (int64_t i = 0; cond && i < shape_count(cond->shape); i++)
         put_name(arena, &header,
                  conditions->attribute_names ? conditions->attribute_names[i] : text_format(arena, "cond_%" PRId64, i));
-    return text_format(arena, "%.*s\n", (int)header.count, header.items);
+    return text_format(arena, "%.*s", (int)header.count, header.items);
 }
 
-static Buffer row_text(Arena *arena, const Batch *given, int64_t row)
+LabelsHeader labels_header(Arena *arena, const Schema *conditions, bool has_settings)
+{
+    const char *start = conditions_header(arena, conditions);
+    Buffer rest = {0};
+    put_settings(arena, &rest, has_settings ? labels_settings : NULL);
+    return (LabelsHeader){text_format(arena, "%s%.*s", start, (int)rest.count, rest.items),
+                          text_format(arena, "%s\n", start)};
+}
+
+static Buffer row_text(Arena *arena, const Batch *given, int64_t row, const char *const *settings)
 {
     const Schema *schema = given->schema;
     const int labels = schema_index(schema, "labels"), cond = schema_index(schema, "cond");
@@ -74,7 +92,7 @@ static Buffer row_text(Arena *arena, const Batch *given, int64_t row)
     const int64_t width = cond >= 0 ? shape_count(schema->columns[cond].shape) : 0;
     for (int64_t i = 0; i < width; i++)
         put(arena, &line, text_format(arena, ",%.9g", ((const float *)given->columns[cond])[row * width + i]));
-    put(arena, &line, "\n");
+    put_settings(arena, &line, settings);
     return line;
 }
 
@@ -90,7 +108,8 @@ static const char *read_rows(Arena *arena, const char *path, const char *header)
 bool labels_has_header(const char *path, const void *header)
 {
     Arena arena = {0};
-    const bool has = read_rows(&arena, path, header);
+    const bool has = read_rows(&arena, path, ((const LabelsHeader *)header)->whole) ||
+                     read_rows(&arena, path, ((const LabelsHeader *)header)->conditions);
     arena_free(&arena);
     return has;
 }
@@ -114,18 +133,21 @@ static bool lock(int *descriptor, const char *path, Error *error)
     return locked;
 }
 
-bool labels_begin(const char *path, const char *header, Range pictures, Error *error)
+bool labels_begin(const char *path, const LabelsHeader *header, Range pictures, Error *error)
 {
     int held = -1;
     if (!lock(&held, path, error))
         return false;
     Arena arena = {0};
     Buffer kept = {0};
-    put(&arena, &kept, header);
-    for (char *rest = (char *)read_rows(&arena, path, header); rest && *rest;) {
+    put(&arena, &kept, header->whole);
+    const char *rows = read_rows(&arena, path, header->whole);
+    for (char *rest = (char *)(rows ? rows : read_rows(&arena, path, header->conditions)); rest && *rest;) {
         const char *line = strsep(&rest, "\n");
         if (picture_number(line) < pictures.begin || picture_number(line) >= pictures.end) {
             put(&arena, &kept, line);
+            for (int i = 0; !rows && i < LABELS_SETTINGS; i++)
+                put(&arena, &kept, ",");
             put(&arena, &kept, "\n");
         }
     }
@@ -135,13 +157,13 @@ bool labels_begin(const char *path, const char *header, Range pictures, Error *e
     return begun;
 }
 
-bool labels_add(const char *path, const Batch *given, int64_t row, Error *error)
+bool labels_add(const char *path, const Batch *given, int64_t row, const char *const *settings, Error *error)
 {
     int held = -1;
     if (!lock(&held, path, error))
         return false;
     Arena arena = {0};
-    const Buffer line = row_text(&arena, given, row);
+    const Buffer line = row_text(&arena, given, row, settings);
     FILE *file = fopen(path, "ae");
     const bool written = file && fwrite(line.items, (size_t)line.count, 1, file) == 1;
     const bool added = (file && fclose(file) == 0 && written) || fail(path, error);

@@ -1,21 +1,11 @@
 /* Writes captions and results. */
 #include "cmd/sample/record.h"
 
+#include "cmd/sample/labels.h"
 #include "cmd/sample/options.h"
-#include "core/base/escape.h"
+#include "core/base/json.h"
 
-#include <jansson.h>
-#include <stdlib.h>
 #include <string.h>
-
-static const char *json_text(Arena *arena, json_t *value, size_t flags)
-{
-    char *dumped = json_dumps(value, flags | JSON_REAL_PRECISION(9));
-    const char *text = text_copy(arena, dumped ? dumped : "");
-    free(dumped);
-    json_decref(value);
-    return text;
-}
 
 static int64_t pixels(const Record *record, int64_t axis)
 {
@@ -24,50 +14,123 @@ static int64_t pixels(const Record *record, int64_t axis)
     return shape.dim[shape.rank + axis] * sample_zoom(model);
 }
 
-/* Without their folders, which a picture that is passed on should not tell. */
+/* Files are named without their folders, which a picture that is passed on should not tell. */
 static json_t *loras_json(Arena *arena, const Model *model)
 {
     json_t *list = json_array();
     for (int64_t i = 0; i < model->loras.count; i++) {
         const Lora *lora = model->loras.items[i];
         if (!lora->trained)
-            json_array_append_new(list, json_pack("{s:s, s:f}", "file", escape_bytes(arena, path_name(lora->path)),
+            json_array_append_new(list, json_pack("{s:o, s:f}", "file", json_name(arena, path_name(lora->path)),
                                                   "strength", lora->strength));
     }
     return list;
+}
+
+static void add_solver(json_t *settings, Arena *arena, const SampleOptions *options, const SolverSettings *solver)
+{
+    json_object_set_new(settings, "solver", json_string(options->heun ? "heun" : "euler"));
+    json_object_set_new(settings, "steps", json_integer(options->steps));
+    if (options->skip_last)
+        json_object_set_new(settings, "skip_last", json_integer(options->skip_last));
+    if (options->shift != 0)
+        json_object_set_new(settings, "shift", json_real(options->shift));
+    if (options->cfg_limited)
+        json_object_set_new(settings, "cfg_interval", json_pack("[f, f]", options->cfg_low, options->cfg_high));
+    if (options->guide)
+        json_object_set_new(settings, "guide", json_name(arena, path_name(path_resolve(arena, solver->guide))));
+    if (options->image)
+        json_object_update_new(settings, json_pack("{s:o, s:f}", "image", json_name(arena, path_name(solver->image)),
+                                                   "strength", options->strength));
+    if (options->mask)
+        json_object_set_new(settings, "mask", json_name(arena, path_name(solver->mask)));
+}
+
+/* Those that all samples share, under the names of the keys that set them. */
+static json_t *settings_json(const Record *record, Arena *arena)
+{
+    const Trained *trained = record->conditions->trained;
+    const SampleSettings *sample = &trained->settings.sample;
+    const SampleOptions *options = &record->request->sampling.options;
+    const Model *model = record->request->model;
+    json_t *settings = json_pack("{s:I, s:f, s:I, s:I, s:s}", "seed", (json_int_t)options->seed, "cfg", options->cfg,
+                                 "width", pixels(record, -1), "height", pixels(record, -2), "precision",
+                                 precision_names[record->generation->hardware.precision]);
+    if (model->kind->sampler_reads & SAMPLER_STEPS)
+        add_solver(settings, arena, options, &sample->solver);
+    if (model->kind->sampler_reads & SAMPLER_TOKENS)
+        json_object_update_new(settings,
+                               json_pack("{s:f, s:I}", "temperature", options->temperature, "top_k", options->top_k));
+    if (record->prompts->count)
+        json_object_update_new(settings,
+                               json_pack("{s:o, s:I, s:b}", "guidance",
+                                         model->traits.takes_guidance ? json_real(options->guidance) : json_null(),
+                                         "text_length", options->text_length, "tiled", record->request->tiled));
+    if (trained->folder)
+        json_object_update_new(settings, json_pack("{s:I, s:b}", "checkpoint_step", trained->checkpoint.step, "ema",
+                                                   sample->ema && trained->settings.optim.ema > 0));
+    if (sample->inputs)
+        json_object_set_new(settings, "inputs", json_name(arena, path_name(sample->inputs)));
+    json_t *loras = loras_json(arena, model);
+    if (json_array_size(loras))
+        json_object_set(settings, "lora", loras);
+    json_decref(loras);
+    return settings;
+}
+
+/* An item for each sample, as far as a reader would follow. Their rows have been read once already. */
+static void add_conditions(json_t *settings, const Record *record, Arena *arena, int64_t first, int64_t count)
+{
+    enum { MOST_LISTED = 1024 };
+    const Schema *schema = &record->conditions->schema;
+    const char *key = schema_find(schema, "labels") ? "class" : schema_find(schema, "cond") ? "attrs" : NULL;
+    if (!key)
+        return;
+    json_t *list = json_array();
+    Batch one = batch_new(arena, schema, 1);
+    Error gone;
+    for (one.first = first; one.first < first + int_min(count, MOST_LISTED); one.first++)
+        if (conditions_fill(record->conditions, &one, &gone))
+            json_array_append_new(list, json_name(arena, condition_text(arena, &one, 0)));
+    json_object_set_new(settings, key, list);
+}
+
+static int64_t prompt_of(const Record *record, int64_t number)
+{
+    return (number - record->generation->numbers.begin) / (record->request->sampling.count / record->prompts->count);
 }
 
 /* A grid of several prompts has a line for each. */
 const char *const *record_caption(const void *context, Arena *arena, int64_t first, int64_t count)
 {
     const Record *record = context;
-    const SamplingRequest *request = record->request;
-    const SampleOptions *options = &request->sampling.options;
-    const int64_t offset = first - record->generation->numbers.begin,
-                  each = request->sampling.count / record->prompts->count;
-    const char *prompts = record->prompts->items[offset / each];
-    for (int64_t i = offset / each + 1; i <= (offset + count - 1) / each; i++)
+    json_t *settings = settings_json(record, arena);
+    json_object_update_new(settings, json_pack("{s:I, s:I}", "first", first, "count", count));
+    add_conditions(settings, record, arena, first, count);
+    const char *prompts = record->prompts->count ? record->prompts->items[prompt_of(record, first)] : NULL;
+    for (int64_t i = prompts ? prompt_of(record, first) + 1 : 0; prompts && i <= prompt_of(record, first + count - 1);
+         i++)
         prompts = text_format(arena, "%s\n%s", prompts, record->prompts->items[i]);
-    json_t *settings = json_pack("{s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:I, s:b, s:s}", "seed",
-                                 (json_int_t)options->seed, "first", first, "count", count, "steps", options->steps,
-                                 "width", pixels(record, -1), "height", pixels(record, -2), "guidance",
-                                 request->model->traits.takes_guidance ? json_real(options->guidance) : json_null(),
-                                 "text_length", options->text_length, "tiled", request->tiled, "precision",
-                                 precision_names[record->generation->hardware.precision]);
-    if (options->skip_last)
-        json_object_set_new(settings, "skip_last", json_integer(options->skip_last));
-    if (options->heun)
-        json_object_set_new(settings, "solver", json_string("heun"));
-    if (options->shift != 0)
-        json_object_set_new(settings, "shift", json_real(options->shift));
-    if (options->cfg != 1)
-        json_object_set_new(settings, "cfg", json_real(options->cfg));
-    json_t *loras = loras_json(arena, request->model);
-    if (json_array_size(loras))
-        json_object_set(settings, "lora", loras);
-    json_decref(loras);
     const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), NULL};
-    return arena_copy(arena, captions, sizeof captions);
+    return (const char **)arena_copy(arena, captions, sizeof captions) + (prompts ? 0 : 2);
+}
+
+const char *const *record_cells(const void *context, Arena *arena, int64_t number)
+{
+    const Record *record = context;
+    json_t *settings = settings_json(record, arena);
+    if (record->prompts->count)
+        json_object_set_new(settings, "prompt", json_name(arena, record->prompts->items[prompt_of(record, number)]));
+    const char **cells = ARENA_NEW(arena, const char *, LABELS_SETTINGS);
+    for (int i = 0; i < LABELS_SETTINGS; i++) {
+        const json_t *value = json_object_get(settings, labels_settings[i]);
+        cells[i] = json_is_string(value)    ? text_copy(arena, json_string_value(value))
+                   : json_is_integer(value) ? text_format(arena, "%" JSON_INTEGER_FORMAT, json_integer_value(value))
+                   : json_is_real(value)    ? text_format(arena, "%.9g", json_real_value(value))
+                                            : "";
+    }
+    json_decref(settings);
+    return cells;
 }
 
 static double thousandths(double number)

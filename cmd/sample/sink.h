@@ -16,6 +16,8 @@ typedef struct {
     OutputRule rule;
     /* May be NULL. Gives what picture_write_captioned takes, for a picture of some of the samples. */
     const char *const *(*caption)(const void *context, Arena *arena, int64_t first, int64_t count);
+    /* May be NULL. Gives one sample's value of each of labels_settings. */
+    const char *const *(*cells)(const void *context, Arena *arena, int64_t number);
     const void *context;
 } SinkRequest;
 

@@ -47,6 +47,18 @@ static off_t bytes_through(FILE *file, int64_t step, MetricsReader reader)
     return kept;
 }
 
+bool metrics_read(const char *path, MetricsReader reader, Error *error)
+{
+    FILE *file = fopen(path, "re");
+    if (file)
+        bytes_through(file, INT64_MAX, reader);
+    const bool read =
+        (file ? !ferror(file) : errno == ENOENT) || error_input(error, "cannot read %s: %s", path, strerror(errno));
+    if (file)
+        fclose(file);
+    return read;
+}
+
 /* From where the file is to its end. */
 static bool keep_dropped(FILE *file, const char *path, Error *error)
 {

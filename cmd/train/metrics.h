@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #define METRICS_FILE "metrics.jsonl"
+#define SCORES_FILE "scores.jsonl" /* the lines of `ftrain score` on the run */
 #define DROPPED_METRICS_FILE "metrics_dropped.jsonl"
 
 /* Zeroed, as it is on all ranks but the first, it drops what is written to it. */
@@ -55,6 +56,9 @@ typedef struct {
     void (*line)(void *context, const MetricsLine *line);
     void *context;
 } MetricsReader;
+
+/* Shows the reader each whole line of a file that may still be growing. One that is not there has none. */
+bool metrics_read(const char *path, MetricsReader reader, Error *error);
 
 /* Keeps the lines up to `step`, showing each to the reader, and moves the rest to the end of
  * DROPPED_METRICS_FILE, since the run is about to do those steps again. */

@@ -2,9 +2,11 @@
 #include "cmd/train/preview.h"
 
 #include "cmd/common/request.h"
+#include "cmd/sample/conditions.h"
+#include "core/base/escape.h"
 #include "core/base/integer.h"
 #include "data/captions.h"
-#include "data/picture.h"
+#include "data/grid_labels.h"
 #include "models/pretrained/vae.h"
 
 #include <inttypes.h>
@@ -18,12 +20,41 @@ const char *preview_path(Arena *arena, const char *run, int64_t step)
     return text_format(arena, "%s/%s.png", path_join(arena, run, PREVIEWS_FOLDER), step_name(step).text);
 }
 
+Steps preview_steps(Arena *arena, const char *run)
+{
+    NameList names;
+    Error none;
+    folder_list(&names, arena, path_join(arena, run, PREVIEWS_FOLDER), &none);
+    return steps_named(arena, names, ".png");
+}
+
 /* The pictures that latents were made from, where the set has them. They need no decoding. */
 static bool shows_originals(const Model *model)
 {
     const Column *images = schema_find(&model->data, "images");
     const Shape decoded = model_picture_column(model, &model->sample_defaults).shape;
     return vae_of(model) && images && shape_equal(shape_tail(images->shape), shape_tail(decoded));
+}
+
+/* "heun, 10 steps, cfg 3" */
+static const char *sampler_text(Arena *arena, const Model *model, const SampleOptions *options)
+{
+    const char *text =
+        model->kind->sampler_reads & SAMPLER_STEPS
+            ? text_format(arena, "%s, %" PRId64 " steps, ", options->heun ? "heun" : "euler", options->steps)
+            : "";
+    if (model->kind->sampler_reads & SAMPLER_TOKENS)
+        text = text_format(arena, "%stemperature %g, ", text, options->temperature);
+    text = model->traits.takes_guidance && options->cfg == 1
+               ? text_format(arena, "%sguidance %g", text, options->guidance)
+               : text_format(arena, "%scfg %g", text, options->cfg);
+    if (options->cfg_limited)
+        text = text_format(arena, "%s in %g-%g", text, options->cfg_low, options->cfg_high);
+    if (options->shift != 0)
+        text = text_format(arena, "%s, shift %g", text, options->shift);
+    if (options->image)
+        text = text_format(arena, "%s, %s %g", text, options->mask ? "inpainting" : "strength", options->strength);
+    return options->guide ? text_format(arena, "%s, autoguided", text) : text;
 }
 
 bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
@@ -35,6 +66,9 @@ bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *
     if (out->drawings.count == 0)
         return true;
     out->every = settings->preview.every;
+    out->last = last;
+    for (int64_t i = 0; i < out->drawings.count; i++)
+        LIST_PUSH(arena, out->samplers, sampler_text(arena, model, &out->drawings.items[i].options));
     out->count = request_preview_count(settings);
     const Schema text = model_encoded_columns(model);
     if (text.column_count && settings->preview.prompts.count)
@@ -66,6 +100,14 @@ static bool read_given(Previews *previews, Arena *arena, const Model *model, con
     bool read = dataset_read_spread(dataset, &conditions, error) &&
                 (previews->prompts ? dataset_read_rows(previews->prompts, &prompted, error)
                                    : dataset_read_spread(dataset, &prompted, error));
+    const Dataset *captioned = previews->prompts ? previews->prompts : dataset;
+    for (int64_t slot = 0, rows = dataset_rows(captioned); read && slot < previews->count; slot++) {
+        const int64_t row = previews->prompts ? slot % rows : slot * rows / previews->count;
+        const char *words =
+            text.column_count ? dataset_caption(captioned, row) : condition_text(arena, &conditions, slot);
+        if (words)
+            LIST_PUSH(arena, previews->conditions, text_copy(arena, words));
+    }
     if (!model->traits.has_null)
         return read;
     const Batch empty = add_given(previews, all, arena, &text, NULL_PREFIX);
@@ -95,7 +137,7 @@ void previews_close(Previews *previews)
 
 bool previews_due(const Previews *previews, int64_t step)
 {
-    return previews->every > 0 && step % previews->every == 0;
+    return previews->every > 0 && (step % previews->every == 0 || step == previews->last);
 }
 
 /* A preview in the making. Its pictures are on the first rank. */
@@ -184,6 +226,32 @@ static bool add_group(Sheet *sheet, const Drawing *drawing, bool draws, Error *e
     return added;
 }
 
+static const char *as_lines(Arena *arena, NameList names)
+{
+    const char *text = "";
+    for (int64_t i = 0; i < names.count; i++)
+        text = text_format(arena, "%s%s%s", text, i ? "\n" : "", escape_line(arena, names.items[i]));
+    return text;
+}
+
+/* The file has the labels as text too, whole and in any script. */
+static bool write_sheet(const Previews *previews, const Sheet *sheet, const char *run, int64_t step, Error *error)
+{
+    Arena *arena = sheet->arena;
+    GridLabels labels = {.cell = sheet->pictures.items[0],
+                         .grid = {.group = previews->count, .columns = int_min(previews->count, MOST_COLUMNS)},
+                         .members = previews->conditions};
+    for (int64_t i = 0; i < previews->samplers.count + (previews->real.count > 0); i++)
+        LIST_PUSH(arena, labels.groups, i < previews->samplers.count ? previews->samplers.items[i] : "real");
+    const Picture grid = picture_label_grid(
+        arena, picture_grid(arena, sheet->pictures.items, sheet->pictures.count, labels.grid), labels);
+    const char *captions[] = {"rows", as_lines(arena, labels.groups), "columns", as_lines(arena, labels.members), NULL};
+    const char *folder = path_join(arena, run, PREVIEWS_FOLDER);
+    return folder_create(folder, error) &&
+           picture_write_captioned(grid, captions, preview_path(arena, run, step), error) &&
+           picture_write_captioned(grid, captions, path_join(arena, folder, "latest.png"), error);
+}
+
 static bool draw(const Previews *previews, Arena *arena, Engine *engine, const char *run, int64_t step,
                  Interruption *interruption, Error *error)
 {
@@ -200,12 +268,7 @@ static bool draw(const Previews *previews, Arena *arena, Engine *engine, const c
         return true;
     if (!sheet.is_finite)
         warning("%s has samples that are not finite, and shows those as black", preview_path(arena, run, step));
-
-    const Grid layout = {.group = previews->count, .columns = int_min(previews->count, MOST_COLUMNS)};
-    const Picture grid = picture_grid(arena, sheet.pictures.items, sheet.pictures.count, layout);
-    const char *folder = path_join(arena, run, PREVIEWS_FOLDER);
-    return folder_create(folder, error) && picture_write(grid, preview_path(arena, run, step), error) &&
-           picture_write(grid, path_join(arena, folder, "latest.png"), error);
+    return write_sheet(previews, &sheet, run, step, error);
 }
 
 bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,

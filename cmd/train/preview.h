@@ -1,5 +1,5 @@
 /* Previews: a grid with a group of rows for each sampler, then the real pictures whose conditions they were given,
- * unless those are preview.prompts.
+ * unless those are preview.prompts. The margins name the samplers and the conditions.
  * The noise is the same every time, so one preview differs from the last only by what was learnt. */
 #pragma once
 
@@ -10,19 +10,21 @@
 
 /* The file of a step's preview, in a run folder. */
 const char *preview_path(Arena *arena, const char *run, int64_t step);
+/* The steps that have one, in rising order. */
+Steps preview_steps(Arena *arena, const char *run);
 
 /* Zeroed, it draws none. */
 typedef struct {
-    int64_t every;
+    int64_t every, last; /* steps */
     Drawings drawings;
-    int64_t count;    /* from each */
-    Dataset *prompts; /* a set of nothing else, to be encoded with the data; or NULL */
-    Batch given;      /* the model's conditions and its encoded text */
-    Batch real;       /* its subject or the pictures behind it; with prompts there are none */
+    int64_t count;                 /* from each */
+    Dataset *prompts;              /* a set of nothing else, to be encoded with the data; or NULL */
+    Batch given;                   /* the model's conditions and its encoded text */
+    Batch real;                    /* its subject or the pictures behind it; with prompts there are none */
+    NameList samplers, conditions; /* in words: for each drawing, and for each of `count` if the model takes any */
 } Previews;
 
-/* Sets up previews if any falls after step `done` and no later than `last`, and adds to `all` what they need of the
- * plan. */
+/* Sets up previews for the steps after `done`, and adds to `all` what they need of the plan. */
 bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *settings, const Model *model,
                    int64_t done, int64_t last, Error *error);
 /* Reads their conditions and the real pictures, once all is encoded. */

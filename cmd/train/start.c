@@ -106,6 +106,9 @@ bool start_find(Start *out, const Invocation *call, const Settings *settings, co
     if (run->holds_run && (!settings_load(&out->settings, arena, path_join(arena, own, CONFIG_FILE), NULL, error) ||
                            !check_same_run(arena, out, settings, resume, error)))
         return false;
+    if (resume && !out->folder)
+        warning("%s has no checkpoint to resume, so this starts at step 0%s", run->name,
+                run->holds_run ? "" : "; if the run is elsewhere, give its run.dir");
     if (!out->borrowed)
         return true;
     if (!settings_load(&out->settings, arena, path_join(arena, out->folder, CONFIG_FILE), NULL, error))

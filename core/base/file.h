@@ -103,3 +103,5 @@ bool file_commit(NewFile *file, Error *error);
 void file_discard(NewFile *file);
 /* Creates, writes, reads back and commits. */
 bool file_replace(const char *path, const void *bytes, int64_t size, Error *error);
+/* The same with what `print` makes of `subject`. */
+bool file_print(const char *path, void (*print)(FILE *out, const void *subject), const void *subject, Error *error);

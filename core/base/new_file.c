@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -135,4 +136,17 @@ bool file_replace(const char *path, const void *bytes, int64_t size, Error *erro
     file_discard(&file);
     arena_free(&arena);
     return done;
+}
+
+bool file_print(const char *path, void (*print)(FILE *out, const void *subject), const void *subject, Error *error)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+    if (out)
+        print(out, subject);
+    const bool written = out && fclose(out) == 0 ? file_replace(path, text, (int64_t)size, error)
+                                                 : error_system(error, "cannot write %s: out of memory", path);
+    free(text);
+    return written;
 }

@@ -41,22 +41,25 @@ static bool is_kept_for(const Option *option, const Branch *kind)
     return option->any_kind;
 }
 
-static bool is_dropped(const Section *section, const Branch *branch, const Tree *below, const Tree *above)
+/* The key above that clears this one, or NULL. */
+static const Branch *cleared_by(const Section *section, const Branch *branch, const Tree *below, const Tree *above)
 {
     const Option *option = find_option(section, branch->key);
     const Branch *rival = option && option->rival ? tree_find(above, option->rival) : NULL;
     if (rival && rival->value->kind != TREE_NULL)
-        return true;
+        return rival;
     /* Overrides are a layer each, but `model.dim=8 model.kind=x` still means the new kind's dim. */
     const Branch *kind = section ? new_kind(below, above) : NULL;
-    return kind && !(option && is_kept_for(option, kind) && is_kept_for(option, tree_find(below, "kind"))) &&
-           !text_equal(kind->origin.source, branch->origin.source);
+    const bool is_kept = !kind || text_equal(kind->origin.source, branch->origin.source) ||
+                         (option && is_kept_for(option, kind) && is_kept_for(option, tree_find(below, "kind")));
+    return is_kept ? NULL : kind;
 }
 
 /* `sections` is given for the top map, and `section` for a map directly in it. */
-static const Tree *merge(Arena *arena, const Section *sections, const Section *section, const Tree *below,
+static const Tree *merge(Config *config, const Section *sections, const Section *section, const Tree *below,
                          const Tree *above)
 {
+    Arena *arena = config->arena;
     if (!below || below->kind != TREE_MAP)
         return above;
     /* A heading with nothing under it takes nothing away. */
@@ -65,7 +68,12 @@ static const Tree *merge(Arena *arena, const Section *sections, const Section *s
     Tree *merged = new_map(arena);
     for (int64_t i = 0; i < below->branches.count; i++) {
         const Branch *branch = &below->branches.items[i];
-        if (!tree_find(above, branch->key) && !is_dropped(section, branch, below, above))
+        if (tree_find(above, branch->key))
+            continue;
+        const Branch *cause = cleared_by(section, branch, below, above);
+        if (cause)
+            LIST_PUSH(arena, config->dropped, (Dropped){section, *branch, *cause});
+        else
             LIST_PUSH(arena, merged->branches, *branch);
     }
     for (int64_t i = 0; i < above->branches.count; i++) {
@@ -73,7 +81,7 @@ static const Tree *merge(Arena *arena, const Section *sections, const Section *s
         const Branch *old = tree_find(below, branch.key);
         if (old)
             branch.value =
-                merge(arena, NULL, sections ? find_section(sections, branch.key) : NULL, old->value, branch.value);
+                merge(config, NULL, sections ? find_section(sections, branch.key) : NULL, old->value, branch.value);
         LIST_PUSH(arena, merged->branches, branch);
     }
     return merged;
@@ -81,7 +89,7 @@ static const Tree *merge(Arena *arena, const Section *sections, const Section *s
 
 void config_apply(Config *config, const Tree *layer)
 {
-    config->tree = merge(config->arena, config->sections, NULL, config->tree, layer);
+    config->tree = merge(config, config->sections, NULL, config->tree, layer);
 }
 
 static const Tree *without_key(Arena *arena, const Tree *map, const char *key)

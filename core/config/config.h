@@ -31,11 +31,18 @@ typedef struct {
     unsigned (*unset)(const void *values);
 } Section;
 
+/* A key that a later layer has cleared, with a new `kind` or with its rival. */
+typedef struct {
+    const Section *section;
+    Branch key, cause;
+} Dropped;
+
 /* With a NULL tree, every key has its default. */
 typedef struct {
     Arena *arena;
     const Section *sections;
     const Tree *tree;
+    LIST(Dropped) dropped;
 } Config;
 
 /* Makes the tree that of a file over its bases. */
@@ -44,6 +51,10 @@ bool config_load(Config *config, const char *path, Error *error);
 void config_apply(Config *config, const Tree *layer);
 /* Checks every key and value, and fills the struct that the sections describe. */
 bool config_read(const Config *config, void *values, Error *error);
+
+/* For a config that reads: warns of values that a new `kind` has put back to their defaults, and of an argument that
+ * its rival has cleared. */
+void config_warn_of_resets(const Config *config, const void *values);
 
 /* A layer that sets one key, such as "train.steps". */
 const Tree *layer_of(Arena *arena, const char *key, const Tree *value, Origin origin);

@@ -1,6 +1,8 @@
 /* Writes, compares and documents configs, all from their option tables. */
 #include "core/config/print.h"
 
+#include <string.h>
+
 /* An option, and the struct that holds its value. */
 typedef struct {
     Option option;
@@ -25,17 +27,30 @@ static Fields fields_of(Arena *arena, const Section *section, const void *values
     return fields;
 }
 
-const char *config_text(Arena *arena, const Section *sections, const void *values)
+KeyValues config_values(Arena *arena, const Section *sections, const void *values)
 {
-    const char *text = "";
+    KeyValues all = {0};
     for (const Section *section = sections; section->name; section++) {
-        text = text_format(arena, "%s%s:\n", text, section->name);
         const Fields fields = fields_of(arena, section, values);
         unsigned unset = section->unset ? section->unset((const char *)values + section->offset) : 0;
         for (const Field *field = fields.items; field < fields.items + fields.count; field++, unset >>= 1)
             if (!(unset & 1))
-                text = text_format(arena, "%s  %s: %s\n", text, field->option.key,
-                                   option_text(arena, &field->option, field->values));
+                LIST_PUSH(arena, all,
+                          (KeyValue){text_format(arena, "%s.%s", section->name, field->option.key),
+                                     option_text(arena, &field->option, field->values)});
+    }
+    return all;
+}
+
+const char *config_text(Arena *arena, const Section *sections, const void *values)
+{
+    const KeyValues all = config_values(arena, sections, values);
+    const char *text = "", *heading = "";
+    for (const KeyValue *at = all.items; at < all.items + all.count; at++) {
+        const int dot = (int)strcspn(at->key, ".");
+        if (strncmp(heading, at->key, (size_t)dot + 1) != 0)
+            text = text_format(arena, "%s%.*s:\n", text, dot, heading = at->key);
+        text = text_format(arena, "%s  %s: %s\n", text, at->key + dot + 1, at->value);
     }
     return text;
 }

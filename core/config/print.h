@@ -9,6 +9,15 @@
 const char *config_text(Arena *arena, const Section *sections, const void *values);
 
 typedef struct {
+    const char *key, *value; /* "optim.lr", and YAML */
+} KeyValue;
+
+typedef LIST(KeyValue) KeyValues;
+
+/* Every key that has a value, in the tables' order. */
+KeyValues config_values(Arena *arena, const Section *sections, const void *values);
+
+typedef struct {
     const char *key;            /* "optim.lr" */
     const char *before, *after; /* as YAML */
 } Difference;

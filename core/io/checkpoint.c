@@ -72,15 +72,29 @@ static int compare_steps(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-Steps checkpoint_steps(Arena *arena, const char *run)
+Steps steps_named(Arena *arena, NameList names, const char *ending)
 {
     Steps steps = {0};
-    const NameList names = list_entries(arena, run);
-    for (int64_t i = 0; i < names.count; i++)
-        if (step_named(names.items[i]) >= 0 && has_any_file(arena, checkpoint_entry(arena, run, names.items[i])))
-            LIST_PUSH(arena, steps, step_named(names.items[i]));
+    for (int64_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        const int64_t step = text_ends_with(name, ending)
+                                 ? step_named(text_format(arena, "%.*s", (int)(strlen(name) - strlen(ending)), name))
+                                 : -1;
+        if (step >= 0)
+            LIST_PUSH(arena, steps, step);
+    }
     if (steps.count)
         qsort(steps.items, (size_t)steps.count, sizeof *steps.items, compare_steps);
+    return steps;
+}
+
+Steps checkpoint_steps(Arena *arena, const char *run)
+{
+    const Steps named = steps_named(arena, list_entries(arena, run), "");
+    Steps steps = {0};
+    for (int64_t i = 0; i < named.count; i++)
+        if (has_any_file(arena, checkpoint_path(arena, run, named.items[i])))
+            LIST_PUSH(arena, steps, named.items[i]);
     return steps;
 }
 

@@ -8,6 +8,7 @@
  * host's name or the run folder's path. */
 #pragma once
 
+#include "core/base/file.h"
 #include "core/base/schema.h"
 #include "core/io/checksums.h"
 
@@ -70,6 +71,8 @@ Label step_name(int64_t step);
 
 typedef LIST(int64_t) Steps;
 
+/* The steps of those names that are a step_name and then `ending`, in rising order. */
+Steps steps_named(Arena *arena, NameList names, const char *ending);
 /* Those that a run has saved, in rising order, and that still have the names of their steps. */
 Steps checkpoint_steps(Arena *arena, const char *run);
 /* The path of a name in a run's checkpoints folder, and that of a step there. */

@@ -1,11 +1,10 @@
 /* Turns a Checkpoint into JSON and back. */
 #include "core/io/manifest.h"
 
-#include "core/base/escape.h"
+#include "core/base/json.h"
 #include "core/io/safetensors.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,10 +31,7 @@ static int64_t attribute_count(const Schema *schema)
 
 static json_t *pack_names(Arena *arena, const char *const *names, int64_t count)
 {
-    json_t *list = names ? json_array() : json_null();
-    for (int64_t i = 0; names && i < count; i++)
-        json_array_append_new(list, json_string(escape_bytes(arena, names[i])));
-    return list;
+    return names ? json_names(arena, names, count) : json_null();
 }
 
 static json_t *pack_data(Arena *arena, const Schema *schema, int64_t rows)
@@ -59,7 +55,7 @@ static json_t *pack_frozen(Arena *arena, const FrozenList *frozen)
     json_t *list = json_array();
     for (int64_t i = 0; i < frozen->count; i++) {
         const FrozenWeights *weights = &frozen->items[i];
-        json_t *path = weights->path ? json_string(escape_bytes(arena, weights->path)) : json_null();
+        json_t *path = weights->path ? json_name(arena, weights->path) : json_null();
         json_array_append_new(
             list,
             json_pack(FROZEN_PATTERN, "component", weights->component, "path", path, "checksum",
@@ -261,19 +257,56 @@ static bool unpack(Checkpoint *out, Arena *arena, json_t *root, Error *error)
     return true;
 }
 
+static json_t *load(Mapping text, Error *error)
+{
+    json_error_t syntax;
+    json_t *root = json_loadb((const char *)text.bytes, (size_t)text.size, 0, &syntax);
+    if (!root)
+        error_input(error, MANIFEST_FILE " is damaged at line %d (%s); use another checkpoint", syntax.line,
+                    syntax.text);
+    return root;
+}
+
 bool manifest_read(Checkpoint *out, Arena *arena, const char *folder, Error *error)
 {
     *out = (Checkpoint){.data.source = folder};
     Mapping text;
     if (!file_map(&text, path_join(arena, folder, MANIFEST_FILE), error))
         return false;
-    json_error_t syntax;
-    json_t *root = json_loadb((const char *)text.bytes, (size_t)text.size, 0, &syntax);
+    json_t *root = load(text, error);
     file_unmap(&text);
-    if (!root)
-        return error_input(error, MANIFEST_FILE " is damaged at line %d (%s); use another checkpoint", syntax.line,
-                           syntax.text);
-    const bool unpacked = unpack(out, arena, root, error);
+    const bool unpacked = root && unpack(out, arena, root, error);
     json_decref(root);
     return unpacked && read_kept(out, arena, path_join(arena, folder, KEPT_FILE), error);
+}
+
+const char *manifest_text(Arena *arena, const Checkpoint *checkpoint)
+{
+    json_t *root = pack(arena, checkpoint), *kept = json_array();
+    for (int64_t i = 0; i < checkpoint->kept.count * attribute_count(&checkpoint->data); i++)
+        json_array_append_new(kept, json_real(checkpoint->kept.values[i]));
+    json_object_set_new(root, "kept", kept);
+    return json_text(arena, root, JSON_COMPACT);
+}
+
+static bool unpack_kept(Checkpoint *out, Arena *arena, const json_t *list, Error *error)
+{
+    const int64_t width = attribute_count(&out->data), count = (int64_t)json_array_size(list);
+    if (width == 0)
+        return true;
+    float *values = ARENA_NEW(arena, float, count);
+    for (int64_t i = 0; i < count; i++)
+        values[i] = (float)json_number_value(json_array_get(list, (size_t)i));
+    out->kept = (KeptRows){values, count / width};
+    return out->kept.count > 0 || error_input(error, "it has no rows of %" PRId64 " attributes", width);
+}
+
+bool manifest_parse(Checkpoint *out, Arena *arena, const char *text, const char *source, Error *error)
+{
+    *out = (Checkpoint){.data.source = source};
+    json_t *root = load((Mapping){(const uint8_t *)text, (int64_t)strlen(text)}, error);
+    const bool unpacked =
+        root && unpack(out, arena, root, error) && unpack_kept(out, arena, json_object_get(root, "kept"), error);
+    json_decref(root);
+    return unpacked;
 }

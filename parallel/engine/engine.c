@@ -28,7 +28,7 @@ static bool decide(Verdict *verdict, Engine *engine, const PlanRequest *request)
     verdict->parallel = request_parallel(request);
     if (!plan_check_weights_fit(engine->backend, request, &verdict->error))
         return false;
-    if (!verdict->parallel.open || !request->training)
+    if (!verdict->parallel.automatic || !request->training)
         return plan_choose(&verdict->choice, engine->backend, request, &verdict->error);
     const char *named = verdict->parallel.hardware;
     Machine machine;

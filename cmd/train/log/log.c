@@ -63,29 +63,9 @@ void log_preview(Log *log, int64_t step)
 
 typedef struct {
     Log *log;
-    LIST(int64_t) previews; /* their steps, in order */
-    int64_t told;           /* of those */
+    Steps previews;
+    int64_t told; /* of those */
 } Past;
-
-static int compare_steps(const void *a, const void *b)
-{
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-static void find_previews(Past *past, Arena *arena)
-{
-    NameList names;
-    Error none;
-    if (!folder_list(&names, arena, path_join(arena, past->log->setup.folder->path, PREVIEWS_FOLDER), &none))
-        return;
-    for (int64_t i = 0; i < names.count; i++) {
-        const int64_t step = strtoll(names.items[i] + strcspn(names.items[i], "0123456789"), NULL, 10);
-        if (text_equal(names.items[i], text_format(arena, "%s.png", step_name(step).text)))
-            LIST_PUSH(arena, past->previews, step);
-    }
-    if (past->previews.count)
-        qsort(past->previews.items, (size_t)past->previews.count, sizeof(int64_t), compare_steps);
-}
 
 static void recall_previews(Past *past, int64_t through)
 {
@@ -105,7 +85,7 @@ static bool open_metrics(Log *log, Error *error)
     const LogSetup *setup = &log->setup;
     Arena arena = {0};
     Past past = {.log = log};
-    find_previews(&past, &arena);
+    past.previews = preview_steps(&arena, setup->folder->path);
     const MetricsReader reader = {recall_line, &past};
     const bool opened = metrics_open(&log->metrics, setup->arena, setup->folder->path, setup->logged, reader, error);
     recall_previews(&past, setup->logged);

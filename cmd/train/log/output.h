@@ -19,9 +19,3 @@ typedef struct {
 } LogOutput;
 
 extern const LogOutput report_output, tensorboard_output, wandb_output, trace_output;
-
-/* Replaces a file, whole or not at all, with what `print` makes of `subject`. */
-bool output_write(const char *path, void (*print)(FILE *out, const void *subject), const void *subject, Error *error);
-
-/* The text of report.html and of scripts/send_to_wandb.py. */
-extern const char report_page[], wandb_script[];

@@ -135,7 +135,7 @@ static bool trace_close(void *output, Error *error)
     const int rank = world_rank_info(trace->setup->engine->world).rank;
     const char *folder = path_join(&trace->arena, trace->setup->folder->path, "traces");
     const char *path = text_format(&trace->arena, "%s/rank_%d.json", folder, rank);
-    const bool written = folder_create(folder, error) && output_write(path, print_trace, trace, error);
+    const bool written = folder_create(folder, error) && file_print(path, print_trace, trace, error);
     if (written)
         print_table(&trace->timeline, run_folder_reword(trace->setup->folder, &trace->arena, path));
     arena_free(&trace->arena);

@@ -1,6 +1,7 @@
 /* Starts scripts/send_to_wandb.py, and notices if it ends. The helper follows the run folder's files at its own pace,
  * so training never waits for it. Its standard input is a socket: it writes a byte there once it has found W&B's
  * client, and the socket's closing tells it that the launch is over, however that came about. */
+#include "cmd/common/embedded.h"
 #include "cmd/train/log/output.h"
 #include "core/base/host.h"
 #include "core/config/print.h"
@@ -62,7 +63,7 @@ static bool write_request(const LogSetup *setup, const char *path, Error *error)
     json_t *request =
         json_pack("{s:s, s:s?, s:s?, s:s?, s:o, s:o}", "project", wandb->project, "name", wandb->name, "entity",
                   wandb->entity, "group", wandb->group, "tags", tags, "config", json_of(config));
-    const bool written = output_write(path, print_json, request, error);
+    const bool written = file_print(path, print_json, request, error);
     json_decref(request);
     return written;
 }

@@ -1,5 +1,5 @@
 /* Adds values to a curve, and halves its points when it is full. */
-#include "cmd/train/log/curve.h"
+#include "cmd/common/page/curve.h"
 
 #include <math.h>
 

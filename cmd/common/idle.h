@@ -1,0 +1,7 @@
+/* Keys that training would pass over, because of other keys, of the model or of the data. */
+#pragma once
+
+#include "cmd/common/settings.h"
+
+/* Warns of each that does not have its default. */
+void warn_of_idle_keys(const Invocation *call, const Settings *settings, const Model *model);
