@@ -47,7 +47,8 @@ static size_t fitting(const char *text, int64_t width)
 static const char *find_break(const char *text, size_t length)
 {
     const char *comma = memrchr(text, ',', length);
-    return comma && comma[1] == ' ' && comma - text > (ptrdiff_t)length / 2 ? comma + 1 : memrchr(text, ' ', length + 1);
+    return comma && comma[1] == ' ' && comma - text > (ptrdiff_t)length / 2 ? comma + 1
+                                                                            : memrchr(text, ' ', length + 1);
 }
 
 static Block wrap(Arena *arena, const char *label, int64_t width, int64_t most_lines)

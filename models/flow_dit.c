@@ -18,9 +18,9 @@ static const Option options[] = {
     {"rope_base", OPTION_REAL(FlowDit, rope_base), .fallback = "4126", .min = 1,
      .help = "base of the rotary frequencies"},
     {"cond_dropout", OPTION_REAL(FlowDit, cond_dropout), .fallback = "0.1", .max = 1,
-     .help = "share of samples trained without their condition, which guidance needs"},
+     .help = "share of samples trained without their condition, which classifier-free guidance needs"},
     {"t_dist", OPTION_CHOICE(FlowDit, t_dist, time_distribution_names), .fallback = "parabolic",
-     .help = "distribution of the training times"},
+     .help = "distribution of the training timesteps"},
     {0},
 };
 

@@ -13,7 +13,7 @@ static const Option options[] = {
     TRANSFORMER_OPTIONS(LatentDit),
     {"patch", OPTION_INT(LatentDit, patch), .fallback = "2", .min = 1, .help = "cells along the side of a token"},
     {"t_dist", OPTION_CHOICE(LatentDit, t_dist, time_distribution_names), .fallback = "logit_normal",
-     .help = "distribution of the training times"},
+     .help = "distribution of the training timesteps"},
     {0},
 };
 

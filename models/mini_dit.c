@@ -13,7 +13,7 @@ static const Option options[] = {
     {"heads", OPTION_INT(MiniDit, heads), .fallback = "4", .min = 1, .help = "attention heads; must divide dim"},
     {"patch", OPTION_INT(MiniDit, patch), .fallback = "4", .min = 1, .help = "pixels along the side of a token"},
     {"cond_dropout", OPTION_REAL(MiniDit, cond_dropout), .fallback = "0.1", .max = 1,
-     .help = "share of samples trained without their class, which guidance needs"},
+     .help = "share of samples trained without their class, which classifier-free guidance needs"},
     {0},
 };
 

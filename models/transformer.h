@@ -23,7 +23,7 @@ typedef struct {
     {"value_residual", OPTION_BOOL(Spec, body.value_residual), .fallback = "false",                                    \
      .help = "mixes the first layer's attention values into every layer's"},                                           \
     {"cond_dropout", OPTION_REAL(Spec, body.cond_dropout), .fallback = "0.1", .max = 1,                                \
-     .help = "share of samples trained with the null class, which guidance needs"}
+     .help = "share of samples trained with the null class, which classifier-free guidance needs"}
 // clang-format on
 
 /* For `configure`: checks the keys, and sets the traits that follow from them. */

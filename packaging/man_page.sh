@@ -30,13 +30,14 @@ or
 A run is the same in any parallel layout, and any layout resumes any checkpoint.
 Results go to standard output, and progress to standard error.
 .PP
-Every command takes overrides of the keys listed below. The value is YAML, and the last one wins.
+Every command takes overrides of the keys listed below, and warns of any that it does not read.
+The value is YAML, and the last one wins.
 .SH COMMANDS
 EOF
 for command in $("$ftrain" help | awk '/^  [a-z]/ && $1 != "help" { print $1 }'); do
     "$ftrain" help "$command" | sed '$d' | escape | awk '
         sub(/^usage: /, "") { sub(/ \[flags.*/, ""); print ".SS " $0; next }
-        match($0, /^  [^ ]+( [A-Z][A-Za-z]*)? +/) { print ".TP\n.B " substr($0, 3, RLENGTH - 2) "\n\\&" substr($0, RLENGTH + 1); next }
+        match($0, /^  [^ ]+( [A-Z][A-Za-z,]*)? +/) { print ".TP\n.B " substr($0, 3, RLENGTH - 2) "\n\\&" substr($0, RLENGTH + 1); next }
         NF'
 done
 echo '.SH "CONFIG KEYS"'
@@ -59,6 +60,22 @@ Stopped early, with a checkpoint saved. The same command carries on.
 .TP
 .B 1
 Any other failure.
+.SH ENVIRONMENT
+.TP
+.BR HF_HUB_CACHE ", " HF_HOME
+Hugging Face's cache, where a network that is named as on the hub is looked for.
+.TP
+.B FLUX_MODEL
+The default of model.path.
+.TP
+.B XDG_CACHE_HOME
+The folder that holds the default data.cache.
+.TP
+.BR FTRAIN_CUDNN=0 ", " FTRAIN_CUDA_GRAPHS=0
+Do without cuDNN, or without CUDA graphs.
+.TP
+.B FTRAIN_CUDA_LIB
+Another build of the CUDA backend to load.
 .SH FILES
 These are under the prefix that ftrain was installed to.
 .B ftrain help
@@ -73,6 +90,10 @@ The README and the rest of the manual.
 .nf
 ftrain train configs/photos_small.yaml data.path=holiday
 ftrain sample runs/photos_small \-\-count 64 \-\-out grid.png
+ftrain compare runs
+ftrain export runs/photos_small model.safetensors
+ftrain sample model.safetensors \-\-out grid.png
+ftrain plan configs/photos_flow.yaml data.path=holiday \-\-hardware h100 \-\-nodes 2
 mpirun \-n 4 \-\-bind\-to none ftrain train configs/photos_flow.yaml parallel.data=fsdp
 .fi
 EOF

@@ -21,7 +21,7 @@ const Option parallel_options[] = {
     {"tp", OPTION_INT(Parallel, tp), .fallback = "1", .min = 1, .max = MOST_RANKS,
      .help = "ranks that split each layer"},
     {"sequence", OPTION_BOOL(Parallel, sequence), .fallback = "false",
-     .help = "with tp: splits what lies between the products too, by token"},
+     .help = "with tp: splits what lies between the matmuls too, by token"},
     {"pp", OPTION_INT(Parallel, pp), .fallback = "1", .min = 1, .max = MOST_RANKS,
      .help = "ranks that share out the layers, as a pipeline"},
     {"virtual_stages", OPTION_INT(Parallel, virtual_stages), .fallback = "1", .min = 1, .max = 1000,

@@ -142,11 +142,11 @@ static void samples_are_asked_for_by_name_however_it_is_spelled(void **state)
     assert_failed(
         FTRAIN(scratch, "sample", "run", "--class", "0,1,CAF\u00C9", "--count", "3", "--steps", "1", "--out", "drawn/"),
         0, "no class is called '0', so that is taken as a number, which is the class called '1'");
-    assert_contains(text_of(scratch, "drawn/labels.csv"), "000001.png,0,1\n000002.png,2,cafe");
+    assert_contains(text_of(scratch, "drawn/labels.csv"), "000001.png,0,1,0,euler,1,1,,,,\n000002.png,2,cafe");
 
     write_set(scratch, "given.safetensors", "[\"2\", \"1\"]", LABELS(0, 1, 0));
     FTRAIN_OK(scratch, "sample", "run", "--inputs", "given.safetensors", "--steps", "1", "--out", "given/");
-    assert_contains(text_of(scratch, "given/labels.csv"), "000000.png,1,2\n000001.png,0,1\n");
+    assert_contains(text_of(scratch, "given/labels.csv"), "000000.png,1,2,0,euler,1,1,,,,\n000001.png,0,1,");
 }
 
 int main(void)

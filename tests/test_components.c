@@ -335,7 +335,7 @@ static void a_trained_models_decoder_runs_in_any_layout_and_in_tiles(void **stat
     script_run(scratch, &script);
     const Picture picture = picture_at(scratch, "out0/000004.png");
     assert_true(picture.width == 20 && picture.height == 12);
-    assert_contains(text_of(scratch, "out3/labels.csv"), "000004.png,1\n");
+    assert_contains(text_of(scratch, "out3/labels.csv"), "000004.png,1,");
     assert_true(levels_apart(scratch, "out0/000003.png", "out0/000004.png") > 20);
     /* This decoder looks at one cell at a time, so tiles change nothing. */
     for (int i = 1; i < COUNT; i++)

@@ -42,18 +42,6 @@ static bool same_sample(Scratch *scratch, const char *name, int64_t row, const c
     return same;
 }
 
-/* The text of a PNG's uncompressed iTXt chunk. */
-static const char *caption(Scratch *scratch, const char *name, const char *key)
-{
-    int64_t size = 0;
-    const char *png = scratch_read(scratch, scratch_path(scratch, name), &size);
-    const char *start = text_format(&scratch->arena, "iTXt%s", key),
-               *chunk = memmem(png, (size_t)size, start, strlen(start) + 1);
-    assert_non_null(chunk);
-    const int length = (uint8_t)chunk[-2] << 8 | (uint8_t)chunk[-1], header = (int)strlen(key) + 5;
-    return text_format(&scratch->arena, "%.*s", length - header, chunk + 4 + header);
-}
-
 /* ---- Against diffusers ---- */
 
 static void every_layout_draws_what_diffusers_does(void **state)
@@ -146,9 +134,9 @@ static void each_line_of_a_file_is_drawn_as_if_alone(void **state)
                  "a fox\r\n\n  \nthe café\nrain");
     const Outcome outcome = FTRAIN_OK(scratch, SMALL, "--prompts", "prompts.txt", "--count", "3", "--out", "one/");
     assert_int_equal(occurrences(outcome.err, " parameters"), 5);
-    assert_string_equal(caption(scratch, "one/000002.png", "prompt"), "a fox");
-    assert_string_equal(caption(scratch, "one/000003.png", "prompt"), "the café");
-    assert_string_equal(caption(scratch, "one/000008.png", "prompt"), "rain");
+    assert_string_equal(png_text(scratch, "one/000002.png", "prompt"), "a fox");
+    assert_string_equal(png_text(scratch, "one/000003.png", "prompt"), "the café");
+    assert_string_equal(png_text(scratch, "one/000008.png", "prompt"), "rain");
     assert_false(path_is_file(scratch_path(scratch, "one/000009.png")));
     assert_true(path_is_file(scratch_path(scratch, "one/flux_results.json")));
 
@@ -221,10 +209,16 @@ static void a_picture_records_its_prompt_and_settings(void **state)
                                       "--guidance", "2.5", "--tiled");
     assert_string_equal(outcome.out, "flux.png\n");
     assert_contains(outcome.err, "step 2/2");
-    assert_string_equal(caption(scratch, "flux.png", "prompt"), "\"café\": #1, [x]");
-    assert_string_equal(caption(scratch, "flux.png", "settings"),
-                        "{\"seed\": 7, \"first\": 3, \"count\": 1, \"steps\": 2, \"width\": 32, \"height\": 16, "
-                        "\"guidance\": 2.5, \"text_length\": 32, \"tiled\": true, \"precision\": \"fp32\"}");
+    assert_string_equal(png_text(scratch, "flux.png", "prompt"), "\"café\": #1, [x]");
+    assert_string_equal(
+        png_text(scratch, "flux.png", "settings"),
+        "{\"seed\": 7, \"cfg\": 1.0, \"width\": 32, \"height\": 16, \"precision\": \"fp32\", \"solver\": \"euler\", "
+        "\"steps\": 2, \"guidance\": 2.5, \"text_length\": 32, \"tiled\": true, \"first\": 3, \"count\": 1}");
+    scratch_text(scratch, "prompts.txt", "a cat\na dog, \"running\"\n");
+    FTRAIN_OK(scratch, SMALL, "--prompts", "prompts.txt", "--out", "out/");
+    assert_string_equal(text_of(scratch, "out/labels.csv"),
+                        "file" SETTINGS_HEADER "000000.png,42,euler,2,1,3.5,,,a cat\n"
+                        "000001.png,42,euler,2,1,3.5,,,\"a dog, \"\"running\"\"\"\n");
     assert_string_equal(FTRAIN_OK(scratch, SMALL, "--prompt", " ").out, "flux_2.png\n");
 }
 

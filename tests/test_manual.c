@@ -21,6 +21,9 @@ static void the_manual_page_has_the_commands_flags_and_keys(void **state)
     const char *page = output_of(*state, ARGUMENTS(repository_path(*state, "packaging/man_page.sh")));
     assert_contains(page, ".SS ftrain export SOURCE OUT\n");
     assert_contains(page, ".SS ftrain doctor\n");
+    assert_contains(page, ".SS ftrain compare RUN...\n");
+    assert_contains(page, ".TP\n.B \\-\\-nodes N");
+    assert_contains(page, ".TP\n.B \\-\\-cfg\\-interval A,B");
     assert_contains(page, ".TP\n.B \\-\\-top\\-k N");
     assert_contains(page, ".TP\n\\fBoptim.lr: 2.0e\\-4\\fR\nthe learning rate\n");
 }
@@ -28,6 +31,7 @@ static void the_manual_page_has_the_commands_flags_and_keys(void **state)
 /* `words` are the line as bash breaks it up. */
 static const char *completions(Scratch *scratch, const char *line, const char *words)
 {
+    scratch_text(scratch, "tests", "");
     const char *script =
         text_format(&scratch->arena,
                     "source '%s'; COMP_LINE='%s'; COMP_POINT=${#COMP_LINE}; COMP_WORDS=(%s);"
@@ -39,7 +43,13 @@ static const char *completions(Scratch *scratch, const char *line, const char *w
 static void bash_completes_commands_flags_keys_and_choices_and_leaves_files_alone(void **state)
 {
     assert_string_equal(completions(*state, "ftrain e", "ftrain e"), "eval export");
-    assert_string_equal(completions(*state, "ftrain help c", "ftrain help c"), "config");
+    assert_string_equal(completions(*state, "ftrain help c", "ftrain help c"), "compare config");
+    assert_string_equal(completions(*state, "ftrain plan a --n", "ftrain plan a --n"), "--nodes");
+    assert_string_equal(completions(*state, "ftrain plan a --hardware h", "ftrain plan a --hardware h"), "h100 h200");
+    assert_string_equal(completions(*state, "ftrain score a --solver h", "ftrain score a --solver h"), "heun");
+    assert_string_equal(completions(*state, "ftrain compare a run", "ftrain compare a run"), "");
+    assert_string_equal(completions(*state, "ftrain export a mo", "ftrain export a mo"), "");
+    assert_string_equal(completions(*state, "ftrain score a tes", "ftrain score a tes"), "tests");
     assert_string_equal(completions(*state, "ftrain sample run --tr", "ftrain sample run --tr"), "--trajectory");
     assert_string_equal(completions(*state, "ftrain train a model.di", "ftrain train a model.di"), "model.dim=");
     assert_string_equal(completions(*state, "ftrain train a parallel.data=z", "ftrain train a parallel.data = z"),

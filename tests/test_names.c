@@ -37,8 +37,10 @@ static void class_names_stay_text_in_terminals_and_csv(void **state)
     }
     FTRAIN_OK(scratch, "sample", "run", "--out", "out/");
     assert_string_equal(text_of(scratch, "out/labels.csv"),
-                        "file,label,name\n000000.png,0,-1\n000001.png,1,'=1+1\n000002.png,2,\"'@a,\"\"b\"\"\"\n"
-                        "000003.png,3,caf\\xE9\n000004.png,4,dog\\x1B[2J\n000005.png,5,two\\x0Alines\n");
+                        "file,label,name" SETTINGS_HEADER "000000.png,0,-1" TINY_SETTINGS
+                        "000001.png,1,'=1+1" TINY_SETTINGS "000002.png,2,\"'@a,\"\"b\"\"\"" TINY_SETTINGS
+                        "000003.png,3,caf\\xE9" TINY_SETTINGS "000004.png,4,dog\\x1B[2J" TINY_SETTINGS
+                        "000005.png,5,two\\x0Alines" TINY_SETTINGS);
 }
 
 static void a_run_folder_may_have_any_name(void **state)

@@ -144,7 +144,8 @@ static void a_last_row_without_a_newline_is_kept(void **state)
     Scratch *scratch = trained(state);
     scratch_text(scratch, "out/labels.csv", "file,label\nmine.png,2");
     FTRAIN_OK(scratch, "sample", "run", "--count", "1", "--out", "out/");
-    assert_string_equal(text_of(scratch, "out/labels.csv"), "file,label\nmine.png,2\n000000.png,0\n");
+    assert_string_equal(text_of(scratch, "out/labels.csv"),
+                        "file,label" SETTINGS_HEADER "mine.png,2,,,,,,,,\n000000.png,0" TINY_SETTINGS);
 }
 
 static void closed_streams_take_no_files_place(void **state)
@@ -153,7 +154,8 @@ static void closed_streams_take_no_files_place(void **state)
     tiny_setup(scratch, NULL);
     SHELL_OK(scratch, "$ftrain train tiny.yaml <&- >&- 2>&-; $ftrain sample run --count 2 --out out/ >&- 2>&-");
     assert_int_equal(read_metric(scratch, "run", "loss").count, 6);
-    assert_string_equal(text_of(scratch, "out/labels.csv"), "file\n000000.png\n000001.png\n");
+    assert_string_equal(text_of(scratch, "out/labels.csv"),
+                        "file" SETTINGS_HEADER "000000.png" TINY_SETTINGS "000001.png" TINY_SETTINGS);
     SHELL_OK(scratch, "{ $ftrain sample run --steps 100 --out late.png 2>&1; echo $? >status; } | true");
     assert_string_equal(text_of(scratch, "status"), "0\n");
     assert_failed(SHELL(scratch, "$ftrain plan tiny.yaml >/dev/full"), 1, "cannot write to stdout");

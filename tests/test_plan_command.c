@@ -257,6 +257,54 @@ static void bad_flags_configs_and_descriptions_are_refused(void **state)
     assert_failed(FTRAIN(scratch, "plan", "tiny.yaml", "validate.every=2"), 2, "cannot validate", "val_path");
 }
 
+static const char small_on_gpus[] =
+    "model: {kind: dit, dim: 512, layers: 2, heads: 2}\n"
+    "data: {kind: synthetic, shape: [4, 8, 8]}\n"
+    "train: {batch: 16, steps: 50}\npreview: {every: 0}\nparallel: {hardware: rtx4090}\n";
+
+static void nodes_share_the_ranks_and_a_network_between_them_is_slower(void **state)
+{
+    scratch_text(*state, "a.yaml", small_on_gpus);
+    json_t *two = PLAN(*state, "a.yaml", "--nodes", "2"), *one = PLAN(*state, "a.yaml", "--nodes", "1", "--ranks", "4");
+    assert_true(whole_at(two, "ranks") == 4 && whole_at(two, "nodes") == 2 && whole_at(one, "nodes") == 1);
+    assert_true(real_at(two, "estimated_step_ms") > 2 * real_at(one, "estimated_step_ms"));
+    json_decref(two);
+    json_decref(one);
+    assert_failed(FTRAIN(*state, "plan", "a.yaml", "--nodes", "3", "--ranks", "8"), 2,
+                  "does not divide among --nodes 3");
+    assert_failed(FTRAIN(*state, "plan", "a.yaml", "--nodes", "0"), 2, "not a number of nodes");
+}
+
+static void mfu_counts_no_work_that_is_recomputed_or_the_optimizers(void **state)
+{
+    scratch_text(*state, "a.yaml", small_on_gpus);
+    json_t *plain = PLAN(*state, "a.yaml"), *more = PLAN(*state, "a.yaml", "train.recompute=block", "optim.kind=muon");
+    assert_true(real_at(more, "flops_per_step") > 1.2 * real_at(plain, "flops_per_step"));
+    json_t *plans[] = {plain, more};
+    for (int i = 0; i < 2; i++) {
+        const double seconds = real_at(plans[i], "estimated_step_ms") / 1000;
+        assert_true(fabs(real_at(plans[i], "total_seconds") / (50 * seconds) - 1) < 1e-9);
+        assert_true(fabs(real_at(plans[i], "mfu") * seconds * 165e12 / real_at(plain, "flops_per_step") - 1) < 1e-9);
+    }
+    json_decref(plain);
+    json_decref(more);
+}
+
+static void auto_names_the_keys_that_hold_it_back(void **state)
+{
+    scratch_text(*state, "a.yaml", small_on_gpus);
+    json_t *unbound = PLAN(*state, "a.yaml", "parallel.auto=true"),
+           *held = PLAN(*state, "a.yaml", "parallel={auto: true, offload: true, tp: 1}", "train.micro_batch=1");
+    assert_int_equal(json_array_size(value_at(unbound, "held_back_by")), 0);
+    assert_int_equal(json_array_size(value_at(held, "held_back_by")), 2);
+    assert_string_equal(json_string_value(value_at(held, "held_back_by.0")), "parallel.offload");
+    json_decref(unbound);
+    json_decref(held);
+    assert_failed(FTRAIN(*state, "train", "a.yaml", "run.device=cpu", "model.dim=8", "train={steps: 1, micro_batch: 1}",
+                         "parallel={auto: true, hardware: cpu}"),
+                  0, "train.micro_batch holds it back", "give train.micro_batch=auto");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +319,9 @@ int main(void)
         SCRATCH_TEST(what_does_not_fit_is_told_settings_that_do),
         SCRATCH_TEST(every_built_in_description_gives_an_estimate_that_is_called_one),
         SCRATCH_TEST(bad_flags_configs_and_descriptions_are_refused),
+        SCRATCH_TEST(nodes_share_the_ranks_and_a_network_between_them_is_slower),
+        SCRATCH_TEST(mfu_counts_no_work_that_is_recomputed_or_the_optimizers),
+        SCRATCH_TEST(auto_names_the_keys_that_hold_it_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

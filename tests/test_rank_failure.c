@@ -123,13 +123,16 @@ static void a_bad_row_on_one_rank_ends_all_and_costs_no_step(void **state)
 static void a_bad_validation_row_on_one_rank_ends_all_without_a_score(void **state)
 {
     write_bad_tokens(*state, 5);
-    const Outcome trained = MPIRUN(*state, 2, "train", "gpt.yaml", "data.val_path=bad.safetensors", "validate.every=1");
+    SHELL_OK(*state, "cp bad.safetensors held.safetensors");
+    const Outcome trained =
+        MPIRUN(*state, 2, "train", "gpt.yaml", "data.val_path=held.safetensors", "validate.every=1");
     assert_said_once(trained, 2, "ftrain: ", "row 5 has the token 9");
     assert_string_equal(listing(*state, "run/checkpoints"), "latest, step_000001");
     assert_int_equal(read_metric(*state, "run", "val_loss").count, 0);
     /* The banner says how large a batch is. Its last row is the second rank's. */
     const Outcome early = assert_failed(MPIRUN(*state, 2, "eval", "run"), 2, ", batch ");
     write_bad_tokens(*state, strtol(strstr(early.err, ", batch ") + strlen(", batch "), NULL, 10) - 1);
+    SHELL_OK(*state, "cp bad.safetensors held.safetensors");
     const Outcome scored = MPIRUN(*state, 2, "eval", "run");
     assert_said_once(scored, 2, "ftrain: rank 1: ", "has the token 9");
     assert_string_equal(scored.out, "");

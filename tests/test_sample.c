@@ -114,13 +114,15 @@ static void a_folder_can_grow_but_only_force_replaces_its_pictures(void **state)
     Scratch *scratch = trained(state, "labels");
     FTRAIN_OK(scratch, "sample", "run", "--out", "out/", "--count", "2");
     FTRAIN_OK(scratch, "sample", "run", "--out", "out/", "--count", "2", "--first", "2");
-    const char *labels = "file,label\n000000.png,0\n000001.png,1\n000002.png,2\n000003.png,0\n";
+    const char *labels = "file,label" SETTINGS_HEADER "000000.png,0" TINY_SETTINGS "000001.png,1" TINY_SETTINGS
+                         "000002.png,2" TINY_SETTINGS "000003.png,0" TINY_SETTINGS;
     assert_failed(FTRAIN(scratch, "sample", "run", "--out", "out/", "--first", "3"), 2, "out/000003.png", "--force");
     assert_string_equal(text_of(scratch, "out/labels.csv"), labels);
     assert_string_equal(listing(scratch, "out"), "000000.png, 000001.png, 000002.png, 000003.png, labels.csv");
     FTRAIN_OK(scratch, "sample", "run", "--out", "out/", "--first", "2", "--count", "2", "--class", "1", "--force");
     assert_string_equal(text_of(scratch, "out/labels.csv"),
-                        "file,label\n000000.png,0\n000001.png,1\n000002.png,1\n000003.png,1\n");
+                        "file,label" SETTINGS_HEADER "000000.png,0" TINY_SETTINGS "000001.png,1" TINY_SETTINGS
+                        "000002.png,1" TINY_SETTINGS "000003.png,1" TINY_SETTINGS);
     scratch_text(scratch, "other/labels.csv", "someone's own\n");
     assert_failed(FTRAIN(scratch, "sample", "run", "--out", "other/"), 2, "other/labels.csv", "--force");
 }
@@ -132,7 +134,8 @@ static void classes_go_by_number_or_name(void **state)
               "\"class_names\": [\"cat\", \"sea \\\"dog\\\"\", \"bird\"]");
     FTRAIN_OK(scratch, "sample", "run", "--class", "Bird, 1", "--count", "3", "--out", "out/");
     assert_string_equal(text_of(scratch, "out/labels.csv"),
-                        "file,label,name\n000000.png,2,bird\n000001.png,1,\"sea \"\"dog\"\"\"\n000002.png,2,bird\n");
+                        "file,label,name" SETTINGS_HEADER "000000.png,2,bird" TINY_SETTINGS
+                        "000001.png,1,\"sea \"\"dog\"\"\"" TINY_SETTINGS "000002.png,2,bird" TINY_SETTINGS);
     const Floats cycling = SAMPLES(scratch, "run"), birds = SAMPLES(scratch, "run", "--class", "bird");
     assert_true(rows_apart(cycling, 2, birds, 2, 1) == 0 && rows_apart(cycling, 0, birds, 0, 1) > 0);
     assert_failed(FTRAIN(scratch, "sample", "run", "--class", "brid"), 2, "did you mean 'bird'?");
@@ -227,7 +230,22 @@ static void what_the_model_cannot_do_is_refused(void **state)
     scratch_tensors(scratch, "high.safetensors", &(StoredTensor){"labels", DTYPE_I32, SHAPE(1), (int32_t[]){3}}, 1);
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_failed(FTRAIN(scratch, "sample", "run", cases[i].first, cases[i].second), 2, cases[i].complaint);
-    assert_string_equal(listing(scratch, "run"), "checkpoints, config.yaml, metrics.jsonl, report.html");
+    assert_string_equal(listing(scratch, "run"), "checkpoints, config.yaml, metrics.jsonl, previews, report.html");
+}
+
+static void a_picture_records_how_it_was_drawn(void **state)
+{
+    Scratch *scratch = *state;
+    tiny_setup(scratch, "cond");
+    FTRAIN_OK(scratch, "train", "tiny.yaml", "preview.every=0");
+    FTRAIN_OK(scratch, "sample", "run", "--seed", "987", "--first", "5", "--count", "1", "--solver", "heun", "--cfg",
+              "2.25", "--cfg-interval", "0.25,0.75", "--attrs", "0,-1,2,-3", "--out", "out/");
+    assert_string_equal(
+        png_text(scratch, "out/000005.png", "settings"),
+        "{\"seed\": 987, \"cfg\": 2.25, \"width\": 4, \"height\": 4, \"precision\": \"fp32\", \"solver\": \"heun\", "
+        "\"steps\": 3, \"cfg_interval\": [0.25, 0.75], \"checkpoint_step\": 6, \"ema\": false, \"first\": 5, "
+        "\"count\": 1, \"attrs\": [\"0, 2\"]}");
+    assert_contains(text_of(scratch, "out/labels.csv"), "\n000005.png,1,0,1,0,987,heun,3,2.25,,,,\n");
 }
 
 int main(void)
@@ -244,6 +262,7 @@ int main(void)
         SCRATCH_TEST(attributes_change_real_rows),
         SCRATCH_TEST(inputs_replace_the_drawn_noise_and_classes),
         SCRATCH_TEST(what_the_model_cannot_do_is_refused),
+        SCRATCH_TEST(a_picture_records_how_it_was_drawn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

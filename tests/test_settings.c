@@ -7,13 +7,13 @@
 static void settings_that_contradict_are_warned_of_by_train_and_by_plan(void **state)
 {
     static const char *const cases[][2] = {
-        {"schedule={warmup: 4, warmdown: 3}", "take more than the run's 6 steps, so the rate jumps down"},
+        {"schedule={warmup: 4, warmdown: 3}", "take more than the run's 6 steps, so the learning rate jumps down"},
         {"schedule.warmup=7", "still rising at the end"},
         {"schedule.warmdown=7", "starts below optim.lr"},
         {"schedule.shape=cosine", "schedule.shape has no effect, since schedule.warmdown is 0"},
         {"schedule.start_factor=0.1", "schedule.start_factor has no effect"},
         {"schedule={warmdown: 2, end_factor: 10}", "not a percentage"},
-        {"optim.groups=[{match: '*.bias', freeze: true, lr: 1}]", "is frozen, so its rate has no effect"},
+        {"optim.groups=[{match: '*.bias', freeze: true, lr: 1}]", "is frozen, so its learning rate has no effect"},
         {"optim.weight_decay=50", "takes away the whole of every weight"},
         {"train.init_skip=a", "train.init is not set"},
         {"train.micro_batch=8", "more than train.batch=4"},

@@ -29,7 +29,7 @@ static void each_step_has_a_line_of_metrics(void **state)
     assert_string_equal(outcome.out, "run/checkpoints/step_000006\n");
     assert_failed(outcome, 0, "cpu", "fp32, 1 thread", "micro-batch 2", "step 6/6");
     assert_null(strchr(outcome.err, '\r'));
-    assert_string_equal(listing(scratch, "run"), "checkpoints, config.yaml, metrics.jsonl, report.html");
+    assert_string_equal(listing(scratch, "run"), "checkpoints, config.yaml, metrics.jsonl, previews, report.html");
     assert_contains(text_of(scratch, "run/config.yaml"), "device: auto\n");
     assert_int_equal(read_metric(scratch, "run", "step").count, 6);
     for (int i = 0; i < 6; i++) {
@@ -168,14 +168,6 @@ static void saving_can_go_by_the_clock(void **state)
     assert_string_equal(listing(scratch, "seldom/checkpoints"), "latest, step_000006");
 }
 
-/* Of a preview that is two pictures wide. */
-static int64_t preview_rows(Scratch *scratch, const char *name)
-{
-    const Picture picture = picture_at(scratch, name);
-    const int64_t border = (picture.width - 2 * (int64_t)TINY_SIDE) / 3;
-    return picture.height / (TINY_SIDE + border);
-}
-
 static void previews_show_each_sampler_and_leave_the_run_alone(void **state)
 {
     Scratch *scratch = *state;
@@ -183,19 +175,30 @@ static void previews_show_each_sampler_and_leave_the_run_alone(void **state)
     TRAIN(scratch, "run={dir: shown, precision: bf16}", "optim.ema=0.9", "preview={every: 2, count: 2}",
           "train.steps=5");
     TRAIN(scratch, "run={dir: blind, precision: bf16}", "optim.ema=0.9", "preview.every=0", "train.steps=5");
-    assert_string_equal(listing(scratch, "shown/previews"), "latest.png, step_000002.png, step_000004.png");
-    assert_true(same_bytes(scratch, "shown/previews/latest.png", "shown/previews/step_000004.png"));
+    assert_string_equal(listing(scratch, "shown/previews"),
+                        "latest.png, step_000002.png, step_000004.png, step_000005.png");
+    assert_true(same_bytes(scratch, "shown/previews/latest.png", "shown/previews/step_000005.png"));
     assert_false(same_bytes(scratch, "shown/previews/latest.png", "shown/previews/step_000002.png"));
-    assert_int_equal(preview_rows(scratch, "shown/previews/latest.png"), 3);
+    assert_string_equal(png_text(scratch, "shown/previews/latest.png", "rows"),
+                        "euler, 30 steps, cfg 1\neuler, 30 steps, cfg 3\nreal");
+    assert_string_equal(png_text(scratch, "shown/previews/latest.png", "columns"), "0\n2");
     assert_true(same_bytes(scratch, "shown/checkpoints/latest/model.safetensors",
                            "blind/checkpoints/latest/model.safetensors"));
+}
+
+static void a_run_too_short_for_previews_is_not_refused_for_them(void **state)
+{
+    tiny_setup(*state, "labels");
+    assert_failed(FTRAIN(*state, "train", "tiny.yaml", "model.cond_dropout=0", "preview.samplers=[{cfg: 2}]"), 0,
+                  "the last step has no preview: preview.samplers[0]");
+    assert_false(scratch_has(*state, "run/previews"));
 }
 
 static void default_previews_need_no_null_condition(void **state)
 {
     tiny_setup(*state, "labels");
     TRAIN(*state, "model.cond_dropout=0", "optim.lr=0", "preview={every: 3, count: 2}");
-    assert_int_equal(preview_rows(*state, "run/previews/latest.png"), 2);
+    assert_string_equal(png_text(*state, "run/previews/latest.png", "rows"), "euler, 30 steps, cfg 1\nreal");
     assert_true(same_bytes(*state, "run/previews/step_000003.png", "run/previews/step_000006.png"));
     FTRAIN_OK(*state, "train", "run/config.yaml", "--resume", "train.steps=9");
     assert_true(scratch_has(*state, "run/previews/step_000009.png"));
@@ -232,6 +235,7 @@ int main(void)
         SCRATCH_TEST(old_checkpoints_go_but_for_milestones_and_finishes),
         SCRATCH_TEST(saving_can_go_by_the_clock),
         SCRATCH_TEST(previews_show_each_sampler_and_leave_the_run_alone),
+        SCRATCH_TEST(a_run_too_short_for_previews_is_not_refused_for_them),
         SCRATCH_TEST(default_previews_need_no_null_condition),
         SCRATCH_TEST(a_step_that_is_not_finite_is_skipped_and_many_end_the_run),
     };

@@ -208,7 +208,9 @@ static void previews_and_samples_are_pictures_and_tensors_are_latents(void **sta
     FTRAIN_OK(scratch, "sample", "run", "--count", "3", "--out", "drawn/");
     FTRAIN_OK(scratch, "sample", "run", "--count", "3", "--out", "drawn.npz");
     FTRAIN_OK(scratch, "sample", "run", "--count", "3", "--out", "drawn.safetensors");
-    assert_int_equal(picture_at(scratch, "run/previews/latest.png").width, NETWORK_WIDTH + 2 * GRID_BORDER);
+    const Picture preview = picture_at(scratch, "run/previews/latest.png");
+    assert_int_equal(preview.pixels[NETWORK_WIDTH + 2 * GRID_BORDER - 1], preview.pixels[0]); /* the border ends here */
+    assert_int_not_equal(preview.pixels[NETWORK_WIDTH + 2 * GRID_BORDER], preview.pixels[0]);
     assert_true(shape_equal(read_floats(scratch, "drawn.safetensors", "samples").shape, SHAPE(3, 4, 8, 16)));
 
     NpyArrays arrays = {0};

@@ -10,9 +10,9 @@ static void warn_of_schedule(const ScheduleSettings *schedule, int64_t steps)
 {
     const int64_t up = schedule->warmup, down = schedule->warmdown;
     if (up > steps - down) {
-        const char *outcome = up >= steps ? "the rate is still rising at the end"
-                              : up        ? "the rate jumps down when the warm-up ends"
-                                          : "the rate starts below optim.lr";
+        const char *outcome = up >= steps ? "the learning rate is still rising at the end"
+                              : up        ? "the learning rate jumps down when the warm-up ends"
+                                          : "the learning rate starts below optim.lr";
         warning("schedule.warmup=%" PRId64 " and schedule.warmdown=%" PRId64 " take more than the run's %" PRId64
                 " steps, so %s; shorten them",
                 up, down, steps, outcome);
@@ -24,7 +24,8 @@ static void warn_of_schedule(const ScheduleSettings *schedule, int64_t steps)
     if (up == 0 && schedule->start_factor != 0 && schedule->start_factor != 1)
         warning("schedule.start_factor has no effect, since schedule.warmup is 0");
     if ((up && schedule->start_factor > 1) || (down && schedule->end_factor > 1))
-        warning("schedule.%s is above 1, so the rate there is above optim.lr; it is a share of that, not a percentage",
+        warning("schedule.%s is above 1, so the learning rate there is above optim.lr; it is a share of that, not a "
+                "percentage",
                 up && schedule->start_factor > 1 ? "start_factor" : "end_factor");
 }
 
@@ -33,7 +34,7 @@ static void warn_of_groups(const OptimSettings *optim)
     for (int64_t i = 0; i < optim->groups.count; i++) {
         const GroupSettings *group = &optim->groups.items[i];
         if (group->freeze && (group->lr > 0 || group->lr_scale > 0))
-            warning("optim.groups[%" PRId64 "] is frozen, so its rate has no effect", i);
+            warning("optim.groups[%" PRId64 "] is frozen, so its learning rate has no effect", i);
     }
     if (optim->lr * optim->weight_decay >= 1)
         warning("optim.lr times optim.weight_decay is %g, so each step takes away the whole of every weight, or more",

@@ -32,7 +32,7 @@ static const Option run_options[] = {
     {"device", OPTION_CHOICE(RunSettings, hardware.device, device_names), .fallback = "auto",
      .help = "where to compute; auto takes an NVIDIA GPU if one is usable"},
     {"precision", OPTION_CHOICE(RunSettings, hardware.precision, precision_names), .fallback = "auto",
-     .help = "of matrix products; auto takes bf16 where the hardware has it"},
+     .help = "of matmuls; auto takes bf16 where the hardware has it"},
     {"tf32", OPTION_BOOL(RunSettings, hardware.tf32), .fallback = "false",
      .help = "lets a GPU's fp32 matmuls use tensor cores, which round the operands to 11 bits"},
     {"threads", OPTION_INT(RunSettings, hardware.threads), .fallback = "auto", .min = 1, .max = 1024,
@@ -50,7 +50,7 @@ static const Option group_options[] = {
     {"lr_scale", OPTION_REAL(GroupSettings, lr_scale), .fallback = "null", .rival = "lr",
      .help = "multiplies optim.lr"},
     {"base_dim", OPTION_INT(GroupSettings, base_dim), .fallback = "null", .min = 1,
-     .help = "multiplies the rate by base_dim / model.dim, as muP does"},
+     .help = "multiplies the learning rate by base_dim / model.dim, as muP does"},
     {"weight_decay", OPTION_REAL(GroupSettings, weight_decay), .fallback = "null",
      .help = "in place of optim.weight_decay"},
     {"freeze", OPTION_BOOL(GroupSettings, freeze), .fallback = "false", .help = "leaves these parameters as they are"},
@@ -81,9 +81,10 @@ static const Option optim_options[] = {
 };
 
 static const Option schedule_options[] = {
-    {"warmup", OPTION_INT(ScheduleSettings, warmup), .fallback = "0", .help = "steps over which the rate rises"},
+    {"warmup", OPTION_INT(ScheduleSettings, warmup), .fallback = "0",
+     .help = "steps over which the learning rate rises"},
     {"start_factor", OPTION_REAL(ScheduleSettings, start_factor), .fallback = "0",
-     .help = "the share of the rate that it rises from"},
+     .help = "the share of the learning rate that it rises from"},
     {"warmdown", OPTION_INT(ScheduleSettings, warmdown), .fallback = "0", .help = "last steps, over which it falls"},
     {"end_factor", OPTION_REAL(ScheduleSettings, end_factor), .fallback = "0", .help = "the share that it falls to"},
     {"shape", OPTION_CHOICE(ScheduleSettings, shape, shape_names), .fallback = "linear", .help = "of the fall"},
@@ -106,7 +107,7 @@ static const Option train_options[] = {
     {"init_skip", OPTION_LIST(TrainSettings, init_skip, .type = TYPE_TEXT), .fallback = "[]",
      .help = "globs for parameters that start fresh in spite of init"},
     {"recompute", OPTION_CHOICE(TrainSettings, recompute, recompute_names), .fallback = "auto",
-     .help = "computes activations again in the backward pass; auto does only as much as memory requires"},
+     .help = "activation checkpointing, by block; auto does only as much as memory requires"},
     {0},
 };
 
@@ -177,7 +178,8 @@ static const Option checkpoint_options[] = {
 // clang-format on
 
 static const Option preview_sampler_options[] = {
-    {"cfg", OPTION_REAL(PreviewSampler, cfg), .fallback = "1", .help = "the guidance scale; 1 for none"},
+    {"cfg", OPTION_REAL(PreviewSampler, cfg), .fallback = "1",
+     .help = "the scale of classifier-free guidance; 1 for none"},
     {"steps", OPTION_INT(PreviewSampler, steps), .fallback = "30", .min = 1, .max = MAX_SAMPLER_STEPS,
      .help = "sampler steps"},
     SOLVER_OPTIONS(PreviewSampler),
@@ -209,7 +211,7 @@ static const Option sample_options[] = {
     {"steps", OPTION_INT(SampleSettings, steps), .fallback = "null", .min = 1, .max = MAX_SAMPLER_STEPS,
      .help = "sampler steps; the default is the model's"},
     {"cfg", OPTION_REAL(SampleSettings, cfg), .fallback = "null",
-     .help = "the guidance scale, 1 for none; the default is the model's"},
+     .help = "the scale of classifier-free guidance, 1 for none; the default is the model's"},
     SOLVER_OPTIONS(SampleSettings),
     {"temperature", OPTION_REAL(SampleSettings, temperature), .fallback = "null", .max = 1000,
      .help = "divides the tokens' logits, and 0 picks the likeliest; the default is the model's"},
@@ -288,7 +290,8 @@ const Section settings_sections[] = {
     {"data", offsetof(Settings, data), data_options, .help = "what it is trained on"},
     {"align", offsetof(Settings, align), align_options, .help = "representation alignment (REPA)"},
     {"optim", offsetof(Settings, optim), optim_options, .help = "how the weights are updated"},
-    {"schedule", offsetof(Settings, schedule), schedule_options, .help = "how every rate changes over the run"},
+    {"schedule", offsetof(Settings, schedule), schedule_options,
+     .help = "how every learning rate changes over the run"},
     {"train", offsetof(Settings, train), train_options, .help = "the steps, and where they start"},
     {"parallel", offsetof(Settings, parallel), parallel_options,
      .help = "how the work is spread over the ranks of a launch", .unset = open_keys},

@@ -72,7 +72,7 @@ static void print_work(const PlanReport *report)
     const Tally *tally = &forecast->tallies[forecast->fullest];
     printf("\n%-9s %s%s\n", report->request->training ? "a step" : "a batch", flops_text(forecast->flops).text,
            report->target->ranks > 1 ? " on all ranks together. On the fullest:" : "");
-    printf("          %" PRId64 " kernels, which move %s outside products and attention\n", tally->launches,
+    printf("          %" PRId64 " kernels, which move %s outside matmuls and attention\n", tally->launches,
            text_bytes(tally->elementwise_bytes).text);
     printf("          %s copied to or from the host\n", text_bytes(tally->copied_bytes).text);
     for (Axis axis = 0; axis < AXIS_COUNT; axis++)

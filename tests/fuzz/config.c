@@ -73,7 +73,7 @@ bool fuzz_config(Mapping input, Arena *arena, Error *error)
         return false;
     if (tree->kind != TREE_MAP)
         return error_input(error, "a config is a map, not %s", tree_describe(arena, tree));
-    Config config = {arena, sections, base};
+    Config config = {arena, sections, .tree = base};
     config_apply(&config, tree);
     Values values = {0};
     if (!config_read(&config, &values, error))

@@ -172,3 +172,14 @@ void copy_folder_in(Scratch *scratch, const char *folder, const char *to)
     for (int64_t i = 0; i < names.count; i++)
         copy_in(scratch, path_join(arena, folder, names.items[i]), path_join(arena, to, names.items[i]));
 }
+
+const char *png_text(Scratch *scratch, const char *name, const char *key)
+{
+    int64_t size = 0;
+    const char *png = scratch_read(scratch, scratch_path(scratch, name), &size);
+    const char *start = text_format(&scratch->arena, "iTXt%s", key),
+               *chunk = memmem(png, (size_t)size, start, strlen(start) + 1);
+    assert_non_null(chunk);
+    const int length = (uint8_t)chunk[-2] << 8 | (uint8_t)chunk[-1], header = (int)strlen(key) + 5;
+    return text_format(&scratch->arena, "%.*s", length - header, chunk + 4 + header);
+}

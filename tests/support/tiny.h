@@ -22,6 +22,12 @@ Floats read_floats(Scratch *scratch, const char *file, const char *tensor);
 double farthest(const float *a, const float *b, int64_t count);
 
 Picture picture_at(Scratch *scratch, const char *name);
+/* The text of a PNG's uncompressed iTXt chunk. */
+const char *png_text(Scratch *scratch, const char *name, const char *key);
+
+/* How the header of a folder of samples' labels.csv ends, and its rows for tiny.yaml. */
+#define SETTINGS_HEADER ",seed,solver,steps,cfg,guidance,temperature,top_k,prompt\n"
+#define TINY_SETTINGS ",0,euler,3,1,,,,\n"
 
 bool scratch_has(Scratch *scratch, const char *name);
 char *text_of(Scratch *scratch, const char *name);
