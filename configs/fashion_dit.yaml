@@ -1,5 +1,5 @@
 # The demo: a small DiT that learns Fashion-MNIST in under a minute on two cores, with the recipes that helped there.
-# docs/dit.md has what each of them adds.
+# docs/benchmarks.md has what each of them adds.
 #
 #     ftrain train configs/fashion_dit.yaml
 #     ftrain sample configs/fashion_dit.yaml

@@ -1,4 +1,4 @@
-# fashion_dit.yaml, but drawing from prompts. docs/dit.md says how well it follows them.
+# fashion_dit.yaml, but drawing from prompts. docs/benchmarks.md says how well it follows them.
 #
 #     hf download google/flan-t5-small --include '*.json' --include '*.safetensors' --include spiece.model
 #     python scripts/fashion_text.py captions fashion_text.tar

@@ -1,4 +1,4 @@
-# SiT-B/2 with REPA on ImageNet at 256 pixels, as its authors trained it. docs/latents.md says what is cached.
+# SiT-B/2 with REPA on ImageNet at 256 pixels, as its authors trained it. docs/data.md says what is cached.
 #
 #     ftrain plan configs/imagenet_dit.yaml data.path=FOLDER --ranks 8
 #     mpirun -n 8 ftrain train configs/imagenet_dit.yaml data.path=FOLDER

@@ -6,7 +6,7 @@
 #     ftrain sample runs/photos_latent --out samples.png
 #     ftrain score runs/photos_latent
 #
-# It is sized for a GPU. docs/latents.md has keys that make it small enough for a laptop.
+# It is sized for a GPU. docs/dit.md has keys that make it small enough for a laptop.
 
 model:
   kind: dit

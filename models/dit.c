@@ -1,5 +1,5 @@
 /* The standard diffusion transformer (DiT), with adaLN-Zero, trained by flow matching. By default it is SiT, under
- * SiT's tensor names. Its options are later recipes: docs/dit.md says where each is from. */
+ * SiT's tensor names. Its options are later recipes: docs/dit.md describes them. */
 #include "models/align.h"
 #include "models/flow.h"
 #include "models/pretrained/encoders.h"

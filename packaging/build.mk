@@ -5,7 +5,7 @@ PREFIX ?= /usr/local
 
 # What is installed, as FILE:FOLDER under the prefix. Both goals go by these lists.
 PROGRAMS := $(BUILD)/ftrain:bin \
-	$(addsuffix :share/ftrain/scripts,$(addprefix scripts/,train.sbatch quantise_idx.py decode_cosmos.py))
+	$(addsuffix :share/ftrain/scripts,$(addprefix scripts/,train.sbatch quantise_idx.py decode_cosmos.py fashion_text.py))
 DOCUMENTS := $(BUILD)/ftrain.1:share/man/man1 $(BUILD)/completion/ftrain:share/bash-completion/completions \
 	$(addsuffix :share/ftrain/configs,$(wildcard configs/*.yaml)) $(addsuffix :share/doc/ftrain,README.md LICENSE) \
 	$(addsuffix :share/doc/ftrain/docs,$(wildcard docs/*))

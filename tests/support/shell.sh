@@ -4,14 +4,16 @@
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# run_tests FUNCTION...: each fails at its first command that does. The last line is "N passed, N failed".
+# run_tests FUNCTION...: a function may have arguments, after spaces. Each fails at its first command that does.
+# The last line is "N passed, N failed".
 run_tests() {
-    local test status passed=0 failed=0
+    local test words status passed=0 failed=0
     for test in "$@"; do
         # Within a condition, bash would ignore `set -e`.
         (
             set -e
-            "$test"
+            read -ra words <<<"$test"
+            "${words[@]}"
         ) >"$scratch/log" 2>&1
         status=$?
         if ((status == 0)); then
