@@ -162,7 +162,7 @@ static bool run_compare(Invocation *call, Error *error)
     Settings unused;
     if (!settings_read(&unused, (Config){.arena = arena, .sections = settings_sections}, call, error))
         return false;
-    unread_warn(call);
+    unread_warn(call, NULL);
     Comparison comparison = {.arena = arena};
     for (int64_t i = 0; i < call->operands.count; i++)
         if (!add_operand(&comparison, call->operands.items[i], error))
@@ -171,7 +171,7 @@ static bool run_compare(Invocation *call, Error *error)
         return error_input(error, "there is no run to compare; name run folders, as in 'ftrain compare runs/a runs/b'");
     comparison.results = table_of_results(arena, &comparison.runs);
     comparison.settings = table_of_settings(arena, &comparison.runs);
-    comparison.remarks = remarks_on_results(arena, &comparison.runs);
+    comparison.remarks = remarks_on_results(arena, &comparison.runs, &comparison.settings);
     const char *out = invocation_flag(call, "--out"), *path = out ? path_expand(arena, out) : "compare.html";
     const bool as_json = invocation_flag(call, "--json");
     if ((out || !as_json) && !write_page(&comparison, call, path, error))

@@ -285,7 +285,7 @@ static bool run_data(Invocation *call, Error *error)
     DataSplit split = DATA_TRAIN;
     if (!read_flags(&split, call, error) || !settings_load(&settings, call->arena, call->operand, call, error))
         return false;
-    unread_warn(call);
+    unread_warn(call, NULL);
     /* A look at the pictures should not wait for their latents. */
     const char *out = invocation_flag(call, "--out");
     const bool encodes = !out || text_ends_with(out, ".safetensors");
@@ -333,6 +333,7 @@ const Command data_command = {
                "Pictures are decoded into data.cache, and they and captions encoded, so that training starts at once.",
     .flags = data_flags,
     .run = run_data,
-    .reads = (const char *const[]){"!data.shuffle", "data.*", "model.*", "align.encoder", "parallel.offload",
-                                   READS_HARDWARE, NULL},
+    .reads = (const char *const[]){"!data.shuffle", "data.*",
+                                   "model.@(kind|path|transformer|vae|clip|t5|text_tokens|classes|vocab)",
+                                   "align.encoder", "parallel.offload", READS_HARDWARE, NULL},
 };

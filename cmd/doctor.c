@@ -179,7 +179,7 @@ static bool run_doctor(Invocation *call, Error *error)
     Settings settings;
     if (!settings_read(&settings, (Config){.arena = call->arena, .sections = settings_sections}, call, error))
         return false;
-    unread_warn(call);
+    unread_warn(call, NULL);
     const char *pattern = invocation_flag(call, "--op");
     Doctor doctor = {.world = call->world,
                      .hardware = settings.run.hardware,

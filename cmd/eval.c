@@ -74,6 +74,6 @@ const Command eval_command = {
                "data.val_path=PATH names another set.",
     .flags = eval_flags,
     .run = run_eval,
-    .reads = (const char *const[]){"!data.shuffle", "!data.flip", "!data.repeats", "data.*", "align.*", "sample.ema",
-                                   READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
+    .reads = (const char *const[]){"!data.shuffle", "!data.flip", "!data.repeats", "!data.crop", "data.*", "align.*",
+                                   "sample.ema", READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
 };

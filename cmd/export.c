@@ -130,6 +130,6 @@ const Command export_command = {
                "class names, so sample, eval and score take the file in place of its run.",
     .flags = export_flags,
     .run = run_export,
-    .reads = (const char *const[]){"!sample.out", "!sample.force", "sample.*", "score.encoder", "run.precision",
+    .reads = (const char *const[]){"!sample.out", "!sample.force", "sample.*", "score.*", "data.*path", "run.precision",
                                    READS_NETWORKS, NULL},
 };

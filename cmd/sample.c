@@ -50,6 +50,8 @@ static void describe_sampling(const Generator *generator, const Engine *engine)
     else
         note("%s: %s, %s", model->data.source, device_names[engine->hardware.device],
              precision_names[engine->hardware.precision]);
+    if (model->traits.takes_guidance)
+        note(", guidance %g", options->guidance);
     if (model->traits.size_multiple)
         note(", %" PRId64 "x%" PRId64, options->width * sample_zoom(model), options->height * sample_zoom(model));
     if (model->kind->sampler_reads & SAMPLER_STEPS)
@@ -303,5 +305,5 @@ const Command sample_command = {
         "under 'sample', whose default comes from the run's config.",
     .flags = sample_flags,
     .run = run_sample,
-    .reads = (const char *const[]){"sample.*", READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
+    .reads = (const char *const[]){"sample.*", "run.seed", READS_HARDWARE, READS_LAYOUT, READS_NETWORKS, NULL},
 };

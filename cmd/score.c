@@ -11,10 +11,12 @@
 #include "cmd/score/scorer.h"
 #include "cmd/train/metrics.h"
 #include "core/base/json.h"
+#include "core/config/print.h"
 #include "core/io/manifest.h"
 #include "data/file_store.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -90,7 +92,7 @@ static bool open_set(PictureSet **out, Dataset **dataset, DataOptions data, Worl
 /* A file or a folder takes none of the run's own keys under `data`, but where to cache. */
 static bool open_side(PictureSet **out, Dataset **dataset, const Scoring *scoring, const char *path, Error *error)
 {
-    const Invocation *call = scoring->call;
+    const Invocation quiet = invocation_quiet(scoring->call), *call = &quiet;
     Arena *arena = call->arena;
     Settings own;
     const char *named = config_of(arena, path);
@@ -119,6 +121,8 @@ static bool refuse_sampling_keys(const Invocation *call, Error *error)
     return true;
 }
 
+#define WITHOUT_A_MODEL "@(@(model|train|parallel).*|sample.!(seed))"
+
 /* The settings are the defaults, or those of a config on either side. */
 static bool open_encoder(Scoring *scoring, Error *error)
 {
@@ -139,9 +143,9 @@ static bool open_encoder(Scoring *scoring, Error *error)
         !agree_on_settings(call->world, settings, error) ||
         !networks_find(&networks, call->arena, settings, WANTS_SCORER, error))
         return false;
-    unread_warn(call);
-    if (invocation_sets(call, "parallel", NULL))
-        warning("the keys under parallel have no effect, since nothing is sampled; the ranks share the pictures");
+    Invocation use = *call;
+    use.unread = config ? WITHOUT_A_MODEL : "@(" WITHOUT_A_MODEL "|data.@(*path|vae|size|kind))";
+    unread_warn(&use, NULL);
     settings->parallel = NOT_PARALLEL;
     return model_open(&trained->model, call->arena, &dinov2_kind, networks.scorer, &(Schema){.source = ""}, error);
 }
@@ -195,15 +199,16 @@ static void keep_score(const Scoring *scoring, const MetricsText *text)
     const Trained *trained = &scoring->trained;
     Arena *arena = call->arena;
     NameList given = {0};
-    for (const Option *option = settings_option("sample.count"); option->key; option++)
-        if (invocation_sets(call, "sample", option->key))
-            LIST_PUSH(
-                arena, given,
-                text_format(arena, "sample.%s=%s", option->key, option_text(arena, option, &trained->settings.sample)));
-    if (call->output || invocation_sets(call, "data", "path"))
-        LIST_PUSH(arena, given, text_format(arena, "reference %s", picture_set_source(scoring->scorer.reference)));
+    const KeyValues all = config_values(arena, settings_sections, &trained->settings);
+    for (const KeyValue *at = all.items; at < all.items + all.count; at++)
+        if (invocation_overrides(call, at->key) &&
+            fnmatch("@(sample.!(batch)|data.!(cache)|run.precision)", at->key, FNM_EXTMATCH) == 0)
+            LIST_PUSH(arena, given, text_format(arena, "%s=%s", at->key, at->value));
+    if (call->output)
+        LIST_PUSH(arena, given, text_format(arena, "reference %s", call->output));
     const MetricsLine line = metrics_parse(text->text);
     json_object_set_new(line.values, "with", json_name(arena, text_join(arena, given.items, given.count, ", ")));
+    json_object_set_new(line.values, "checkpoint", json_name(arena, checksums_digest(arena, trained->folder)));
     const char *path = path_join(arena, trained->run, SCORES_FILE), *json = json_text(arena, line.values, 0);
     FILE *file = fopen(path, "ae");
     const bool written = file && fprintf(file, "%s\n", json) > 0;

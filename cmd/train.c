@@ -220,7 +220,12 @@ static bool prepare(Trainer *trainer, const Invocation *call, Error *error)
         !scorer_request_for_training(&trainer->scorer, &trainer->samplings, &trainer->settings, &trainer->model,
                                      trainer->dataset, &trainer->now, call, error) ||
         !find_sources(&sources, trainer, weights, error) || !trainer_encode_starts(trainer, error) ||
-        !plan(trainer, error) || !trainer_encode_data(trainer, error) || !engine_allocate(&trainer->engine, error) ||
+        !plan(trainer, error))
+        return false;
+    /* Before the encoding, which may take hours. */
+    warn_of_contradictions(&trainer->settings, trainer->last_step);
+    warn_of_idle_keys(call, &trainer->settings, &trainer->model);
+    if (!trainer_encode_data(trainer, error) || !engine_allocate(&trainer->engine, error) ||
         !open_loader(trainer, error))
         return false;
     const char *checkpoint = trainer->start.folder;
@@ -287,8 +292,6 @@ static bool train(Trainer *trainer, Invocation *call, Error *error)
         return report_nothing_to_do(trainer, error);
     if (!prepare(trainer, call, error))
         return false;
-    warn_of_contradictions(&trainer->settings, trainer->last_step);
-    warn_of_idle_keys(call, &trainer->settings, &trainer->model);
     trainer_print_banner(trainer);
     if (!share_outputs(trainer, error) || !open_log(trainer, error) || !trainer_loop(trainer, error))
         return false;

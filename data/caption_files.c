@@ -130,18 +130,21 @@ static const char *name_beside(Arena *arena, const char *picture, int form)
                        form < 2 ? "txt" : "caption");
 }
 
-/* By file: whether it has the very name of a picture's caption, and so is no other's that is spelled otherwise. */
-static const bool *find_taken(const Search *search, const NameIndex *others)
+/* Marks each file that has the very name of a picture's caption. */
+static void mark_beside(bool *marks, Arena *arena, const PictureList *list, const Occurrences *others)
 {
-    bool *taken = ARENA_NEW(search->arena, bool, search->list->others.count);
-    for (int64_t i = 0; i < search->names.count; i++)
+    for (int64_t i = 0; others->count && i < list->pictures.count; i++)
         for (int form = 0; form < BESIDE_FORMS; form++) {
-            const Occurrence *found =
-                occurrences_find(&others->exact, name_beside(search->arena, search->names.items[i], form));
+            const Occurrence *found = occurrences_find(others, name_beside(arena, list->pictures.items[i].name, form));
             if (found)
-                taken[found->first] = true;
+                marks[found->first] = true;
         }
-    return taken;
+}
+
+void caption_files_mark(bool *used, Arena *arena, const PictureList *list)
+{
+    const Occurrences others = names_count(arena, list->others.items, list->others.count);
+    mark_beside(used, arena, list, &others);
 }
 
 static bool read_beside(const char **out, const Search *search, const char *name, Error *error)
@@ -160,7 +163,9 @@ static bool read_files_beside(Search *search, Error *error)
     const NameList others = search->list->others;
     const NameIndex index = name_index(search->arena, others.items, others.count);
     const int64_t *order = file_store_order(search->arena, search->store, search->names);
-    const bool *taken = find_taken(search, &index);
+    /* Such a file is no other picture's that is spelled otherwise. */
+    bool *taken = ARENA_NEW(search->arena, bool, others.count);
+    mark_beside(taken, search->arena, search->list, &index.exact);
     NameList both = {0};
     for (const int64_t *picture = order; picture < order + search->names.count; picture++) {
         const char *caption = NULL, **own = &search->own[*picture];

@@ -12,3 +12,5 @@ typedef struct {
 /* Refuses a picture that is left without one. Marks in `used` those of the list's other files that it has read. */
 bool caption_files_read(FileCaptions *out, bool *used, Arena *arena, FileStore *store, const PictureList *list,
                         const DataOptions *options, bool is_quiet, Error *error);
+/* For a model that reads no text: only marks the files that have the names of captions. */
+void caption_files_mark(bool *used, Arena *arena, const PictureList *list);

@@ -185,6 +185,8 @@ static bool gather(Images *images, Dataset *dataset, const DataOptions *options,
     images->is_label = ARENA_NEW(arena, bool, list->others.count);
     if (!(options->text ? find_captions : find_classes)(images, dataset, options, key, error))
         return false;
+    if (!options->text)
+        caption_files_mark(images->is_label, arena, list);
     pictures->ignored = list->left_out;
     for (int64_t i = 0; i < list->others.count; i++)
         if (!images->is_label[i])

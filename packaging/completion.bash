@@ -33,7 +33,7 @@ _ftrain() {
         word=${word#*=}
     elif [[ $word == -* ]]; then
         words="--help $("$ftrain" help "$command" 2>/dev/null | awk '/^  --/ { print $1 }')"
-    elif [[ $previous == -* ]]; then
+    elif [[ $previous == --* ]] && "$ftrain" help "$command" 2>/dev/null | grep -q -- "^  $previous [A-Z]"; then
         words=$(_ftrain_flag_choices "$ftrain" "$previous")
     elif [[ $command != compare ]] && ((COMP_CWORD >= first_key)); then
         words=$("$ftrain" help config 2>/dev/null | awk '/^  [a-z_0-9.]+:/ { sub(/:.*/, "="); print $1 }')

@@ -208,6 +208,7 @@ static const char *remedy(Arena *arena, const Backend *backend, PlanRequest requ
     const char *settings = leaner_settings(arena, backend, request, &least);
     if (settings)
         return text_format(arena, "%swould fit", settings);
+    PlanRequest bare = request;
     Parallel parallel = request_parallel(&request);
     request.parallel = &parallel;
     parallel.data = SHARD_WEIGHTS;
@@ -218,6 +219,10 @@ static const char *remedy(Arena *arena, const Backend *backend, PlanRequest requ
     settings = leaner_settings(arena, backend, request, &unused);
     if (settings)
         return text_format(arena, "parallel.offload=true %swould fit", settings);
+    bare.sampling_count = 0;
+    settings = request.training && request.sampling_count ? leaner_settings(arena, backend, bare, &unused) : NULL;
+    if (settings)
+        return text_format(arena, "preview.every=0 score.every=0 %swould fit", settings);
     if (least <= backend->memory_bytes)
         return "lower train.batch, or use more machines";
     return text_format(arena, "even one sample at a time needs %s, so use a smaller model or more machines",

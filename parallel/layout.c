@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MOST_RANKS = 1 << 20 };
-
 const char *const sharding_names[] = {"ddp", "zero1", "zero2", "fsdp", NULL};
 const char *const pipeline_names[] = {"1f1b", "gpipe", NULL};
 

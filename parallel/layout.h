@@ -4,6 +4,8 @@
 #include "core/graph/model.h"
 #include "core/graph/state.h"
 
+enum { MOST_RANKS = 1 << 20 };
+
 typedef enum { PIPELINE_1F1B, PIPELINE_GPIPE } PipelineKind;
 
 /* The keys that make up a layout, which are the first rows of `parallel_options`. */

@@ -72,6 +72,12 @@ page_runs() {
         build/ftrain export runs/dit_xl sit.safetensors
         mv sit.safetensors SiT-XL-2-256x256.pt
     fi
+    if [[ $1 == flux ]]; then
+        cp FLUX.1-dev/text_encoder/*.safetensors clip_l.safetensors
+        cp FLUX.1-dev/text_encoder_2/*.safetensors t5xxl_fp16.safetensors
+        cp FLUX.1-dev/vae/diffusion_pytorch_model.safetensors ae.safetensors
+        build/ftrain export runs/flux_lora flux1-dev.safetensors --merge
+    fi
     run_commands_of "docs/$1.md"
 }
 

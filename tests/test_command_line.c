@@ -55,7 +55,7 @@ static void mistakes_exit_2_with_one_message_and_leave_nothing(void **state)
         {{"help", "confg"}, "did you mean 'config'?"},
         {{"train"}, "train needs a CONFIG"},
         {{"train", "none.yaml"}, "none.yaml: No such file"},
-        {{"train", "data.safetensors"}, "data.safetensors:1: this is not UTF-8"},
+        {{"train", "data.safetensors"}, "data.safetensors holds tensors, and is no config"},
         {{"train", "tiny.yaml", "more.yaml"}, "unexpected argument 'more.yaml'"},
         {{"train", "tiny.yaml", "--resum"}, "did you mean --resume?"},
         {{"train", "tiny.yaml", "--resume=yes"}, "--resume takes no value"},

@@ -77,6 +77,7 @@ static void a_run_that_is_training_or_of_the_first_release_is_read_as_it_is(void
     copy_in(scratch, "tests/format_1/pictures.tar.gz", "old.tar.gz");
     SHELL_OK(scratch, "tar xzf old.tar.gz");
     assert_contains(FTRAIN_OK(scratch, "compare", "runs/long", "run").out, "\nrun        2 ");
+    assert_contains(FTRAIN_OK(scratch, "compare", "runs/long", "run").out, "The losses may not be comparable");
 }
 
 static void scores_are_kept_and_those_taken_otherwise_are_pointed_out(void **state)
@@ -95,6 +96,11 @@ static void scores_are_kept_and_those_taken_otherwise_are_pointed_out(void **sta
     FTRAIN_OK(scratch, "score", "b", "--steps", "1");
     assert_contains(FTRAIN_OK(scratch, "compare", "a", "b").out,
                     "b was scored otherwise (dinov2, 7 samples against 7, sample.steps=1)");
+    remove_path(scratch, "b/checkpoints");
+    FTRAIN_OK(scratch, "train", "latent.yaml", "run.dir=b", "--resume");
+    all = parse(FTRAIN_OK(scratch, "compare", "b", "--json").out);
+    assert_true(json_is_null(value_at(all, "runs.0.fd")));
+    json_decref(all);
 }
 
 static void what_is_no_run_or_no_comparison_is_refused(void **state)

@@ -84,6 +84,11 @@ static void those_of_flux_take_the_rest_from_its_folder(void **state)
         FTRAIN_OK(scratch, "sample", files[i], "--model", "moved", AS_RECORDED, "--out", "got.safetensors");
         assert_agree(compare_tensors(scratch, "got.safetensors", "wanted.safetensors", 1e-4));
     }
+    FTRAIN_OK(scratch, "train", "recorded.yaml", "model={path: moved, transformer: merged.safetensors}",
+              "train.steps=1");
+    FTRAIN_OK(scratch, "export", "run", "again.safetensors", "--merge");
+    remove_path(scratch, "merged.safetensors");
+    FTRAIN_OK(scratch, "sample", "again.safetensors", AS_RECORDED, "--out", "got.safetensors");
 }
 
 static void a_strangers_config_cannot_choose_what_is_replaced(void **state)

@@ -34,7 +34,7 @@ static void the_folder_is_model_or_else_the_environments(void **state)
     unsetenv("FLUX_MODEL");
     assert_failed(FTRAIN(scratch, "sample", config, SMALL, "parallel.tp=1"), 2, "--model FOLDER", "FLUX_MODEL");
     setenv("FLUX_MODEL", "nowhere", 1);
-    assert_failed(FTRAIN(scratch, "sample", config, SMALL, "parallel.tp=1"), 2, "nowhere is not a folder");
+    assert_failed(FTRAIN(scratch, "sample", config, SMALL, "parallel.tp=1"), 2, "there is no folder nowhere");
     FTRAIN_OK(scratch, "sample", config, SMALL, "parallel.tp=1", "--model", "flux");
     setenv("FLUX_MODEL", "flux", 1);
     scratch_text(scratch, "prompts.txt", "a fox\n");

@@ -132,7 +132,10 @@ static void many_skipped_files_take_a_few_lines_unless_all_are_asked_for(void **
     add_pictures(scratch, "photos", "1.png");
     for (int i = 0; i < EACH; i++)
         for (const char *const *ending = ARGUMENTS("ogg", "txt", "jpg"); *ending; ending++)
-            scratch_text(scratch, text_format(&scratch->arena, "photos/x%02d.%s", i, *ending), "");
+            scratch_text(scratch,
+                         text_format(&scratch->arena, "photos/x%02d%s.%s", i, **ending == 't' ? "_notes" : "", *ending),
+                         "");
+    scratch_text(scratch, "photos/1.txt", "a caption, which is not skipped");
     const Outcome summed = FTRAIN_OK(scratch, "data", "a.yaml", "data.max_skipped=1");
     assert_contains(summed.out, "skipped photos/x00.ogg and 59 more: it is not a picture (30 .ogg and 30 .txt)\n");
     assert_contains(summed.out, "skipped photos/x00.jpg and 29 more: the file is empty\n");

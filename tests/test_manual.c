@@ -47,6 +47,8 @@ static void bash_completes_commands_flags_keys_and_choices_and_leaves_files_alon
     assert_string_equal(completions(*state, "ftrain plan a --n", "ftrain plan a --n"), "--nodes");
     assert_string_equal(completions(*state, "ftrain plan a --hardware h", "ftrain plan a --hardware h"), "h100 h200");
     assert_string_equal(completions(*state, "ftrain score a --solver h", "ftrain score a --solver h"), "heun");
+    assert_string_equal(completions(*state, "ftrain sample a --force run.th", "ftrain sample a --force run.th"),
+                        "run.threads=");
     assert_string_equal(completions(*state, "ftrain compare a run", "ftrain compare a run"), "");
     assert_string_equal(completions(*state, "ftrain export a mo", "ftrain export a mo"), "");
     assert_string_equal(completions(*state, "ftrain score a tes", "ftrain score a tes"), "tests");

@@ -77,10 +77,11 @@ static void a_later_signal_quits_at_once(void **state)
     if (child == 0) {
         close(STDERR_FILENO);
         stop_listen();
-        raise(SIGINT);
-        for (int i = 0; i < 1000 && stop_requested(); i++) {
+        kill(getpid(), SIGINT);
+        for (int i = 0; i < 1000; i++) {
             usleep(20000);
-            raise(SIGTERM);
+            if (stop_requested())
+                kill(getpid(), SIGTERM);
         }
         _exit(0);
     }

@@ -121,6 +121,29 @@ static void the_slurm_script_requeues_only_a_job_that_ran_out_of_time(void **sta
     assert_null(strstr(end_job(*state, "exit", 0, 0).err, "scontrol"));
 }
 
+static void no_thread_that_computes_runs_a_handler(void **state)
+{
+    Scratch *scratch = *state;
+    tiny_setup(scratch, NULL);
+    const pid_t process = start_stepping(scratch, "exec $ftrain train " ENDLESS " run.threads=2");
+    const char *folder = text_format(&scratch->arena, "/proc/%d/task", process);
+    NameList threads;
+    Error error;
+    assert_ok(folder_list(&threads, &scratch->arena, folder, &error), error);
+    int takers = 0;
+    for (int64_t i = 0; i < threads.count; i++) {
+        char status[4096] = "";
+        FILE *file = fopen(text_format(&scratch->arena, "%s/%s/status", folder, threads.items[i]), "re");
+        assert_true(file && fread(status, 1, sizeof status - 1, file) > 0 && fclose(file) == 0);
+        const bool takes = !(strtoull(strstr(status, "SigBlk:") + strlen("SigBlk:"), NULL, 16) >> (SIGINT - 1) & 1);
+        assert_false(takes && strtol(threads.items[i], NULL, 10) == process);
+        takers += takes;
+    }
+    kill(process, SIGINT);
+    assert_saved(scratch, process);
+    assert_true(threads.count >= 4 && takers == 1);
+}
+
 int main(void)
 {
     /* The suite itself may be running under nohup. */
@@ -130,6 +153,7 @@ int main(void)
         SCRATCH_TEST(under_nohup_it_trains_on),
         SCRATCH_TEST(signals_during_start_up_and_those_that_follow_up_still_save),
         SCRATCH_TEST(the_slurm_script_requeues_only_a_job_that_ran_out_of_time),
+        SCRATCH_TEST(no_thread_that_computes_runs_a_handler),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -30,11 +30,19 @@ static void each_command_names_the_overrides_that_it_does_not_read(void **state)
                  "run.precision has no effect");
     assert_failed(FTRAIN(scratch, "sample", "run", "data.size=8"), 2, "data.size is what the model was trained at",
                   "--size");
+    assert_warns(FTRAIN(scratch, "sample", "run", "train.init=none"), "train.init has no effect");
+    assert_warns(FTRAIN(scratch, "sample", "run", "parallel.sequence=true"), "parallel.tp is 1");
+    /* What is said to have no effect has none. */
+    assert_warns(FTRAIN(scratch, "export", "run", "b.safetensors", "data.val_fraction=0.5"), "has no effect");
+    assert_true(same_bytes(scratch, "a.safetensors", "b.safetensors"));
+    assert_silent(FTRAIN(scratch, "sample", "run", "data.size=[4, 4]"));
     /* A script may repeat the overrides of training. */
     assert_silent(FTRAIN(scratch, "sample", "tiny.yaml", "data.val_fraction=0.2", "preview.count=1", "run.dir=run"));
     copy_flux(scratch);
     assert_warns(FTRAIN(scratch, "sample", "flux", "--prompt", "a", "--size", "16", "--steps", "1", "train.steps=2"),
                  "did you mean sample.steps?");
+    assert_warns(FTRAIN(scratch, "plan", "flux", "model.guidance=2"),
+                 "model.guidance has no effect on 'ftrain plan'; did you mean sample.guidance?");
 }
 
 static void edits_to_a_trained_config_that_are_not_used_are_listed(void **state)

@@ -129,7 +129,7 @@ bool invocation_sets(const Invocation *call, const char *section, const char *ke
 {
     for (int64_t i = 0; i < call->overrides.count; i++) {
         const Branch *given = tree_find(call->overrides.items[i], section);
-        if (given && (!key || tree_find(given->value, key)))
+        if (given && tree_find(given->value, key))
             return true;
     }
     return false;
@@ -139,6 +139,13 @@ bool invocation_overrides(const Invocation *call, const char *name)
 {
     const size_t dot = strcspn(name, ".");
     return invocation_sets(call, text_format(call->arena, "%.*s", (int)dot, name), name + dot + 1);
+}
+
+Invocation invocation_quiet(const Invocation *call)
+{
+    Invocation quiet = *call;
+    quiet.command = NULL;
+    return quiet;
 }
 
 Label command_operands(const Command *command)

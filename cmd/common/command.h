@@ -24,7 +24,8 @@ typedef struct {
 typedef struct {
     Arena *arena; /* lasts until the program ends */
     World *world;
-    const struct Command *command; /* NULL where one source is opened on behalf of another */
+    const struct Command *command; /* NULL for a source that is opened on the way to another, and quietly */
+    const char *unread;            /* a glob for keys that the command may read, but not from this source; or NULL */
     const char *operand, *output;
     NameList operands;            /* all of them, for a command that takes any number */
     LIST(const Tree *) overrides; /* a layer for each `section.key=value` and each flag with a key, in order */
@@ -50,10 +51,13 @@ extern const Command train_command, sample_command, eval_command, score_command,
 bool invocation_parse(Invocation *out, Arena *arena, const Command *command, char *const *arguments, Error *error);
 /* The last value given for a flag without a key; "" if it takes no value; NULL if it was not given. */
 const char *invocation_flag(const Invocation *call, const char *name);
-/* Whether an override or a flag gives this key, or with NULL any of the section. */
+/* Whether an override or a flag gives this key. */
 bool invocation_sets(const Invocation *call, const char *section, const char *key);
 /* The same for a whole name, such as "train.steps". */
 bool invocation_overrides(const Invocation *call, const char *name);
+
+/* A copy without its command, for reading the same overrides again without their warnings. */
+Invocation invocation_quiet(const Invocation *call);
 
 /* "SOURCE OUT" */
 Label command_operands(const Command *command);

@@ -33,8 +33,8 @@ static void warn_of_groups(const OptimSettings *optim)
 {
     for (int64_t i = 0; i < optim->groups.count; i++) {
         const GroupSettings *group = &optim->groups.items[i];
-        if (group->freeze && (group->lr > 0 || group->lr_scale > 0))
-            warning("optim.groups[%" PRId64 "] is frozen, so its learning rate has no effect", i);
+        if (group->freeze && (group->lr > 0 || group->lr_scale > 0 || group->base_dim > 0 || group->weight_decay > 0))
+            warning("optim.groups[%" PRId64 "] is frozen, so its learning rate and decay have no effect", i);
     }
     if (optim->lr * optim->weight_decay >= 1)
         warning("optim.lr times optim.weight_decay is %g, so each step takes away the whole of every weight, or more",

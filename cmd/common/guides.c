@@ -58,6 +58,8 @@ static bool add_guide(Model *model, const char *source, double cfg, bool ema, Wo
     Trained *guide = ARENA_NEW(model->arena, Trained, 1);
     if (!trained_open(guide, &(Invocation){.arena = model->arena, .world = world, .operand = source}, error))
         return error_context(error, "guide");
+    if (guide->exported && guide->settings.sample.ema && !ema)
+        warning("--no-ema has no effect on the guide %s, which holds only the averaged weights", source);
     guide->settings.sample.ema = ema;
     return (check_guide(model, &guide->model, error) || error_context(error, "guide %s", source)) &&
            model_add_guide(model, (Guide){source, trained_weights(model->arena, guide), &guide->model}, error);

@@ -30,7 +30,7 @@ static Differences changes_from_defaults(Arena *arena, const Settings *settings,
                : (Differences){0};
 }
 
-void warn_of_idle_keys(const Invocation *call, const Settings *settings, const Model *model)
+static void warn_of(const Invocation *call, const Settings *settings, const Model *model, bool is_trained)
 {
     const OptimSettings *optim = &settings->optim;
     const Parallel *parallel = &settings->parallel;
@@ -52,8 +52,8 @@ void warn_of_idle_keys(const Invocation *call, const Settings *settings, const M
          "the data has no condition to drop", true},
         {"model.guidance", model->kind->sampler_reads & SAMPLER_PROMPT && !model->traits.takes_guidance,
          .reason = "this model was not distilled with guidance, and takes none"},
-        {"parallel.sequence", fixed && parallel->tp == 1, .reason = "parallel.tp is 1"},
-        {"parallel.pipeline", fixed && parallel->pp == 1, .reason = "parallel.pp is 1"},
+        {"parallel.sequence", !(parallel->open >> LAYOUT_TP & 1) && parallel->tp == 1, .reason = "parallel.tp is 1"},
+        {"parallel.pipeline", !(parallel->open >> LAYOUT_PP & 1) && parallel->pp == 1, .reason = "parallel.pp is 1"},
         {"parallel.replicas", fixed && parallel->data == SHARD_NOTHING && !parallel->offload,
          .reason = "parallel.data=ddp shards nothing; use zero1, zero2 or fsdp"},
         {"parallel.data", parallel->offload && parallel->data != SHARD_WEIGHTS,
@@ -67,6 +67,9 @@ void warn_of_idle_keys(const Invocation *call, const Settings *settings, const M
     const Differences changes = changes_from_defaults(call->arena, settings, model->kind);
     for (int64_t i = 0; i < changes.count; i++) {
         const char *key = changes.items[i].key;
+        if (is_trained &&
+            !(invocation_overrides(call, key) && fnmatch("@(parallel|data|align).*", key, FNM_EXTMATCH) == 0))
+            continue;
         for (const IdleRule *rule = rules; rule < rules + COUNT_OF(rules); rule++) {
             if (rule->idle && fnmatch(rule->keys, key, FNM_EXTMATCH) == 0 &&
                 (!rule->only_if_overridden || invocation_overrides(call, key))) {
@@ -75,4 +78,15 @@ void warn_of_idle_keys(const Invocation *call, const Settings *settings, const M
             }
         }
     }
+}
+
+void warn_of_idle_keys(const Invocation *call, const Settings *settings, const Model *model)
+{
+    warn_of(call, settings, model, false);
+}
+
+void warn_of_idle_overrides(const Invocation *call, const Settings *settings, const Model *model)
+{
+    if (call->overrides.count)
+        warn_of(call, settings, model, true);
 }

@@ -4,6 +4,10 @@
 #include "cmd/common/unread.h"
 #include "models/models.h"
 
+/* Globs for unread.h. So is run.seed, unless weights are drawn from it. */
+#define ONLY_FOR_TRAINING                                                                                              \
+    "!(model|sample|parallel|run).*|model.@(cond_dropout|t_*|text_tokens|guidance)|parallel.auto|run.@(dir|*_limit)"
+
 static const Branch *find_key(const Config *config, const char *section, const char *key)
 {
     const Branch *found = tree_find(config->tree, section);
@@ -58,7 +62,11 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
                                   "with a LoRA, give --lora FILE");
     if (!out->sample.ema)
         return error_input(error, "%s cannot use --no-ema; leave it out", kind->name);
-    unread_warn(call);
+    Invocation use = *call;
+    use.unread = text_format(
+        call->arena, "@(" ONLY_FOR_TRAINING "%s)",
+        invocation_sets(call, "model", "pretrained") || find_key(&config, "model", "pretrained") ? "" : "|run.seed");
+    unread_warn(&use, config.tree);
     if (!find_key(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
         out->parallel.tp = OPTION_AUTO;
     return true;

@@ -6,6 +6,7 @@
 #include "cmd/train/rates.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static bool has_same_pictures(const Schema *a, const Schema *b)
 {
@@ -85,6 +86,9 @@ static bool add_previews(Drawings *out, Samplings *all, Arena *arena, const Sett
         options.beside_training = true;
         if (drops_guided && sampler->cfg != 1)
             continue;
+        const char *steps = options_find(settings_option("preview.samplers")->inner->inner, "steps")->fallback;
+        if (!(model->kind->sampler_reads & SAMPLER_STEPS) && sampler->steps != strtoll(steps, NULL, 10))
+            warning("preview.samplers[%" PRId64 "].steps has no effect, since %s takes none", i, model->kind->name);
         if (!solver_options_read(&options, arena, model, &sampler->solver, error))
             return error_context(error, "preview.samplers[%" PRId64 "]", i);
         LIST_PUSH(arena, *out,

@@ -332,6 +332,9 @@ bool settings_open(Config *out, Arena *arena, const char *path, Error *error)
     *out = (Config){.arena = arena, .sections = settings_sections};
     if (access(path, F_OK) != 0 && errno == ENOENT)
         return error_input(error, "cannot read %s: %s%s", path, strerror(ENOENT), suggest_config(arena, path));
+    if (text_ends_with(path, ".safetensors"))
+        return error_input(error, "%s holds tensors, and is no config; a config names it in data.path or train.init",
+                           path);
     return config_load(out, path, error);
 }
 
@@ -350,7 +353,7 @@ bool settings_read(Settings *out, Config config, const Invocation *call, Error *
         config_apply(&config, call->overrides.items[i]);
     if (!config_read(&config, out, error))
         return false;
-    if (call)
+    if (call && call->command)
         config_warn_of_resets(&config, out);
     const Branch *parallel = tree_find(config.tree, "parallel");
     for (int key = 0; key < LAYOUT_KEYS && out->parallel.automatic; key++)

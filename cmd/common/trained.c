@@ -2,6 +2,7 @@
 #include "cmd/common/trained.h"
 
 #include "cmd/common/agreement.h"
+#include "cmd/common/idle.h"
 #include "cmd/common/loras.h"
 #include "cmd/common/pretrained.h"
 #include "cmd/common/unread.h"
@@ -10,6 +11,7 @@
 #include "core/graph/lora.h"
 #include "core/io/manifest.h"
 #include "core/io/weights.h"
+#include "models/models.h"
 
 #include <inttypes.h>
 
@@ -24,8 +26,9 @@ static bool follow_config(Trained *trained, Edits *edits, const Invocation *call
 {
     Config config;
     Settings *settings = ARENA_NEW(call->arena, Settings, 1);
+    const Invocation quiet = invocation_quiet(call);
     if (!settings_open(&config, call->arena, call->operand, error) ||
-        !settings_load(settings, call->arena, call->operand, call, error))
+        !settings_load(settings, call->arena, call->operand, &quiet, error))
         return false;
     const Branch *sample = tree_find(config.tree, "sample");
     *edits = (Edits){settings, sample ? tree_pair(call->arena, *sample) : NULL};
@@ -60,9 +63,9 @@ static bool keep_hardware(Config *config, const Trained *trained, World *world, 
 }
 
 /* What the weights have fixed. */
-static bool check_same_model(const Trained *trained, const Settings *saved, const Invocation *call, Error *error)
+static bool check_same_model(const Trained *trained, const Settings *saved, const Settings *now, const Invocation *call,
+                             Error *error)
 {
-    const Settings *now = &trained->settings;
     const char *changes = settings_model_changes(call->arena, saved, now, &trained->checkpoint);
     if (*changes)
         return error_input(error, "%s holds a different model:%s\nLeave out the overrides of model keys.",
@@ -95,13 +98,19 @@ static bool open_config(Config *config, Trained *trained, Edits edits, const Inv
 static bool read_settings(Trained *trained, Edits edits, const Invocation *call, Error *error)
 {
     Config config;
-    Settings saved, recorded;
+    Settings saved, asked, recorded;
     if (!open_config(&config, trained, edits, call, error) || !settings_read(&saved, config, NULL, error) ||
-        !settings_read(&trained->settings, config, call, error))
+        !settings_read(&asked, config, call, error) || !check_same_model(trained, &saved, &asked, call, error))
         return false;
+    /* Only a LoRA has a base, and a published model's is not train.init. */
+    Invocation use = *call;
+    use.unread = saved.lora.rank && !model_kinds[saved.model.kind]->pretrained ? "run.seed" : "@(run.seed|train.init*)";
+    unread_apply_rest(&config, &use);
     recorded = saved;
-    if (edits.settings &&
-        !settings_load(&recorded, call->arena, path_join(call->arena, trained->folder, CONFIG_FILE), NULL, error))
+    if (!unread_check(&use, &saved, &asked, &trained->checkpoint.data, error) ||
+        !settings_read(&trained->settings, config, NULL, error) ||
+        (edits.settings &&
+         !settings_load(&recorded, call->arena, path_join(call->arena, trained->folder, CONFIG_FILE), NULL, error)))
         return false;
     /* Other pictures are no part of the run, and are read as they would be for a new one. */
     DataOptions *data = &trained->settings.data;
@@ -109,10 +118,8 @@ static bool read_settings(Trained *trained, Edits edits, const Invocation *call,
         trained->checkpoint.first_rules &&
         !(text_equal(data_kind_names[data->kind], "images") &&
           *settings_changes(call->arena, &recorded, &trained->settings, (const char *[]){"data.val_path", NULL}));
-    if (!check_same_model(trained, &saved, call, error) || !unread_check(call, &saved, &trained->settings, error))
-        return false;
     if (edits.settings)
-        unread_warn_of_edits(call, &recorded, edits.settings, trained->folder);
+        unread_warn_of_edits(&use, &recorded, &trained->settings, edits.settings, trained->folder);
     return true;
 }
 
@@ -137,10 +144,12 @@ static bool find_source(Trained *out, Edits *edits, const Invocation *call, Erro
 bool trained_open(Trained *out, const Invocation *call, Error *error)
 {
     Edits edits = {0};
-    return find_source(out, &edits, call, error) && read_settings(out, edits, call, error) &&
-           agree_on_settings(call->world, &out->settings, error) &&
-           settings_open_model(&out->model, call->arena, &out->settings, &out->checkpoint.data, error) &&
-           loras_add_trained(&out->model, &out->settings, out->exported ? LORA_FROM_EXPORT : LORA_FROM_CHECKPOINT,
+    if (!find_source(out, &edits, call, error) || !read_settings(out, edits, call, error) ||
+        !agree_on_settings(call->world, &out->settings, error) ||
+        !settings_open_model(&out->model, call->arena, &out->settings, &out->checkpoint.data, error))
+        return false;
+    warn_of_idle_overrides(call, &out->settings, &out->model);
+    return loras_add_trained(&out->model, &out->settings, out->exported ? LORA_FROM_EXPORT : LORA_FROM_CHECKPOINT,
                              &out->checkpoint, call->world, error);
 }
 

@@ -10,10 +10,15 @@
 /* Those that say where a trained model's other networks and its base are. */
 #define READS_NETWORKS "model.*", "data.vae", "train.init", "train.init_key"
 
-/* Warns of each override that is not read. */
-void unread_warn(const Invocation *call);
+/* Warns of each key that is not read, among the overrides and in `config`, which may be NULL. */
+void unread_warn(const Invocation *call, const Tree *config);
 /* The same for a trained model, where an override that changes nothing is passed over. It refuses one that asks for
- * samples of another size. */
-bool unread_check(const Invocation *call, const Settings *before, const Settings *after, Error *error);
-/* Warns of keys that would be read, but in which a named config differs from the checkpoint that it stands for. */
-void unread_warn_of_edits(const Invocation *call, const Settings *recorded, const Settings *named, const char *folder);
+ * samples of another size than the `data` had. */
+bool unread_check(const Invocation *call, const Settings *before, const Settings *after, const Schema *data,
+                  Error *error);
+/* Applies the overrides that are read, and no others. */
+void unread_apply_rest(Config *config, const Invocation *call);
+/* Warns of keys that would be read, but that a named config has otherwise than the checkpoint `recorded` and is `used`.
+ */
+void unread_warn_of_edits(const Invocation *call, const Settings *recorded, const Settings *used, const Settings *named,
+                          const char *folder);

@@ -23,12 +23,15 @@ static const char *text_at(const MetricsLine *line, const char *key)
     return text ? text : "";
 }
 
-/* The latest of the highest step counts. One of a step that the run has since gone back on does not. */
+/* The latest of the highest step counts. One of a step that the run has since gone back on, or done again, does not. */
 static void read_score(void *context, const MetricsLine *line)
 {
     const Reading *reading = context;
     Summary *summary = reading->summary;
     if (!json_object_get(line->values, "fd") || line->step < summary->score_step || line->step > summary->step)
+        return;
+    const char *now = checksums_digest(reading->arena, checkpoint_path(reading->arena, summary->folder, line->step));
+    if (*now && *text_at(line, "checkpoint") && !text_equal(now, text_at(line, "checkpoint")))
         return;
     summary->score_step = line->step;
     summary->fd = number_at(line, "fd");

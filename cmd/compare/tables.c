@@ -6,6 +6,7 @@
 #include "core/base/json.h"
 #include "core/config/print.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -84,7 +85,8 @@ static NameList row_of_key(Arena *arena, const KeyValues *all, int64_t count, in
         const char *value = value_of(&all[i], own.key);
         if (value && i < first)
             return (NameList){0};
-        differs |= value && !text_equal(value, own.value);
+        /* That another kind of model lacks a key says nothing new. One under `parallel` is left to the planner. */
+        differs |= value ? !text_equal(value, own.value) : !text_starts_with(own.key, "model.");
         LIST_PUSH(arena, row, value ? value : ABSENT);
     }
     return differs ? row : (NameList){0};
@@ -111,9 +113,25 @@ Table table_of_settings(Arena *arena, const Summaries *runs)
     return table;
 }
 
-NameList remarks_on_results(Arena *arena, const Summaries *runs)
+/* The keys among those that differ that change what the loss is a mean of. */
+static NameList changes_of_objective(Arena *arena, const Table *settings)
+{
+    NameList keys = {0};
+    for (int64_t i = 1; i < settings->count; i++)
+        if (fnmatch("@(model.@(kind|t_dist|t_shift)|data.@(kind|path|size|vae)|align.encoder)",
+                    settings->items[i].items[0], FNM_EXTMATCH) == 0)
+            LIST_PUSH(arena, keys, settings->items[i].items[0]);
+    return keys;
+}
+
+NameList remarks_on_results(Arena *arena, const Summaries *runs, const Table *settings)
 {
     NameList remarks = {0};
+    const NameList objective = changes_of_objective(arena, settings);
+    if (objective.count)
+        LIST_PUSH(arena, remarks,
+                  text_format(arena, "The losses may not be comparable, since the runs differ in %s.",
+                              text_join(arena, objective.items, objective.count, " and ")));
     const Summary *scored = NULL;
     for (const Summary *run = runs->items; run < runs->items + runs->count; run++) {
         if (!run->finished)

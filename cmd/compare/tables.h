@@ -12,8 +12,9 @@ typedef LIST(NameList) Table;
 Table table_of_results(Arena *arena, const Summaries *runs);
 /* A row for each key in which two runs differ, with its values as YAML, or "-" for a run that has no such key. */
 Table table_of_settings(Arena *arena, const Summaries *runs);
-/* What would make the results mislead: runs that are unfinished, and scores that were taken in other ways. */
-NameList remarks_on_results(Arena *arena, const Summaries *runs);
+/* What would make the results mislead: other objectives, runs that are unfinished, and scores that were taken in other
+ * ways. */
+NameList remarks_on_results(Arena *arena, const Summaries *runs, const Table *settings);
 
 /* A row with a long value, such as a list of groups, gets a line for each column. */
 void table_print(Arena *arena, const Table *table);

@@ -9,9 +9,9 @@
 #define CONFIG_KEY "ftrain_config"
 #define CHECKPOINT_KEY "ftrain_checkpoint"
 
-/* An export has no projector for REPA, and its LoRA has the scale in it. */
+/* An export has no projector for REPA. */
 static const char portable[] = "{run: {dir: null, device: auto, threads: auto, time_limit: 0}, data: {cache: auto},"
-                               " align: {encoder: null}, lora: {alpha: auto, init: null},"
+                               " align: {encoder: null}, lora: {init: null},"
                                " sample: {out: null, force: false}, log: {wandb: null}}";
 
 static bool apply_yaml(Config *config, const char *yaml, const char *source, Error *error)
@@ -35,7 +35,7 @@ bool export_metadata(Metadata *out, Arena *arena, ExportOrigin origin, Error *er
     Config config;
     Settings settings;
     if (!open_portable(&config, arena, config_text(arena, settings_sections, origin.settings), source, error) ||
-        (origin.merged && !apply_yaml(&config, "lora: {rank: 0, targets: auto}", source, error)))
+        (origin.merged && !apply_yaml(&config, "lora: {rank: 0, alpha: auto, targets: auto}", source, error)))
         return false;
     if (origin.merged && options_find(model_kinds[origin.settings->model.kind]->options, "storage"))
         settings_set(&config, "model.storage", "auto", source);
@@ -61,6 +61,20 @@ bool export_has_config(const char *path)
     return has;
 }
 
+/* A single file that the weights started from gave the network its sizes. Where that has gone, the export gives the
+ * same.
+ */
+static void stand_in_for_base(Config *config, const char *path)
+{
+    Settings settings;
+    Error later;
+    const Branch *model = tree_find(config->tree, "model"),
+                 *base = model ? tree_find(model->value, "transformer") : NULL;
+    if (base && base->value->kind == TREE_SCALAR && !path_exists(base->value->text) &&
+        settings_read(&settings, *config, NULL, &later) && settings.lora.rank == 0)
+        settings_set(config, "model.transformer", path, path);
+}
+
 bool export_read(Config *config, Checkpoint *checkpoint, Arena *arena, const char *path, Error *error)
 {
     Safetensors file;
@@ -76,5 +90,7 @@ bool export_read(Config *config, Checkpoint *checkpoint, Arena *arena, const cha
                           "it, or name a published model's folder and then the file as model.transformer or --lora",
                           path);
     safetensors_close(&file);
+    if (read)
+        stand_in_for_base(config, path);
     return read;
 }

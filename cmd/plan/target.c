@@ -6,13 +6,12 @@
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define GIB ((double)(1 << 30))
 #define NO_LIMIT (INT64_MAX / 4)
-
-enum { MOST_RANKS = 1 << 20 };
 
 static bool parse_memory(int64_t *out, const char *text, Error *error)
 {
@@ -59,9 +58,15 @@ static bool place_ranks(Target *target, const Invocation *call, bool named, Erro
 {
     Machine *machine = &target->machine;
     const bool gpu = target->hardware.device == DEVICE_CUDA;
+    const int64_t filled = target->nodes * (gpu ? machine->per_machine : 1);
+    if (!target->ranks && filled > MOST_RANKS)
+        return error_input(error, "--nodes %d makes more than the %d ranks that a job may have", target->nodes,
+                           MOST_RANKS);
     if (!target->ranks)
-        target->ranks = target->nodes ? (int)int_min(target->nodes * (gpu ? machine->per_machine : 1), MOST_RANKS)
-                                      : world_rank_info(call->world).size;
+        target->ranks = filled ? (int)filled : world_rank_info(call->world).size;
+    if (named && gpu && filled && target->ranks > filled)
+        warning("this takes each node to have more than the %" PRId64 " GPUs of the usual machine with the %s",
+                machine->per_machine, machine->name);
     if (target->nodes && target->ranks % target->nodes != 0)
         return error_input(error,
                            "--ranks %d does not divide among --nodes %d; it counts the ranks of all nodes, so use %d",

@@ -6,6 +6,7 @@
 #include "core/world/launcher.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -14,7 +15,6 @@
 /* `timeout` and some launchers signal a process and then its group. That is one request, not two. */
 enum { ECHO_MILLISECONDS = 100 };
 
-/* Any thread may be the one to take a signal. */
 static struct {
     atomic_bool requested;
     atomic_llong insisted_at; /* when the first signal came that a second may follow up, or 0 */
@@ -24,7 +24,8 @@ static struct {
 static void note_request(int number)
 {
     (void)number;
-    static const char notice[] = "\nftrain: stopping once the next step is saved; Ctrl-C twice quits without saving\n";
+    static const char notice[] =
+        "\nftrain: stopping once the work so far is saved; Ctrl-C twice quits without saving\n";
     const int cause = errno;
     if (!atomic_exchange(&heard.requested, true) && heard.announces)
         (void)!write(STDERR_FILENO, notice, sizeof notice - 1);
@@ -42,9 +43,29 @@ static void note_or_quit(int number)
     note_request(number);
 }
 
-static void handle(int number, void (*handler)(int))
+static void handle(sigset_t *handled, int number, void (*handler)(int))
 {
     sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, NULL);
+    sigaddset(handled, number);
+}
+
+static void *take_signals(void *unused)
+{
+    (void)unused;
+    for (;;)
+        pause();
+    return NULL;
+}
+
+/* oneDNN's matmuls may point the stack at a buffer on the heap, where a handler's frame would overwrite what lies
+ * below. So one idle thread takes the signals, and this thread and all that it starts block them. */
+static void divert(const sigset_t *handled)
+{
+    pthread_t taker;
+    if (pthread_create(&taker, NULL, take_signals, NULL) != 0)
+        return;
+    pthread_detach(taker);
+    pthread_sigmask(SIG_BLOCK, handled, NULL);
 }
 
 void stop_listen(void)
@@ -54,13 +75,16 @@ void stop_listen(void)
     const Launcher launcher = launcher_find();
     /* With several ranks a notice would mislead, since their launcher also sends SIGTERM when one of them has died. */
     heard.announces = launcher.tasks == 1;
-    handle(SIGINT, note_or_quit);
-    handle(SIGTERM, launcher.name ? note_request : note_or_quit);
+    sigset_t handled;
+    sigemptyset(&handled);
+    handle(&handled, SIGINT, note_or_quit);
+    handle(&handled, SIGTERM, launcher.name ? note_request : note_or_quit);
     for (int i = 0; i < COUNT_OF(warnings); i++)
-        handle(warnings[i], note_request);
+        handle(&handled, warnings[i], note_request);
     struct sigaction inherited;
     if (sigaction(SIGHUP, NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN) /* as under nohup */
-        handle(SIGHUP, note_request);
+        handle(&handled, SIGHUP, note_request);
+    divert(&handled);
 }
 
 bool stop_requested(void)

@@ -174,3 +174,12 @@ bool checksums_verify(const char *folder, CheckScope scope, World *world, Error 
         error_input(error, "another machine's copy does not match its checksums");
     return error_context(error, "%s is damaged", folder);
 }
+
+const char *checksums_digest(Arena *arena, const char *folder)
+{
+    char *text = file_text(arena, path_join(arena, folder, CHECKSUMS_FILE), 1 << 16);
+    const char *last = "";
+    for (const char *line; (line = strsep(&text, "\n"));)
+        last = *line ? line : last;
+    return last;
+}

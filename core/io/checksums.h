@@ -34,3 +34,5 @@ typedef enum { CHECK_ALL_FILES, CHECK_PRESENT_FILES } CheckScope;
 /* Refuses a folder whose files are not as listed, and passes one that has no list. All ranks call it together, and get
  * the same verdict. Those of a machine share the reading. */
 bool checksums_verify(const char *folder, CheckScope scope, World *world, Error *error);
+/* The last line of a folder's list, which stands for all of its files; or "" if it has none. */
+const char *checksums_digest(Arena *arena, const char *folder);

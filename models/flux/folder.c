@@ -67,10 +67,11 @@ static bool find_folder(Flux *flux, Arena *arena, Error *error)
                            meant);
     if (path_is_file(flux->path))
         return error_input(error, "%s is not a folder; give a single file as model.transformer", flux->path);
-    return path_is_folder(flux->path) || error_input(error,
-                                                     "%s is not a folder, from the working one; give FLUX.1's, in the "
-                                                     "diffusers layout, as model.path or --model",
-                                                     flux->path);
+    return path_is_folder(flux->path) ||
+           error_input(error,
+                       "there is no folder %s, as seen from the working folder; name FLUX.1's, in the "
+                       "diffusers layout, with model.path or --model",
+                       flux->path);
 }
 
 static void read_transformer(HubConfig *file, void *out)
