@@ -143,11 +143,12 @@ static bool make_report(Planning *planning, PlanReport *report, Error *error)
         report->problem = text_copy(planning->arena, error->message);
     }
     const bool estimates = report->searched || target->described;
-    report->forecast =
+    const Forecast forecast =
         forecast_make(planning->arena, target->backend, request, choice, estimates ? &target->machine : NULL);
+    report->forecast = forecast;
     report->model_flops = estimates && request->training
                               ? forecast_model_flops(planning->arena, target->backend, request)
-                              : report->forecast.flops;
+                              : forecast.flops;
     return true;
 }
 

@@ -98,7 +98,7 @@ static bool open_cpu(Target *target, bool named, Error *error)
 {
     const Machine *machine = &target->machine;
     const bool gpu = target->hardware.device == DEVICE_CUDA;
-    const int64_t sharers = int_min(target->ranks, machine->per_machine);
+    const int64_t sharers = int_max(1, int_min(target->ranks, machine->per_machine));
     if (target->hardware.threads == OPTION_AUTO)
         target->hardware.threads = named && !gpu ? machine->threads : int_max(1, host_cores() / sharers);
     int64_t memory = (named ? (int64_t)(GIB * (gpu ? machine->host_memory_gib : machine->memory_gib))

@@ -9,6 +9,7 @@
 #include "data/grid_labels.h"
 #include "models/pretrained/vae.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 enum { MOST_COLUMNS = 16 };
@@ -237,6 +238,7 @@ static const char *as_lines(Arena *arena, NameList names)
 /* The file has the labels as text too, whole and in any script. */
 static bool write_sheet(const Previews *previews, const Sheet *sheet, const char *run, int64_t step, Error *error)
 {
+    assert(sheet->pictures.items);
     Arena *arena = sheet->arena;
     GridLabels labels = {.cell = sheet->pictures.items[0],
                          .grid = {.group = previews->count, .columns = int_min(previews->count, MOST_COLUMNS)},
