@@ -52,8 +52,10 @@ static bool add_runs_within(Comparison *comparison, const char *folder, Error *e
     bool any = false;
     for (int64_t i = 0; i < names.count; i++) {
         const char *inside = path_join(arena, folder, names.items[i]);
-        any |= is_run(arena, inside);
-        if (is_run(arena, inside) && !add_run(comparison, inside, error))
+        if (!is_run(arena, inside))
+            continue;
+        any = true;
+        if (!add_run(comparison, inside, error))
             return false;
     }
     return any ||

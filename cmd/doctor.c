@@ -1,8 +1,8 @@
 /* ftrain doctor: describes the machine, and tests and times every kernel and collective on it. */
 #include "cmd/doctor/doctor.h"
-#include "cmd/common/unread.h"
 
 #include "cmd/common/settings.h"
+#include "cmd/common/unread.h"
 #include "core/cpu/cpu.h"
 #include "core/cuda/cuda.h"
 #include "core/cuda/self_check.h"

@@ -21,6 +21,17 @@ static void settings_that_contradict_are_warned_of_by_train_and_by_plan(void **s
         {"data={val_path: data.safetensors, val_fraction: 0.2}", "never used"},
         {"data.exclude=a", "no effect on data.kind=tensors"},
         {"train.steps=2.000", "train.steps is '2.000', which is read as 2"},
+        {"align.layer=2", "align.layer has no effect, since align.encoder"},
+        {"optim={kind: sgd, betas: [0.5, 0.5]}", "optim.betas has no effect"},
+        {"optim.momentum=0.9", "optim.momentum has no effect"},
+        {"data.count=5", "data.count has no effect"},
+        {"data={kind: synthetic, shape: [1, 4, 4], path: a}", "data.path has no effect"},
+        {"model={kind: dit, dim: 16, layers: 1, heads: 2, text_tokens: 8}", "model.text_tokens has no effect"},
+        {"parallel.sequence=true", "parallel.tp is 1"},
+        {"parallel.pipeline=gpipe", "parallel.pp is 1"},
+        {"parallel={offload: true, data: zero1}", "parallel.data has no effect"},
+        {"preview={every: 0, count: 3}", "preview.count has no effect"},
+        {"run={tf32: true, device: cpu}", "run.tf32 has no effect"},
     };
     Scratch *scratch = *state;
     tiny_setup(scratch, "labels");

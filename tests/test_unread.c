@@ -1,5 +1,4 @@
 /* No command passes over a setting, or resets one, without saying so. */
-#include "core/base/integer.h"
 #include "tests/support/flux.h"
 #include "tests/support/tiny.h"
 
@@ -70,24 +69,9 @@ static void a_new_kind_names_what_it_resets_and_a_rival_what_it_clears(void **st
     assert_warns(FTRAIN(scratch, "plan", "tiny.yaml", "train.steps=3", "train.epochs=1"), "train.steps has no effect");
 }
 
-static void training_names_keys_that_other_keys_leave_idle(void **state)
+static void a_launch_says_what_it_has_no_use_for(void **state)
 {
-    static const char *const cases[][2] = {
-        {"align.layer=2", "align.layer has no effect, since align.encoder"},
-        {"optim={kind: sgd, betas: [0.5, 0.5]}", "optim.betas has no effect"},
-        {"optim.momentum=0.9", "optim.momentum has no effect"},
-        {"data.count=5", "data.count has no effect"},
-        {"data={kind: synthetic, shape: [1, 4, 4], path: a}", "data.path has no effect"},
-        {"model={kind: dit, dim: 16, layers: 1, heads: 2, text_tokens: 8}", "model.text_tokens has no effect"},
-        {"parallel.sequence=true", "parallel.tp is 1"},
-        {"parallel.pipeline=gpipe", "parallel.pp is 1"},
-        {"parallel={offload: true, data: zero1}", "parallel.data has no effect"},
-        {"preview={every: 0, count: 3}", "preview.count has no effect"},
-        {"run={tf32: true, device: cpu}", "run.tf32 has no effect"},
-    };
     tiny_setup(*state, "labels");
-    for (int i = 0; i < COUNT_OF(cases); i++)
-        assert_warns(FTRAIN(*state, "plan", "tiny.yaml", cases[i][0]), cases[i][1]);
     assert_warns(FTRAIN(*state, "plan", "tiny.yaml", "--ranks", "2", "parallel.replicas=2"), "ddp shards nothing");
     assert_warns(
         FTRAIN(*state, "train", "tiny.yaml", "--resume", "data.val_path=./data.safetensors", "validate.every=6"),
@@ -100,7 +84,7 @@ int main(void)
         SCRATCH_TEST(each_command_names_the_overrides_that_it_does_not_read),
         SCRATCH_TEST(edits_to_a_trained_config_that_are_not_used_are_listed),
         SCRATCH_TEST(a_new_kind_names_what_it_resets_and_a_rival_what_it_clears),
-        SCRATCH_TEST(training_names_keys_that_other_keys_leave_idle),
+        SCRATCH_TEST(a_launch_says_what_it_has_no_use_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,4 @@
-/* Those of the schedule, of the groups and of the batch. The data's own are in
- * data/dataset.c. */
+/* Those of the schedule, of the groups and of the batch. The data's own are in data/dataset.c. */
 #include "cmd/common/contradictions.h"
 
 #include "core/base/names.h"

@@ -104,7 +104,6 @@ typedef struct {
     View view;
     RowCache *cache;
     uint64_t checksum;
-    bool has_told;
 } Encoding;
 
 // NOLINTNEXTLINE(readability-non-const-parameter)
@@ -149,11 +148,11 @@ static bool fill_cache(Encoding *encoding, int index, int count, Error *error)
     if (range_length(missing) == 0)
         return true;
     const Column images = images_of(encoding->pictures);
+    const bool is_first = !encoding->engine.runtime;
     if (!load(encoder, &encoding->engine, images, error))
         return false;
-    if (count > 1 && !encoding->has_told)
+    if (count > 1 && is_first)
         note("each of %" PRId64 " pictures is encoded %d times, for data.flip and data.crop\n", missing.end, count);
-    encoding->has_told = true;
     Progress progress = progress_start("encoding picture", index * missing.end + missing.begin, count * missing.end);
     const RowPass pass = {&encoding->engine,
                           0,

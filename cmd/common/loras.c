@@ -200,15 +200,19 @@ bool loras_add_trained(Model *model, const Settings *settings, LoraUse use, cons
         lora->path = keys->init || !has_base ? keys->init : settings->train.init;
     if (use == LORA_FROM_EXPORT)
         lora->path = saved->data.source;
-    return choose_layers(lora, model, keys, error) &&
-           (has_base || use == LORA_ONLY_SIZES ||
-            find_base(lora, model, settings, use == LORA_FROM_START ? NULL : saved, world, error)) &&
-           model_add_lora(model, lora, error) &&
-           (!lora->path || check_start(lora, model, error) ||
-            (use == LORA_FROM_EXPORT ? false
-             : keys->init            ? error_context(error, "lora.init")
-                                     : error_input(error,
-                                                   "train.init: %s. Here it names a LoRA to start from; another base goes in "
-                                                              "model.path or model.transformer",
-                                                   error->message)));
+    if (!choose_layers(lora, model, keys, error) ||
+        (!has_base && use != LORA_ONLY_SIZES &&
+         !find_base(lora, model, settings, use == LORA_FROM_START ? NULL : saved, world, error)) ||
+        !model_add_lora(model, lora, error))
+        return false;
+    if (!lora->path || check_start(lora, model, error))
+        return true;
+    if (use == LORA_FROM_EXPORT)
+        return false;
+    if (keys->init)
+        return error_context(error, "lora.init");
+    return error_input(error,
+                       "train.init: %s. Here it names a LoRA to start from; another base goes in model.path or "
+                       "model.transformer",
+                       error->message);
 }

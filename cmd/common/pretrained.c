@@ -8,21 +8,14 @@
 #define ONLY_FOR_TRAINING                                                                                              \
     "!(model|sample|parallel|run).*|model.@(cond_dropout|t_*|text_tokens|guidance)|parallel.auto|run.@(dir|*_limit)"
 
-static const Branch *find_key(const Config *config, const char *section, const char *key)
-{
-    const Branch *found = tree_find(config->tree, section);
-    return found ? tree_find(found->value, key) : NULL;
-}
-
 /* NULL if it names none, has data, or is no config. */
 static const char *kind_in_config(const Invocation *call)
 {
-    const char *path = call->operand;
     Config config;
     Error reported_later;
-    if (text_ends_with(path, ".safetensors") || !settings_open(&config, call->arena, path, &reported_later))
+    if (!settings_open(&config, call->arena, call->operand, &reported_later))
         return NULL;
-    const Branch *kind = find_key(&config, "model", "kind");
+    const Branch *kind = config_find(&config, "model", "kind");
     for (int64_t i = 0; i < call->overrides.count; i++)
         config_apply(&config, call->overrides.items[i]);
     return kind && !tree_find(config.tree, "data") && kind->value->kind == TREE_SCALAR ? kind->value->text : NULL;
@@ -50,7 +43,7 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
         return false;
     }
     for (int i = 0; i < COUNT_OF(pretrained->defaults) && pretrained->defaults[i].key; i++)
-        if (!find_key(&config, "sample", pretrained->defaults[i].key))
+        if (!config_find(&config, "sample", pretrained->defaults[i].key))
             settings_set(&config, text_format(call->arena, "sample.%s", pretrained->defaults[i].key),
                          pretrained->defaults[i].value, call->operand);
     if (!settings_read(out, config, call, error))
@@ -65,9 +58,9 @@ bool pretrained_read_settings(Settings *out, const ModelKind *kind, const Invoca
     Invocation use = *call;
     use.unread = text_format(
         call->arena, "@(" ONLY_FOR_TRAINING "%s)",
-        invocation_sets(call, "model", "pretrained") || find_key(&config, "model", "pretrained") ? "" : "|run.seed");
+        invocation_sets(call, "model", "pretrained") || config_find(&config, "model", "pretrained") ? "" : "|run.seed");
     unread_warn(&use, config.tree);
-    if (!find_key(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
+    if (!config_find(&config, "parallel", "tp") && !invocation_sets(call, "parallel", "tp"))
         out->parallel.tp = OPTION_AUTO;
     return true;
 }

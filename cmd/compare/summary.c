@@ -23,6 +23,17 @@ static const char *text_at(const MetricsLine *line, const char *key)
     return text ? text : "";
 }
 
+/* Only the lines of `ftrain score` say which checkpoint they are of, and that may have been pruned. */
+static bool was_redone(const Reading *reading, const MetricsLine *line)
+{
+    const char *then = text_at(line, "checkpoint");
+    if (!*then)
+        return false;
+    const char *now =
+        checksums_digest(reading->arena, checkpoint_path(reading->arena, reading->summary->folder, line->step));
+    return *now && !text_equal(now, then);
+}
+
 /* The latest of the highest step counts. One of a step that the run has since gone back on, or done again, does not. */
 static void read_score(void *context, const MetricsLine *line)
 {
@@ -30,8 +41,7 @@ static void read_score(void *context, const MetricsLine *line)
     Summary *summary = reading->summary;
     if (!json_object_get(line->values, "fd") || line->step < summary->score_step || line->step > summary->step)
         return;
-    const char *now = checksums_digest(reading->arena, checkpoint_path(reading->arena, summary->folder, line->step));
-    if (*now && *text_at(line, "checkpoint") && !text_equal(now, text_at(line, "checkpoint")))
+    if (was_redone(reading, line))
         return;
     summary->score_step = line->step;
     summary->fd = number_at(line, "fd");
@@ -71,13 +81,13 @@ static double mean_of_recent(const Reading *reading)
 
 static bool has_finished(Arena *arena, const Summary *summary)
 {
+    if (summary->settings.train.steps != OPTION_UNSET)
+        return summary->step == summary->settings.train.steps;
     const char *newest = checkpoint_newest(arena, summary->folder);
     Checkpoint checkpoint;
     Error unreadable;
-    return summary->step == summary->settings.train.steps ||
-           (summary->settings.train.steps == OPTION_UNSET && newest &&
-            checkpoint_read(&checkpoint, arena, newest, &unreadable) && checkpoint.finished &&
-            checkpoint.step == summary->step);
+    return newest && checkpoint_read(&checkpoint, arena, newest, &unreadable) && checkpoint.finished &&
+           checkpoint.step == summary->step;
 }
 
 bool summary_read(Summary *out, Arena *arena, const char *folder, Error *error)

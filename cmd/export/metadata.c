@@ -62,14 +62,12 @@ bool export_has_config(const char *path)
 }
 
 /* A single file that the weights started from gave the network its sizes. Where that has gone, the export gives the
- * same.
- */
+ * same. */
 static void stand_in_for_base(Config *config, const char *path)
 {
     Settings settings;
     Error later;
-    const Branch *model = tree_find(config->tree, "model"),
-                 *base = model ? tree_find(model->value, "transformer") : NULL;
+    const Branch *base = config_find(config, "model", "transformer");
     if (base && base->value->kind == TREE_SCALAR && !path_exists(base->value->text) &&
         settings_read(&settings, *config, NULL, &later) && settings.lora.rank == 0)
         settings_set(config, "model.transformer", path, path);

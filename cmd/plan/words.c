@@ -39,17 +39,16 @@ Label flops_text(double flops)
 
 Label seconds_text(double seconds)
 {
+    enum { MINUTE = 60, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
     Label label;
     if (seconds < 0.9995)
         snprintf(label.text, sizeof label.text, "%.3g ms", 1000 * seconds);
-    else if (seconds >= 600)
-        snprintf(label.text, sizeof label.text, "%.1f %s",
-                 seconds / (seconds < 7200     ? 60
-                            : seconds < 172800 ? 3600
-                                               : 86400),
-                 seconds < 7200     ? "min"
-                 : seconds < 172800 ? "h"
-                                    : "days");
+    else if (seconds >= 2 * DAY)
+        snprintf(label.text, sizeof label.text, "%.1f days", seconds / DAY);
+    else if (seconds >= 2 * HOUR)
+        snprintf(label.text, sizeof label.text, "%.1f h", seconds / HOUR);
+    else if (seconds >= 10 * MINUTE)
+        snprintf(label.text, sizeof label.text, "%.1f min", seconds / MINUTE);
     else
         snprintf(label.text, sizeof label.text, "%.*f s", seconds < 9.995 ? 2 : seconds < 99.95, seconds);
     return label;

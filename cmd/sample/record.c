@@ -101,18 +101,29 @@ static int64_t prompt_of(const Record *record, int64_t number)
 }
 
 /* A grid of several prompts has a line for each. */
+static const char *prompts_text(const Record *record, Arena *arena, int64_t first, int64_t count)
+{
+    const char *text = record->prompts->items[prompt_of(record, first)];
+    for (int64_t i = prompt_of(record, first) + 1; i <= prompt_of(record, first + count - 1); i++)
+        text = text_format(arena, "%s\n%s", text, record->prompts->items[i]);
+    return text;
+}
+
 const char *const *record_caption(const void *context, Arena *arena, int64_t first, int64_t count)
 {
     const Record *record = context;
     json_t *settings = settings_json(record, arena);
     json_object_update_new(settings, json_pack("{s:I, s:I}", "first", first, "count", count));
     add_conditions(settings, record, arena, first, count);
-    const char *prompts = record->prompts->count ? record->prompts->items[prompt_of(record, first)] : NULL;
-    for (int64_t i = prompts ? prompt_of(record, first) + 1 : 0; prompts && i <= prompt_of(record, first + count - 1);
-         i++)
-        prompts = text_format(arena, "%s\n%s", prompts, record->prompts->items[i]);
-    const char *captions[] = {"prompt", prompts, "settings", json_text(arena, settings, 0), NULL};
-    return (const char **)arena_copy(arena, captions, sizeof captions) + (prompts ? 0 : 2);
+    NameList captions = {0};
+    if (record->prompts->count) {
+        LIST_PUSH(arena, captions, "prompt");
+        LIST_PUSH(arena, captions, prompts_text(record, arena, first, count));
+    }
+    LIST_PUSH(arena, captions, "settings");
+    LIST_PUSH(arena, captions, json_text(arena, settings, 0));
+    LIST_PUSH(arena, captions, NULL);
+    return captions.items;
 }
 
 const char *const *record_cells(const void *context, Arena *arena, int64_t number)

@@ -151,7 +151,7 @@ static bool save_is_due(const Trainer *trainer, int64_t step)
     return step == trainer->last_step || is_multiple(step, trainer->settings.checkpoint.every.steps);
 }
 
-/* Of validation, or of a score. */
+/* Of validation, a preview or a score. */
 static bool is_due(const Trainer *trainer, int64_t step, int64_t every)
 {
     return is_multiple(step, every) || (every > 0 && step == trainer->last_step);
@@ -216,7 +216,7 @@ static bool must_pause(const Loop *loop)
     const Trainer *trainer = loop->trainer;
     const int64_t step = loop->queued_step;
     return save_is_due(trainer, step) || is_due(trainer, step, trainer->settings.validate.every) ||
-           is_due(trainer, step, trainer->settings.score.every) || previews_due(&trainer->previews, step);
+           is_due(trainer, step, trainer->settings.score.every) || is_due(trainer, step, trainer->previews.every);
 }
 
 /* No step is under way, so the weights are those of `now.step`. */
@@ -336,7 +336,7 @@ static bool pause_training(Loop *loop, Error *error)
         (is_due(trainer, step, trainer->settings.validate.every) && !validate(loop, error)))
         return false;
     agree(loop);
-    if (previews_due(&trainer->previews, step) && !(loop->requests & REQUEST_STOP) && !preview(loop, error))
+    if (is_due(trainer, step, trainer->previews.every) && !(loop->requests & REQUEST_STOP) && !preview(loop, error))
         return false;
     if (is_due(trainer, step, trainer->settings.score.every) && !(loop->requests & REQUEST_STOP) && !score(loop, error))
         return false;

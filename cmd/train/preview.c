@@ -67,7 +67,6 @@ bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *
     if (out->drawings.count == 0)
         return true;
     out->every = settings->preview.every;
-    out->last = last;
     for (int64_t i = 0; i < out->drawings.count; i++)
         LIST_PUSH(arena, out->samplers, sampler_text(arena, model, &out->drawings.items[i].options));
     out->count = request_preview_count(settings);
@@ -134,11 +133,6 @@ void previews_close(Previews *previews)
 {
     dataset_close(previews->prompts);
     previews->prompts = NULL;
-}
-
-bool previews_due(const Previews *previews, int64_t step)
-{
-    return previews->every > 0 && (step % previews->every == 0 || step == previews->last);
 }
 
 /* A preview in the making. Its pictures are on the first rank. */

@@ -15,7 +15,7 @@ Steps preview_steps(Arena *arena, const char *run);
 
 /* Zeroed, it draws none. */
 typedef struct {
-    int64_t every, last; /* steps */
+    int64_t every; /* steps; 0 if there are none */
     Drawings drawings;
     int64_t count;                 /* from each */
     Dataset *prompts;              /* a set of nothing else, to be encoded with the data; or NULL */
@@ -31,7 +31,6 @@ bool previews_open(Previews *out, Samplings *all, Arena *arena, const Settings *
 bool previews_read(Previews *previews, Arena *arena, const Model *model, const Dataset *dataset, DType precision,
                    Error *error);
 void previews_close(Previews *previews);
-bool previews_due(const Previews *previews, int64_t step);
 /* Writes step_000100.png and latest.png, unless it is interrupted. */
 bool previews_draw(const Previews *previews, Engine *engine, const char *run, int64_t step, Interruption *interruption,
                    Error *error);

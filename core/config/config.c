@@ -92,6 +92,12 @@ void config_apply(Config *config, const Tree *layer)
     config->tree = merge(config, config->sections, NULL, config->tree, layer);
 }
 
+const Branch *config_find(const Config *config, const char *section, const char *key)
+{
+    const Branch *map = tree_find(config->tree, section);
+    return map ? tree_find(map->value, key) : NULL;
+}
+
 static const Tree *without_key(Arena *arena, const Tree *map, const char *key)
 {
     if (!map || !tree_find(map, key))

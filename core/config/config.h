@@ -49,6 +49,8 @@ typedef struct {
 bool config_load(Config *config, const char *path, Error *error);
 /* Adds a layer, which is a map of sections. */
 void config_apply(Config *config, const Tree *layer);
+/* NULL unless a layer gives this key. */
+const Branch *config_find(const Config *config, const char *section, const char *key);
 /* Checks every key and value, and fills the struct that the sections describe. */
 bool config_read(const Config *config, void *values, Error *error);
 

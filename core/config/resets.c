@@ -13,8 +13,7 @@ static const char *reset_text(const Config *config, const Dropped *dropped, cons
         values = ((const KindValues *)values)->values;
     }
     const Option *option = options_find(options, dropped->key.key);
-    const Branch *map = tree_find(config->tree, section->name);
-    if (!option || (map && tree_find(map->value, option->key)))
+    if (!option || config_find(config, section->name, option->key))
         return NULL;
     /* It is compared by value, so it is read as the new kind would. No field is wider than a Shape. */
     const Option alone[] = {*option, {0}};
